@@ -1,0 +1,65 @@
+"""Sets JAX up on first use, never at import, and compiles with the options that it needs."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+
+# This jaxlib gives wrong numbers from some fused reductions on a CPU; fusing only products is safe.
+_MISCOMPILING_JAXLIB = "0.10."
+_ONLY_FUSE_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+
+_MATMUL_PRECISION = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
+
+
+def cpu_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def initialize() -> None:
+    """Asks for one CPU device a core and a compilation cache, unless the user has chosen."""
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
+        # Too late if the program has already used JAX; it then keeps the devices that it has.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", cpu_count())
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        with contextlib.suppress(OSError, RuntimeError):
+            cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "arithjax"
+            cache.mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(cache))
+
+
+def join_cluster(
+    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
+) -> None:
+    """Joins the other processes of a job. Under Slurm or on a TPU pod it needs no arguments."""
+    initialize()
+    jax.distributed.initialize(coordinator, processes, process_id)
+
+
+def in_cluster() -> bool:
+    """Whether this is one of several tasks that `srun` started, or a host of a TPU pod."""
+    slurm_tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))
+    return slurm_tasks > 1 or "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+
+
+def on_cpu() -> bool:
+    initialize()
+    return jax.default_backend() == "cpu"
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit`, guarded against miscompilation. Everything in arithjax compiles through it."""
+    guarded = on_cpu() and jaxlib.__version__.startswith(_MISCOMPILING_JAXLIB)
+    return jax.jit(function, compiler_options=_ONLY_FUSE_PRODUCTS if guarded else None, **options)
+
+
+def precision(name: str) -> contextlib.AbstractContextManager[Any]:
+    """Sets the precision of the matrix products that are traced inside."""
+    return jax.default_matmul_precision(_MATMUL_PRECISION[name])

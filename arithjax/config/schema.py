@@ -1,0 +1,216 @@
+"""Every setting, with its type, default and limits. docs/configuration.md describes them."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from arithjax.config.fields import bounded
+from arithjax.errors import InputError
+
+MAX_SEED = 2**31 - 1
+MAX_SEEDS = 10_000
+MAX_STEPS = 10**9
+MAX_SET_SIZE = 1_000_000
+MAX_CHECKPOINTS = 100_000
+
+Precision = Literal["float32", "tf32", "bfloat16"]
+
+
+@dataclass(frozen=True)
+class TaskConfig:
+    """What all tasks share. `arithjax.Task` extends it, and each task adds its own fields."""
+
+    name: ClassVar[str]
+    base: int = bounded(10, 2, 1024)
+    digit_order: Literal["msd_first", "lsd_first"] = "msd_first"
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    size: int = bounded(1600, 1, MAX_SET_SIZE)
+    held_out: int = bounded(7000, 1, MAX_SET_SIZE)
+    resample: Literal["never", "epoch", "step"] = "never"
+    distribution: str = "uniform"
+    split: Literal["disjoint", "independent"] = "disjoint"
+    seed: int | None = bounded(None, 0, MAX_SEED)
+
+
+@dataclass(frozen=True)
+class StackShape:
+    n_layers: int
+    d_model: int
+    n_heads: int
+    d_mlp: int
+
+
+@dataclass(frozen=True)
+class DecoderConfig:
+    """The decoder's shape, where it differs from the encoder's."""
+
+    n_layers: int | None = bounded(None, 1, 64)
+    d_model: int | None = bounded(None, 2, 8192)
+    n_heads: int | None = bounded(None, 1, 256)
+    d_mlp: int | None = bounded(None, 1, 65536)
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    architecture: Literal["single_stack", "encoder_decoder"] = "single_stack"
+    n_layers: int = bounded(1, 1, 64)
+    d_model: int = bounded(256, 2, 8192)
+    n_heads: int = bounded(2, 1, 256)
+    d_mlp: int = bounded(512, 1, 65536)
+    decoder: DecoderConfig = DecoderConfig()
+    norm: Literal["pre", "post"] = "pre"
+    positions: Literal["learned", "sinusoidal"] = "learned"
+    max_length: int | None = bounded(None, 1, 4096)
+    initializer: Literal["transformer_lens", "xavier"] = "transformer_lens"
+
+    def __post_init__(self) -> None:
+        for prefix, shape in ("model", self.shape), ("model.decoder", self.decoder_shape):
+            if shape.d_model % shape.n_heads:
+                raise InputError(
+                    f"{prefix}.n_heads ({shape.n_heads}) must divide "
+                    f"{prefix}.d_model ({shape.d_model})."
+                )
+        if self.architecture == "single_stack" and self.decoder != DecoderConfig():
+            raise InputError("model.decoder is only for model.architecture=encoder_decoder.")
+
+    @property
+    def shape(self) -> StackShape:
+        """The single stack's shape, or the encoder's."""
+        return StackShape(self.n_layers, self.d_model, self.n_heads, self.d_mlp)
+
+    @property
+    def decoder_shape(self) -> StackShape:
+        given = {name: size for name, size in vars(self.decoder).items() if size is not None}
+        return dataclasses.replace(self.shape, **given)
+
+
+@dataclass(frozen=True)
+class ObjectiveConfig:
+    name: Literal["ar", "mdm"] = "ar"
+    loss_span: Literal["answer", "sequence"] = "answer"
+    masking: Literal["count", "independent", "independent_unweighted"] = "count"
+    tokens_per_step: int = bounded(1, 1, 4096)
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    learning_rate: float = bounded(1e-4, 0, 1e30)
+    weight_decay: float = bounded(0.1, 0, 1000)
+    beta1: float = bounded(0.9, 0, 0.999999)
+    beta2: float = bounded(0.98, 0, 0.999999)
+    eps: float = bounded(1e-8, 1e-30, 1)
+    clip_norm: float | None = bounded(None, 1e-9, 1e30)
+    schedule: Literal["constant", "cosine"] = "constant"
+    warmup_steps: int = bounded(0, 0, MAX_STEPS)
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    batch_size: int = bounded(64, 1, MAX_SET_SIZE)
+    epochs: int | None = bounded(None, 1, MAX_STEPS)
+    steps: int | None = bounded(None, 1, MAX_STEPS)
+    precision: Precision = "float32"
+    fast_path: bool = True
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    every: int = bounded(250, 1, MAX_STEPS)
+    size: int = bounded(512, 1, MAX_SET_SIZE)
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    per_decade: int = bounded(3, 0, 100)
+    every: int | None = bounded(None, 1, MAX_STEPS)
+    steps: tuple[int, ...] = bounded((), 0, MAX_STEPS)
+
+
+@dataclass(frozen=True)
+class InitConfig:
+    seed: int | None = bounded(None, 0, MAX_SEED)
+    run: str | None = None
+    copy: tuple[str, ...] = ()
+    freeze: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.copy and self.run is None:
+            raise InputError("init.run must name the run to copy from: --config.init.run=DIR.")
+        if self.run is not None and not self.copy:
+            raise InputError("init.run is set, but init.copy names nothing to copy ('*' is all).")
+
+
+@dataclass(frozen=True)
+class Config:
+    """All that decides a run's results."""
+
+    task: TaskConfig
+    seeds: tuple[int, ...] = bounded((0,), 0, MAX_SEED)
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    objective: ObjectiveConfig = ObjectiveConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    train: TrainConfig = TrainConfig()
+    eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    init: InitConfig = InitConfig()
+
+    def __post_init__(self) -> None:
+        for broken, message in self._rules():
+            if broken:
+                raise InputError(message)
+
+    def _rules(self) -> list[tuple[bool, str]]:
+        train, objective = self.train, self.objective
+        two_stacks = self.model.architecture == "encoder_decoder"
+        return [
+            (not 0 < len(self.seeds) <= MAX_SEEDS, f"seeds must list 1 to {MAX_SEEDS:,} seeds."),
+            (len(set(self.seeds)) < len(self.seeds), "seeds must not list a seed twice."),
+            (
+                (train.epochs is None) == (train.steps is None),
+                "Set one of train.epochs and train.steps, and leave the other None.",
+            ),
+            (
+                train.batch_size > self.data.size,
+                f"train.batch_size ({train.batch_size}) must be at most "
+                f"data.size ({self.data.size}).",
+            ),
+            (
+                self.total_steps > MAX_STEPS,
+                f"train.epochs must come to at most {MAX_STEPS:,} steps.",
+            ),
+            (
+                self.total_steps // (self.checkpoint.every or MAX_STEPS) > MAX_CHECKPOINTS,
+                f"checkpoint.every must give at most {MAX_CHECKPOINTS:,} checkpoints.",
+            ),
+            (
+                two_stacks and objective.name == "mdm",
+                "objective.name=mdm needs model.architecture=single_stack, not encoder_decoder.",
+            ),
+            (
+                objective.loss_span == "sequence" and (two_stacks or objective.name == "mdm"),
+                "objective.loss_span=sequence is only for objective.name=ar on a single stack.",
+            ),
+            (
+                objective.name == "ar"
+                and (objective.masking != "count" or objective.tokens_per_step != 1),
+                "objective.masking and objective.tokens_per_step are only for objective.name=mdm.",
+            ),
+        ]
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Whole batches in the training set; which problems are left over changes each epoch."""
+        return self.data.size // self.train.batch_size
+
+    @property
+    def total_steps(self) -> int:
+        return self.train.steps or (self.train.epochs or 0) * self.steps_per_epoch
+
+    def to_dict(self) -> dict[str, Any]:
+        values = dataclasses.asdict(self)
+        values["task"] = {"name": self.task.name, **values["task"]}
+        return values

@@ -1,0 +1,1 @@
+"""Flax models, and faster ways to compute the same functions of the same parameters."""

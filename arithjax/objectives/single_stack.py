@@ -1,0 +1,77 @@
+"""The sequence `<bos> prompt <eoi> answer <eos>`, and the cheapest way to its logits."""
+
+import abc
+from collections.abc import Callable
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from arithjax.config.schema import Config
+from arithjax.models.layers import Params
+from arithjax.models.table import Entry, Rows, Table
+from arithjax.models.tap import NO_TAP, Tap
+from arithjax.models.transformer import Stack
+from arithjax.objectives.base import Objective
+from arithjax.tasks import Task
+from arithjax.tasks.format import Choices
+from arithjax.tasks.tokens import BOS, EOI, EOS
+
+Reader = Callable[[Int[Array, "batch length"], Rows], Float[Array, "vocab row"]]
+
+
+class SingleStack(Objective):
+    causal: ClassVar[bool]
+
+    def __init__(self, config: Config, task: Task) -> None:
+        super().__init__(config, task)
+        self.vocab_size = len(self.format.vocabulary)
+        self.model = Stack(config.model, config.model.shape, self.vocab_size, self.causal)
+        self.answer_start = self.format.prompt_length + 2
+        # An answer of varying length brings its own <eos>.
+        self._closing = [self.format.vocabulary[EOS]] * self.format.zero_padded
+        self.length = self.answer_start + self.format.answer_length + len(self._closing)
+
+    @abc.abstractmethod
+    def table(self, answer_choices: Choices) -> Table:
+        """The table for sequences whose answers are made of `answer_choices`."""
+
+    def init(self, key: PRNGKeyArray) -> Params:
+        return self.model.init(key, jnp.zeros((1, self.length), jnp.int32))["params"]
+
+    def forward(self, params: Params, prompt: Array, answer: Array, tap: Tap) -> Array:
+        return jnp.asarray(self.model.apply({"params": params}, self.sequence(prompt, answer), tap))
+
+    def sequence(self, prompt: Array, answer: Array) -> Int[Array, "batch length"]:
+        def constant(tokens: list[int]) -> Array:
+            return jnp.tile(jnp.array([tokens], prompt.dtype), (len(prompt), 1))
+
+        bos, eoi = (constant([self.format.vocabulary[symbol]]) for symbol in (BOS, EOI))
+        return jnp.hstack([bos, prompt, eoi, answer, constant(self._closing)])
+
+    def entries(self, answer_choices: Choices) -> list[Entry]:
+        bos, eoi = ((self.format.vocabulary[symbol],) for symbol in (BOS, EOI))
+        choices = (bos, *self.format.prompt_choices, eoi, *answer_choices, self._closing)
+        return [(position, token) for position, tokens in enumerate(choices) for token in tokens]
+
+    def reader(
+        self, params: Params, answer_choices: Choices, examples: int, rows: int, tap: Tap = NO_TAP
+    ) -> Reader:
+        """A function that gives the logits of about `rows` rows of `examples` sequences."""
+        if self.config.train.fast_path and tap.idle:
+            table = self.table(answer_choices)
+            if table.pays_off(examples, self.length, rows):
+                tabulated = table.tabulate(params)
+                return lambda tokens, rows: table.logits(params, tabulated, tokens, rows)
+
+        def read_plainly(tokens: Array, rows: Rows) -> Array:
+            logits = jnp.asarray(self.model.apply({"params": params}, tokens, tap))
+            return jax.vmap(lambda example, position: logits[example, position], out_axes=1)(*rows)
+
+        return read_plainly
+
+    @property
+    def decoded_choices(self) -> Choices:
+        """A decoder can put any of the answer's tokens anywhere."""
+        return (self.format.answer_alphabet,) * self.format.answer_length

@@ -1,0 +1,79 @@
+"""Writes that either happen whole or not at all, and errors that name the file."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from arithjax.errors import InputError, StorageError
+
+# Anything so named is an unfinished write, and nobody's data.
+PARTIAL = ".partial"
+LOCK = ".lock"
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    if not os.fspath(path).strip():
+        raise InputError("The directory's name is empty.")
+    try:
+        return Path(path).expanduser().resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"Cannot use {os.fspath(path)!r} as a path: {error}") from error
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            sync(partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def require_own(folder: Path, marker: str, kind: str) -> None:
+    """Refuses a folder that is neither new, nor empty, nor marked by the file `marker`."""
+    with writing(folder):
+        if folder.exists() and not (folder / marker).is_file():
+            names = [path.name for path in folder.iterdir()] if folder.is_dir() else [folder.name]
+            if any(name != LOCK and not name.endswith(PARTIAL) for name in names):
+                raise StorageError(
+                    f"{folder} exists and is not a {kind} directory (it has no {marker}). "
+                    "Choose a new or empty directory."
+                )
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Holds the folder's lock. The operating system frees it if the process is killed."""
+    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise StorageError(f"Another process is already training in {folder}.") from None
+    try:
+        yield
+    finally:
+        lock.release()

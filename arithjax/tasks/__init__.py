@@ -1,0 +1,25 @@
+"""Problems, their tokens, their samplers and their named features."""
+
+from arithjax.tasks.addition import Addition
+from arithjax.tasks.base import Task
+from arithjax.tasks.collatz import Collatz
+from arithjax.tasks.gcd import Gcd
+from arithjax.tasks.modular_addition import ModularAddition
+from arithjax.tasks.multiplication import Multiplication
+from arithjax.tasks.registry import import_tasks, resolve, task_of
+from arithjax.tasks.subtraction import Subtraction
+from arithjax.tasks.tokens import Problems
+
+__all__ = [
+    "Addition",
+    "Collatz",
+    "Gcd",
+    "ModularAddition",
+    "Multiplication",
+    "Problems",
+    "Subtraction",
+    "Task",
+    "import_tasks",
+    "resolve",
+    "task_of",
+]

@@ -1,0 +1,182 @@
+"""Addition with a limit on the number of carries in training (C2 and C2-Resampled)."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from arithjax import backend
+from arithjax.config.fields import bounded
+from arithjax.config.schema import DataConfig
+from arithjax.errors import InputError
+from arithjax.randomness import Purpose, key_for
+from arithjax.tasks.base import POOL_LIMIT, Features, Task, pool
+from arithjax.tasks.carries import Digits, carry_count_shares, fingerprint, sample_digits
+from arithjax.tasks.format import Choices, Format
+from arithjax.tasks.sampling import Distribution, PoolSource, Source
+from arithjax.tasks.tokens import Problems, number_from
+
+# One problem in this many is kept out of training.
+_HELD_OUT_ODDS = 8
+
+
+class Addition(Task):
+    name = "addition"
+    symbol = "+"
+    zero_padded = True
+    accuracy_by: ClassVar = ("n_carry", "cascade")
+    contrast = "carry_in"
+    contrast_within = "pair"
+
+    digits: int = bounded(6, 1, 64)
+    max_carries: int | None = bounded(2, 0, 64)
+
+    def operands(self) -> Sequence[range]:
+        return [range(self.base**self.digits)] * 2
+
+    def answer(self, a: int, b: int) -> int:
+        return a + b
+
+    def features(self, a: int, b: int) -> Features:
+        """`cascade` is the longest run of places that carry only because a carry came in."""
+        carries = [self._carry_in(place + 1, a, b) for place in range(1, self.digits + 1)]
+        passed_on = [
+            carry and sum(self._pair(place, a, b)) < self.base
+            for place, carry in enumerate(carries, 1)
+        ]
+        runs = [len(list(run)) for passes, run in itertools.groupby(passed_on) if passes]
+        return {"n_carry": sum(carries), "cascade": max(runs, default=0)}
+
+    def digit_features(self, digit: int, a: int, b: int) -> Features:
+        a_digit, b_digit = self._pair(digit, a, b)
+        return {
+            "carry_in": self._carry_in(digit, a, b),
+            "carry_out": self._carry_in(digit + 1, a, b),
+            "pair": a_digit * self.base + b_digit,
+            "base_digit": (a_digit + b_digit) % self.base,
+        }
+
+    def baselines(self, a: int, b: int) -> Mapping[str, int]:
+        """`lookback` adds a carry only where the pair just below reaches the base by itself."""
+        sums = [0] + [sum(self._pair(place, a, b)) for place in range(1, self.digits + 2)]
+        digits = [(own + (low >= self.base)) % self.base for low, own in itertools.pairwise(sums)]
+        return {"lookback": number_from(digits, self.base)}
+
+    @functools.cached_property
+    def format(self) -> Format:
+        # The paper's answer has one more place than any sum needs.
+        return self._format(self.digits + 2)
+
+    @property
+    def answer_choices(self) -> Choices:
+        lowest_first = (tuple(range(self.base)),) * self.digits + ((0, 1), (0,))
+        return lowest_first[::-1] if self.format.highest_first else lowest_first
+
+    @property
+    def carry_limit(self) -> int:
+        return self.digits if self.max_carries is None else min(self.max_carries, self.digits)
+
+    def source(self, data: DataConfig) -> Source:
+        if data.held_out <= self.digits:
+            raise InputError(f"data.held_out must be at least {self.digits + 1}, one a carry count.")
+        if self.base ** (2 * self.digits) > POOL_LIMIT:
+            return CarrySource(self, data)
+        # So few problems can be listed, and a hash might hold out none of some carry count.
+        problems = self.encode(pool(self))
+        n_carry = np.array([self.features(*row)["n_carry"] for row in pool(self)])
+        groups = [np.flatnonzero(n_carry == count) for count in range(self.digits + 1)]
+        held_out = _deal([group[: -(-len(group) // _HELD_OUT_ODDS)] for group in groups], data)
+        allowed = n_carry <= self.carry_limit
+        if data.split == "disjoint":
+            allowed[held_out] = False
+        return PoolSource(problems, Distribution.uniform(allowed), problems.take(held_out), data)
+
+    def _pair(self, place: int, a: int, b: int) -> tuple[int, int]:
+        unit = self.base ** (place - 1)
+        return a // unit % self.base, b // unit % self.base
+
+    def _carry_in(self, place: int, a: int, b: int) -> int:
+        unit = self.base ** (place - 1)
+        return (a % unit + b % unit) // unit
+
+
+class CarrySource:
+    """Draws from all addition problems; a hash of the operands says which are held out."""
+
+    def __init__(self, task: Addition, data: DataConfig) -> None:
+        self._task, self._data = task, data
+        shares = carry_count_shares(task.digits, task.base)[: task.carry_limit + 1]
+        self._shares = (shares / shares.sum()).astype(np.float32)
+        exist = shares.sum() * float(task.base ** min(2 * task.digits, 100))
+        if data.resample == "never" and data.size > exist / 4:
+            raise InputError(
+                f"data.size must be at most {int(exist / 4):,}: a quarter of the {exist:,.0f} "
+                "distinct problems within task.max_carries."
+            )
+
+    @functools.cached_property
+    def held_out(self) -> Problems:
+        counts = self._task.digits + 1
+        spare = 2 * _HELD_OUT_ODDS * (self._data.held_out // counts) + 256
+
+        @backend.jit
+        def candidates(count: Array) -> tuple[Problems, Array, Array]:
+            digits = self._digits(key_for(0, Purpose.HELD_OUT, count), jnp.full(spare, count))
+            hashes = fingerprint(digits)
+            return self._tokens(digits), hashes % _HELD_OUT_ODDS == 0, _is_first(hashes)
+
+        groups = []
+        for count in range(counts):
+            problems, reserved, first = jax.device_get(candidates(np.int32(count)))
+            groups.append(np.hstack(problems)[reserved & first])
+        rows = _deal(groups, self._data)
+        return Problems(*np.hsplit(rows, [self._task.format.prompt_length]))
+
+    def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
+        return self._sample(key, size, distinct=self._data.split == "disjoint")
+
+    def draw(self, key: PRNGKeyArray, size: int) -> Problems:
+        return self._sample(key, size, distinct=False)
+
+    def _sample(self, key: PRNGKeyArray, size: int, *, distinct: bool) -> Problems:
+        count_key, digit_key = jax.random.split(key)
+        spare = size + size // 2 + 64
+        n_carry = jax.random.choice(count_key, len(self._shares), (spare,), p=self._shares)
+        digits = self._digits(digit_key, n_carry)
+        hashes = fingerprint(digits)
+        usable = (hashes % _HELD_OUT_ODDS != 0) | (self._data.split == "independent")
+        if distinct:
+            usable &= _is_first(hashes)
+        # In the unlikely event of too few, usable problems repeat; a held-out one never gets in.
+        index = jnp.flatnonzero(usable, size=size)[jnp.arange(size) % usable.sum()]
+        return self._tokens(digits).take(index)
+
+    def _digits(self, key: PRNGKeyArray, n_carry: Array) -> Digits:
+        return sample_digits(key, n_carry.astype(jnp.int32), self._task.digits, self._task.base)
+
+    def _tokens(self, digits: Digits) -> Problems:
+        form = self._task.format
+        order = slice(None, None, -1 if form.highest_first else 1)
+        a, b, carry_in = digits.a, digits.b, jnp.pad(digits.carry_out, ((0, 0), (1, 1)))
+        total = (jnp.pad(a + b, ((0, 0), (0, 2))) + carry_in) % form.base
+        plus, equals = (jnp.full_like(a[:, :1], form.vocabulary[symbol]) for symbol in "+=")
+        return Problems(jnp.hstack([a[:, order], plus, b[:, order], equals]), total[:, order])
+
+
+def _is_first(hashes: Array) -> Array:
+    """Marks the first occurrence of each value."""
+    order = jnp.argsort(hashes, stable=True)
+    first = jnp.concatenate([jnp.ones(1, bool), jnp.diff(hashes[order]) != 0])
+    return jnp.zeros_like(first).at[order].set(first)
+
+
+def _deal(groups: list[np.ndarray], data: DataConfig) -> np.ndarray:
+    """An equal share of `data.held_out` from each group that has enough, one from each in turn."""
+    groups = [group[: data.held_out // len(groups)] for group in groups]
+    turn = np.concatenate([np.arange(len(group)) for group in groups])
+    return np.concatenate(groups)[np.argsort(turn, kind="stable")]

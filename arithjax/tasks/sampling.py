@@ -1,0 +1,89 @@
+"""Where training problems come from. All draws are pure functions that run on the device."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from numpy.typing import NDArray
+
+from arithjax.config.schema import DataConfig
+from arithjax.errors import InputError
+from arithjax.tasks.tokens import Problems
+
+
+class Source(Protocol):
+    @property
+    def held_out(self) -> Problems:
+        """The test problems, shared by all seeds. Any prefix of them is a fair sample."""
+
+    def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
+        """A training set to keep: without repeats, where the distribution allows."""
+
+    def draw(self, key: PRNGKeyArray, size: int) -> Problems:
+        """Independent draws from the training distribution."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A training distribution over a list of problems.
+
+    Attributes:
+      weights: each problem's relative chance.
+      strata: if given, a fixed set takes distinct problems, equally many from each stratum.
+        Otherwise it is drawn by weight, with replacement.
+    """
+
+    weights: NDArray[np.float64]
+    strata: NDArray[np.int64] | None = None
+
+    @classmethod
+    def uniform(cls, allowed: NDArray[np.bool_]) -> "Distribution":
+        return cls(allowed.astype(float), np.zeros(len(allowed), np.int64))
+
+    @classmethod
+    def stratified(cls, strata: NDArray[np.int64]) -> "Distribution":
+        return cls(1 / np.bincount(strata)[strata], strata)
+
+
+class PoolSource:
+    """Draws from a list of problems."""
+
+    def __init__(
+        self, candidates: Problems, distribution: Distribution, held_out: Problems, data: DataConfig
+    ) -> None:
+        possible = distribution.weights > 0
+        self.held_out = held_out
+        self._candidates = candidates.take(possible)
+        weights = distribution.weights[possible]
+        self._cumulative = (np.cumsum(weights) / weights.sum()).astype(np.float32)
+        self._strata = None
+        if distribution.strata is not None and data.split == "disjoint":
+            self._strata = distribution.strata[possible]
+
+        needed = data.size if self._strata is not None and data.resample == "never" else 1
+        if possible.sum() < needed:
+            raise InputError(
+                f"data.size is {data.size:,}, but only {possible.sum():,} distinct training "
+                f"problems exist beside the {held_out.size:,} held out (data.held_out)."
+            )
+
+    def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
+        if self._strata is None:
+            return self.draw(key, size)
+        within_key, between_key = jax.random.split(key)
+        strata = np.sort(self._strata)
+        by_stratum = jnp.lexsort((jax.random.bits(within_key, strata.shape), self._strata))
+        rank = np.arange(len(strata)) - np.searchsorted(strata, strata)
+        # Take every stratum's first problem, then every stratum's second, and so on.
+        turns = jnp.lexsort((jax.random.bits(between_key, strata.shape), rank))
+        return self._take(by_stratum[turns[:size]])
+
+    def draw(self, key: PRNGKeyArray, size: int) -> Problems:
+        uniform = jax.random.uniform(key, (size,), jnp.float32)
+        return self._take(jnp.searchsorted(self._cumulative, uniform, side="right"))
+
+    def _take(self, index: jax.Array) -> Problems:
+        return Problems(*map(jnp.asarray, self._candidates)).take(index)

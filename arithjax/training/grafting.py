@@ -1,0 +1,108 @@
+"""Starts a run from parts of another run's weights, each seed from the same seed there."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arithjax.config.fields import flatten
+from arithjax.config.schema import Config
+from arithjax.errors import InputError
+from arithjax.models.layers import Params
+from arithjax.storage import RunDirectory
+from arithjax.storage.snapshots import digest
+from arithjax.tasks import resolve, task_of
+from arithjax.training import paths
+
+# Weights of the right shape would still mean something else if one of these differed.
+_MEANING = (
+    "model.architecture",
+    "task.base",
+    "task.digit_order",
+    "model.norm",
+    "model.positions",
+    "objective.name",
+)
+
+
+class Graft(NamedTuple):
+    """The copied weights, seed axis first, and their origin as run.json records it."""
+
+    params: Params
+    parent: dict[str, Any]
+
+
+def load_graft(config: Config, shapes: Params) -> Graft:
+    """What `init.copy` takes from `init.run`, for a model whose parameters have `shapes`."""
+    assert config.init.run is not None
+    directory = RunDirectory(config.init.run)
+    source = resolve(directory.description()["config"])
+    if missing := sorted(set(config.seeds) - set(source.seeds)):
+        raise InputError(f"seeds {missing} are not in init.run, which has {list(source.seeds)}.")
+    rows = [source.seeds.index(seed) for seed in config.seeds]
+
+    copied, origins = {}, []
+    for entry in config.init.copy:
+        pattern, _, when = entry.partition("@")
+        wanted = paths.require_match(pattern, shapes, "init.copy")
+        _require_equal(config, source, _meaning(config, wanted))
+        if task_of(config).format.vocabulary != task_of(source).format.vocabulary:
+            _refuse(config, source, "task", "the tasks' vocabularies differ")
+        step = _source_step(when, directory, source)
+        offered = paths.leaves(directory.checkpoints.read(step))
+        needed = {path: paths.leaves(shapes)[path].shape for path in wanted}
+        if needed != {path: offered[path].shape[1:] for path in paths.under(pattern, offered)}:
+            _refuse(config, source, ("model", "task"), f"the weights under {pattern!r} differ in shape")
+        copied |= {path: offered[path][rows] for path in wanted}
+        origins.append({"path": pattern, "step": step})
+
+    for row, seed in enumerate(config.seeds):
+        if not all(np.isfinite(leaf[row]).all() for leaf in copied.values()):
+            copied_from = f"seed {seed} of init.run has diverged"
+            raise InputError(f"Cannot graft: {copied_from}. Leave it out of seeds.")
+    params = paths.tree(copied)
+    return Graft(params, {"run": str(directory.path), "copied": origins, "digest": digest(params)})
+
+
+def _source_step(when: str, directory: RunDirectory, source: Config) -> int:
+    """The checkpoint for `@2000`, the one nearest to `@1%` of the run, or else the final one."""
+    steps = directory.checkpoints.steps
+    if not re.fullmatch(r"|\d+|\d+(\.\d+)?%", when):
+        raise InputError(f"init.copy takes PATH, PATH@STEP or PATH@PERCENT%, not '@{when}'.")
+    if when.isdigit():
+        if int(when) not in steps:
+            raise InputError(f"init.copy asks for step {when}, but init.run has steps {steps}.")
+        return int(when)
+    if source.total_steps not in steps:
+        raise InputError(f"init.run ({directory.path}) has not finished. Finish it, or name a step.")
+    target = float(when.rstrip("%") or 100) / 100 * source.total_steps
+    return min(steps, key=lambda step: abs(step - target))
+
+
+def _meaning(config: Config, wanted: list[str]) -> list[str]:
+    stacks = {"model.decoder" if path.startswith("decoder.") else "model" for path in wanted}
+    widths = [f"{stack}.{name}" for stack in sorted(stacks) for name in ("d_model", "n_heads")]
+    return [*_MEANING, "model.d_model", *widths]
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    decoder = flatten(vars(config.model.decoder_shape), "model.decoder.")
+    two_stacks = config.model.architecture == "encoder_decoder"
+    return flatten(config.to_dict()) | (decoder if two_stacks else {})
+
+
+def _require_equal(config: Config, source: Config, fields: list[str]) -> None:
+    here, there = _settings(config), _settings(source)
+    for field in fields:
+        if here[field] != there[field]:
+            raise InputError(f"init.run does not fit: {field} is {there[field]} there and {here[field]} here.")
+
+
+def _refuse(config: Config, source: Config, groups: str | tuple[str, ...], why: str) -> None:
+    here, there = _settings(config), _settings(source)
+    differences = [
+        f"{field} is {there[field]} there and {value} here"
+        for field, value in here.items()
+        if field.startswith(groups) and there.get(field, value) != value
+    ]
+    raise InputError(f"init.run does not fit: {why} ({'; '.join(differences)}).")

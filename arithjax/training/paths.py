@@ -1,0 +1,47 @@
+"""Parts of a parameter tree, chosen by dotted path: "encoder", "layer_0.attention", "*.bias"."""
+
+import fnmatch
+from collections.abc import Iterable
+from typing import Any
+
+from flax import traverse_util
+
+from arithjax.errors import unknown
+from arithjax.models.layers import Params
+
+
+def leaves(params: Params) -> dict[str, Any]:
+    return traverse_util.flatten_dict(params, sep=".")
+
+
+def tree(leaves: dict[str, Any]) -> Params:
+    return traverse_util.unflatten_dict(leaves, sep=".")
+
+
+def under(pattern: str, paths: Iterable[str]) -> list[str]:
+    """The paths that `pattern` matches, or that lie beneath a match."""
+    pattern = pattern.replace("/", ".")
+    return [path for path in paths if fnmatch.fnmatchcase(f"{path}.", f"{pattern}.*")]
+
+
+def require_match(pattern: str, params: Params, setting: str) -> list[str]:
+    paths = list(leaves(params))
+    if not (matched := under(pattern, paths)):
+        parts = {".".join(path.split(".")[:depth]) for path in paths for depth in (1, 2)}
+        raise unknown(f"{setting} path", pattern, sorted(parts))
+    return matched
+
+
+def split(params: Params, freeze: Iterable[str]) -> tuple[Params, Params]:
+    """The trainable and the frozen part."""
+    frozen = {path for pattern in freeze for path in require_match(pattern, params, "init.freeze")}
+    everything = leaves(params)
+    return (
+        tree({path: leaf for path, leaf in everything.items() if path not in frozen}),
+        tree({path: leaf for path, leaf in everything.items() if path in frozen}),
+    )
+
+
+def merge(*parts: Params) -> Params:
+    """The parts as one tree; later ones win."""
+    return tree({path: leaf for part in parts for path, leaf in leaves(part).items()})

@@ -1,0 +1,57 @@
+"""What a user sees while a run trains."""
+
+import sys
+from collections.abc import Mapping
+
+from tqdm.auto import tqdm
+
+from arithjax import backend
+
+_LONG_WAIT_SECONDS = 20 * 60
+# In a log file, a bar that redraws every second is noise.
+_LOG_INTERVAL_SECONDS = 60
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def readable_time(seconds: float) -> str:
+    for unit, length in ("days", 86_400), ("hours", 3_600), ("minutes", 60):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"
+
+
+class Progress:
+    def __init__(self, start: int, total: int, *, shown: bool) -> None:
+        live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._bar = tqdm(
+            initial=start,
+            total=total,
+            unit="step",
+            disable=not shown,
+            miniters=1,
+            mininterval=0.2 if live else _LOG_INTERVAL_SECONDS,
+            maxinterval=_LOG_INTERVAL_SECONDS,
+            smoothing=0.1,
+            bar_format="{l_bar}{bar}| {n:,}/{total:,} [{elapsed}, {remaining} left{postfix}]",
+        )
+        self._forecast_due = shown
+
+    def advance(self, steps: int, seconds: float) -> None:
+        self._bar.update(steps)
+        # Shorter stretches are mostly overhead, and would overstate the wait.
+        if self._forecast_due and seconds > 1.5:
+            self._forecast_due = False
+            left = (self._bar.total - self._bar.n) * seconds / steps
+            note = f"About {readable_time(left)} to go."
+            if left > _LONG_WAIT_SECONDS and backend.on_cpu():
+                note += " On a CPU, adding ,quick to a preset trains a small version in minutes."
+            say(note)
+
+    def show(self, means: Mapping[str, float]) -> None:
+        self._bar.set_postfix({name: f"{value:.3g}" for name, value in means.items()}, refresh=False)
+
+    def close(self) -> None:
+        self._bar.close()
