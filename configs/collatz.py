@@ -47,7 +47,7 @@ QUICK = {
     "optimizer": {"learning_rate": 3e-3, "weight_decay": 1.0, "warmup_steps": 200},
     "train": {"batch_size": 128, "steps": 4000},
     "eval": {"every": 100, "size": 500},
-    "checkpoint": {"per_decade": 1, "every": 1000},
+    "checkpoint": {"per_decade": 0, "every": 1000, "steps": (40, 200, 500)},
 }
 SCALES = {
     "paper": [],
@@ -55,7 +55,11 @@ SCALES = {
     # A tenth of the learning rate: the training set is fitted long before held-out problems are.
     "delayed": [
         QUICK,
-        {"optimizer.learning_rate": 3e-4, "train.steps": 12_000, "checkpoint.steps": (200, 500)},
+        {
+            "optimizer.learning_rate": 3e-4,
+            "train.steps": 12_000,
+            "checkpoint.steps": (50, 120, 250, 500),
+        },
     ],
     "tiny": [
         QUICK,
@@ -65,7 +69,7 @@ SCALES = {
             "optimizer.warmup_steps": 4,
             "train": {"batch_size": 32, "steps": 20},
             "eval": {"every": 10, "size": 32},
-            "checkpoint": {"per_decade": 0, "every": 10},
+            "checkpoint": {"every": 10, "steps": (1,)},
         },
     ],
 }

@@ -17,8 +17,20 @@ def column(vector: Array, like: Array) -> Array:
 
 
 def dense(params: Params, x: Float[Array, "inputs *tokens"]) -> Float[Array, "outputs *tokens"]:
-    y = params["kernel"].T @ x.reshape(len(x), -1) + params["bias"][:, None]
+    y = _add_bias(params["kernel"].T @ x.reshape(len(x), -1), params["bias"])
     return y.reshape(-1, *x.shape[1:])
+
+
+@jax.custom_vjp
+def _add_bias(y: Array, bias: Array) -> Array:
+    return y + bias[:, None]
+
+
+# The gradient is a sum along the minor axis, which a CPU does much faster as a product.
+_add_bias.defvjp(
+    lambda y, bias: (_add_bias(y, bias), None),
+    lambda _, grad: (grad, grad @ jnp.ones_like(grad[0])),
+)
 
 
 @jax.custom_vjp
@@ -49,7 +61,10 @@ def fold_norm(norm: Params, params: Params) -> Params:
     Scale and bias then get their gradients from the kernel's, so that a frozen input needs none.
     """
     kernel = params["kernel"]
-    return {"kernel": norm["scale"][:, None] * kernel, "bias": params["bias"] + norm["bias"] @ kernel}
+    return {
+        "kernel": norm["scale"][:, None] * kernel,
+        "bias": params["bias"] + norm["bias"] @ kernel,
+    }
 
 
 def mlp_update(layer: Params, x: Float[Array, "model *tokens"]) -> Float[Array, "model *tokens"]:

@@ -2,7 +2,7 @@
 
 Activations are (feature, position, batch). Attention is then elementwise work along the batch
 instead of thousands of tiny matrix products. The first layer's input is one of few vectors, so
-its queries, keys and values are looked up. Q, K and V are one product.
+its queries, keys and values are looked up.
 """
 
 import jax
@@ -16,6 +16,9 @@ from arithjax.models.layers import HIDDEN_SCORE, Params, position_table
 
 # Past this length, batched matrix products win.
 LONGEST = 20
+# A look-up costs a product with the whole table, so it pays only while the table is this narrow.
+_TABLE_WIDTHS = 1.5
+_QKV = ("query", "key", "value")
 
 
 def applies(config: ModelConfig, length: int) -> bool:
@@ -61,29 +64,59 @@ def _stack(
     def look_up(table: Array) -> Array:
         return (table.reshape(len(table), -1) @ one_hot).reshape(-1, length, batch)
 
+    def project(layer: Params, part: str, names: tuple[str, ...], x: Array) -> list[Array]:
+        standard, norm = columns.standardize(x), layer[f"{part}_norm"]
+        return [columns.dense(columns.fold_norm(norm, layer[part][n]), standard) for n in names]
+
     x = look_up(table)
     for index in range(shape.n_layers):
         layer = params[f"layer_{index}"]
-        attention = layer["attention"]
-        weights = [columns.fold_norm(layer["attention_norm"], attention[n]) for n in ("query", "key", "value")]
-        if index == 0 and length * vocab < shape.d_model * 1.5:
-            normed = columns.standardize(table)
-            qkv = [look_up(columns.dense(w, normed)) for w in weights]
+        if index == 0 and length * vocab < _TABLE_WIDTHS * shape.d_model:
+            query, key, value = map(look_up, project(layer, "attention", _QKV, table))
         else:
-            normed = columns.standardize(x)
-            qkv = [columns.dense(w, normed) for w in weights]
-        x += columns.dense(attention["output"], _attend(*qkv, visible, shape.n_heads))
+            query, key, value = project(layer, "attention", _QKV, x)
+        mixed = _attend(query, key, value, visible, shape.n_heads)
+        x += columns.dense(layer["attention"]["output"], mixed)
         if memory is not None:
-            cross = layer["cross_attention"]
-            query = columns.dense(columns.fold_norm(layer["cross_attention_norm"], cross["query"]), columns.standardize(x))
-            key, value = (columns.dense(cross[n], memory[0]) for n in ("key", "value"))
-            x += columns.dense(cross["output"], _attend(query, key, value, memory[1], shape.n_heads))
+            (states, real), cross = memory, layer["cross_attention"]
+            (query,) = project(layer, "cross_attention", ("query",), x)
+            key, value = columns.dense(cross["key"], states), columns.dense(cross["value"], states)
+            x += columns.dense(cross["output"], _attend(query, key, value, real, shape.n_heads))
         x += columns.mlp_update(layer, x)
     return x
 
 
-def _attend(query, key, value, visible, heads):
+def _attend(query: Array, key: Array, value: Array, visible: Array, heads: int) -> Array:
     q, k, v = (x.reshape(heads, -1, *x.shape[1:]) for x in (query, key, value))
-    scores = (q[:, :, None] * k[:, :, :, None]).sum(axis=1) * q.shape[1] ** -0.5
-    pattern = jax.nn.softmax(jnp.where(visible[None], scores, HIDDEN_SCORE), axis=1)
-    return (pattern[:, None] * v[:, :, :, None]).sum(axis=2).reshape(query.shape)
+    scores = jnp.where(visible[None], _pair(q, k) * q.shape[1] ** -0.5, HIDDEN_SCORE)
+    return _mix(jax.nn.softmax(scores, axis=1), v).reshape(query.shape)
+
+
+@jax.custom_vjp
+def _pair(
+    q: Float[Array, "head channel query batch"], k: Float[Array, "head channel key batch"]
+) -> Float[Array, "head key query batch"]:
+    return (q[:, :, None] * k[:, :, :, None]).sum(axis=1)
+
+
+@jax.custom_vjp
+def _mix(
+    weights: Float[Array, "head key query batch"], v: Float[Array, "head channel key batch"]
+) -> Float[Array, "head channel query batch"]:
+    # A loop, since XLA fuses a plain sum with the next reshape and then cannot vectorize it.
+    def add_key(key: Array, total: Array) -> Array:
+        return total + weights[:, None, key] * v[:, :, key, None]
+
+    zeros = jnp.zeros((*v.shape[:2], *weights.shape[2:]), v.dtype)
+    return jax.lax.fori_loop(0, v.shape[2], add_key, zeros)
+
+
+# Each product's gradients are the same two products, and so keep their fast form.
+_pair.defvjp(
+    lambda q, k: (_pair(q, k), (q, k)),
+    lambda qk, grad: (_mix(grad, qk[1]), _mix(grad.swapaxes(1, 2), qk[0])),
+)
+_mix.defvjp(
+    lambda weights, v: (_mix(weights, v), (weights, v)),
+    lambda wv, grad: (_pair(grad, wv[1]), _mix(wv[0].swapaxes(1, 2), grad)),
+)

@@ -21,6 +21,9 @@ from arithjax.models.layers import HIDDEN_SCORE, Params, position_table
 
 Entry = tuple[int, int]
 
+# The table's few large products run faster, a multiplication, than the plain model's many small.
+_RATE_ADVANTAGE = 2
+
 
 class Rows(NamedTuple):
     """The (example, position) pairs whose logits are wanted."""
@@ -56,13 +59,13 @@ class Table:
         return cls(config, causal, position, token, len(queries))
 
     def pays_off(self, examples: int, length: int, rows: int) -> bool:
-        """Whether the model has this path, and it needs fewer multiplications than the plain."""
+        """Whether the model has this path, and its multiplications favour it over the plain."""
         config, entries, queries = self.config, len(self.token), self.n_queries
         width, heads, mlp = config.d_model, config.n_heads, 2 * config.d_model * config.d_mlp
         plain = examples * length * (4 * width**2 + 2 * length * width + mlp)
         table = (entries + 2 * queries) * width**2 + heads * entries * queries * width
         table += rows * ((queries * heads + width) * entries + (queries + width) * width + mlp)
-        return config.n_layers == 1 and config.norm == "pre" and table < plain
+        return config.n_layers == 1 and config.norm == "pre" and table < _RATE_ADVANTAGE * plain
 
     def tabulate(self, params: Params) -> Tabulated:
         layer, embed = params["layer_0"], params["embed"]
@@ -70,7 +73,9 @@ class Table:
         length = int(self.position.max()) + 1
         vectors = jnp.concatenate([embed["token"], position_table(embed, length)])
         picks = np.eye(len(vectors), dtype=vectors.dtype)
-        embedding = vectors.T @ (picks[:, self.token] + picks[:, len(embed["token"]) + self.position])
+        embedding = vectors.T @ (
+            picks[:, self.token] + picks[:, len(embed["token"]) + self.position]
+        )
 
         norm = layer["attention_norm"]
         normed = columns.standardize(embedding) * norm["scale"][:, None] + norm["bias"][:, None]
@@ -86,7 +91,7 @@ class Table:
     def logits(
         self, params: Params, tabulated: Tabulated, tokens: Int[Array, "batch length"], rows: Rows
     ) -> Float[Array, "vocab row"]:
-        present = (tokens.T[self.position] == self.token[:, None])[:, rows.example]
+        present = tokens[rows.example].T[self.position] == self.token[:, None]
         position = self.position[:, None] - jnp.asarray(rows.position)[None]
         query = (present & (position == 0))[-self.n_queries :].astype(tabulated.scores.dtype)
         visible = present & (position <= 0) if self.causal else present

@@ -35,7 +35,9 @@ class Stack(Part):
         x = tap("embedding", Embed(self.config, self.shape, self.vocab_size, name="embed")(tokens))
         for index in range(self.shape.n_layers):
             name = f"layer_{index}"
-            x = Layer(self.config, self.shape, name=name)(x, visible, memory, tap.within(name + "."))
+            x = Layer(self.config, self.shape, name=name)(
+                x, visible, memory, tap.within(name + ".")
+            )
         x = tap("final", layer_norm("final_norm")(x))
         return tap("logits", self.dense(self.vocab_size, "unembed")(x)) if self.unembeds else x
 

@@ -52,7 +52,9 @@ class Objective(abc.ABC):
         """A fixed training set, with whatever can be computed once from the frozen weights."""
         return problems
 
-    def solved(self, params: Params, problems: Problems, key: PRNGKeyArray) -> Bool[Array, " batch"]:
+    def solved(
+        self, params: Params, problems: Problems, key: PRNGKeyArray
+    ) -> Bool[Array, " batch"]:
         """Which problems the default decoder answers exactly."""
         decoded = self.decode(params, problems.prompt, key, self.decoders[0])
         return (decoded.answer == problems.answer).all(axis=1)

@@ -84,7 +84,9 @@ class MaskedDiffusion(SingleStack):
             def write(old: Array, new: Array) -> Array:
                 return old.at[examples, target].set(new.astype(old.dtype), mode="drop")
 
-            return Decoded(*map(write, state, (probs.argmax(axis=0), step, _confidence(probs)))), None
+            return Decoded(
+                *map(write, state, (probs.argmax(axis=0), step, _confidence(probs)))
+            ), None
 
         blank = jnp.zeros((batch, length), prompt.dtype)
         start = Decoded(blank + self.mask, blank, blank.astype(jnp.float32))

@@ -27,7 +27,9 @@ def draw_masks(key: PRNGKeyArray, batch: int, length: int, masking: str) -> Mask
     masked = jax.random.uniform(mask_key, (batch, length), jnp.float32) < rate[:, None]
     if masking == "independent":
         return Masks(masked, 1 / (rate * batch * length), batch * length)
-    return Masks(masked, jnp.ones(batch, jnp.float32) / jnp.maximum(masked.sum(), 1), batch * length)
+    return Masks(
+        masked, jnp.ones(batch, jnp.float32) / jnp.maximum(masked.sum(), 1), batch * length
+    )
 
 
 def _by_count(key: PRNGKeyArray, batch: int, length: int) -> Masks:

@@ -57,7 +57,9 @@ class NextToken(Objective):
         answer, confidence = jax.lax.scan(emit, blank, indices)
         return Decoded(answer, blank + indices[None], confidence.T)
 
-    def solved(self, params: Params, problems: Problems, key: PRNGKeyArray) -> Bool[Array, " batch"]:
+    def solved(
+        self, params: Params, problems: Problems, key: PRNGKeyArray
+    ) -> Bool[Array, " batch"]:
         # Greedy decoding is right exactly when each token is right after the true ones before it.
         predicted = self.answer_log_probs(self.teacher_forced(params, problems)).argmax(axis=0).T
         padding = self.format.vocabulary.is_padding(problems.answer)

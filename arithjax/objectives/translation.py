@@ -43,7 +43,9 @@ class Translation(NextToken):
             return problems
         return Encoded(*problems, self._encode(frozen, problems.prompt).T)
 
-    def loss(self, params: Params, batch: Problems | Encoded, key: PRNGKeyArray) -> Float[Array, ""]:
+    def loss(
+        self, params: Params, batch: Problems | Encoded, key: PRNGKeyArray
+    ) -> Float[Array, ""]:
         return self.mean_loss(self.teacher_forced(params, batch), batch.answer.T)
 
     def forward(self, params: Params, prompt: Array, answer: Array, tap: Tap) -> Array:
@@ -53,7 +55,9 @@ class Translation(NextToken):
     def teacher_forced(
         self, params: Params, batch: Problems | Encoded
     ) -> Float[Array, "vocab answer batch"]:
-        states = batch.states.T if isinstance(batch, Encoded) else self._encode(params, batch.prompt)
+        states = (
+            batch.states.T if isinstance(batch, Encoded) else self._encode(params, batch.prompt)
+        )
         return self._decode(params, states, batch.prompt, batch.answer)
 
     def next_logits(self, params: Params, prompt: Array, tap: Tap) -> NextLogits:

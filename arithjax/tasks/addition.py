@@ -83,7 +83,9 @@ class Addition(Task):
 
     def source(self, data: DataConfig) -> Source:
         if data.held_out <= self.digits:
-            raise InputError(f"data.held_out must be at least {self.digits + 1}, one a carry count.")
+            raise InputError(
+                f"data.held_out must be at least {self.digits + 1}, one a carry count."
+            )
         if self.base ** (2 * self.digits) > POOL_LIMIT:
             return CarrySource(self, data)
         # So few problems can be listed, and a hash might hold out none of some carry count.

@@ -99,7 +99,9 @@ class Format:
 
     def read_answer(self, answer: Sequence[int]) -> int | None:
         """The number that the tokens spell, or None if they are not how `encode` spells one."""
-        digits = [token for token in answer[self.signed and self.zero_padded :] if token < self.base]
+        digits = [
+            token for token in answer[self.signed and self.zero_padded :] if token < self.base
+        ]
         if len(digits) > self.answer_width:
             return None
         negative = self.signed and answer[0] == self.vocabulary["-"]

@@ -99,11 +99,15 @@ def disk_bytes(learner: Learner, seeds: int, checkpoints: int) -> int:
     """The most that is still to be written: two resume states are kept while a third is saved."""
     config = learner.config
     metrics = 3 * 40 * (config.total_steps // config.eval.every + 2)
-    return seeds * (checkpoints * size_in_bytes(learner.shapes) + 3 * state_bytes(learner) + metrics)
+    return seeds * (
+        checkpoints * size_in_bytes(learner.shapes) + 3 * state_bytes(learner) + metrics
+    )
 
 
 def require_disk(path: Path, needed: int) -> None:
-    free = shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
+    free = shutil.disk_usage(
+        next(folder for folder in (path, *path.parents) if folder.exists())
+    ).free
     if needed > free:
         raise StorageError(
             f"{path} needs about {readable_size(needed)} of disk, and {readable_size(free)} is "

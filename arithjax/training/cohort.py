@@ -55,7 +55,9 @@ class Cohort:
 
     def advance(self, start: int, stop: int) -> None:
         bounds = np.int32(start), np.int32(stop)
-        self._state = jax.block_until_ready(self._advance(self._state, self._members, shared=bounds))
+        self._state = jax.block_until_ready(
+            self._advance(self._state, self._members, shared=bounds)
+        )
 
     def evaluate(self, step: int) -> list[dict[str, Any]]:
         return self._by_run(self._evaluate(self._state, self._members, shared=(np.int32(step),)))

@@ -52,7 +52,9 @@ def load_graft(config: Config, shapes: Params) -> Graft:
         offered = paths.leaves(directory.checkpoints.read(step))
         needed = {path: paths.leaves(shapes)[path].shape for path in wanted}
         if needed != {path: offered[path].shape[1:] for path in paths.under(pattern, offered)}:
-            _refuse(config, source, ("model", "task"), f"the weights under {pattern!r} differ in shape")
+            _refuse(
+                config, source, ("model", "task"), f"the weights under {pattern!r} differ in shape"
+            )
         copied |= {path: offered[path][rows] for path in wanted}
         origins.append({"path": pattern, "step": step})
 
@@ -74,7 +76,9 @@ def _source_step(when: str, directory: RunDirectory, source: Config) -> int:
             raise InputError(f"init.copy asks for step {when}, but init.run has steps {steps}.")
         return int(when)
     if source.total_steps not in steps:
-        raise InputError(f"init.run ({directory.path}) has not finished. Finish it, or name a step.")
+        raise InputError(
+            f"init.run ({directory.path}) has not finished. Finish it, or name a step."
+        )
     target = float(when.rstrip("%") or 100) / 100 * source.total_steps
     return min(steps, key=lambda step: abs(step - target))
 
@@ -95,7 +99,9 @@ def _require_equal(config: Config, source: Config, fields: list[str]) -> None:
     here, there = _settings(config), _settings(source)
     for field in fields:
         if here[field] != there[field]:
-            raise InputError(f"init.run does not fit: {field} is {there[field]} there and {here[field]} here.")
+            raise InputError(
+                f"init.run does not fit: {field} is {there[field]} there and {here[field]} here."
+            )
 
 
 def _refuse(config: Config, source: Config, groups: str | tuple[str, ...], why: str) -> None:

@@ -60,7 +60,10 @@ class Job:
     @property
     def finished(self) -> bool:
         last = self.config.total_steps
-        return self.directory.checkpoints.is_intact(last) and self.directory.resume.steps in ([], [last])
+        return self.directory.checkpoints.is_intact(last) and self.directory.resume.steps in (
+            [],
+            [last],
+        )
 
     @functools.cached_property
     def start(self) -> int:
@@ -104,7 +107,9 @@ class Job:
         """The resume state goes first: a checkpoint that a kill cuts off is rewritten from it."""
         params, resume = paths.merge(frozen, state.params), self.directory.resume
         if step > self.start:
-            resume.write(step, state._asdict() | {"params": params, "moments": state.moments._asdict()})
+            resume.write(
+                step, state._asdict() | {"params": params, "moments": state.moments._asdict()}
+            )
         checkpoints = self.directory.checkpoints
         if step in self.checkpoint_steps and (step > self.start or not checkpoints.is_intact(step)):
             checkpoints.write(step, params)

@@ -51,6 +51,7 @@ class Learner:
         self.config = config
         self.objective = make_objective(config, task_of(config))
         self.source = source_of(task_of(config), dataclasses.replace(config.data, seed=None))
+        self.held_out = self.source.held_out
         self.shapes = jax.eval_shape(self.initial_params, 0)
         trainable, _ = paths.split(self.shapes, config.init.freeze)
         if not trainable:
@@ -66,7 +67,9 @@ class Learner:
 
     def epoch_set(self, seed: Array, epoch: Array) -> Problems:
         """The problems of a resampled epoch."""
-        return self.source.draw(self._data_key(seed, Purpose.DATA, epoch + 1), self.config.data.size)
+        return self.source.draw(
+            self._data_key(seed, Purpose.DATA, epoch + 1), self.config.data.size
+        )
 
     def advance(self, state: State, member: Member, start: Array, stop: Array) -> State:
         """Takes steps `start` to `stop - 1`. Both are traced, so a run compiles this once."""
@@ -82,13 +85,20 @@ class Learner:
 
             def train_step(step: Array, state: State) -> State:
                 if config.data.resample == "step":
-                    batch = self.source.draw(self._data_key(seed, Purpose.DATA, step + 1), batch_size)
+                    batch = self.source.draw(
+                        self._data_key(seed, Purpose.DATA, step + 1), batch_size
+                    )
                 else:
-                    index = jax.lax.dynamic_slice_in_dim(order, step % per_epoch * batch_size, batch_size)
+                    index = jax.lax.dynamic_slice_in_dim(
+                        order, step % per_epoch * batch_size, batch_size
+                    )
                     batch = jax.tree.map(lambda rows: rows[index], problems)
                 return self.step(state, member, batch, step)
 
-            first, last = jnp.maximum(start, epoch * per_epoch), jnp.minimum(stop, (epoch + 1) * per_epoch)
+            first, last = (
+                jnp.maximum(start, epoch * per_epoch),
+                jnp.minimum(stop, (epoch + 1) * per_epoch),
+            )
             return jax.lax.fori_loop(first, last, train_step, state)
 
         with backend.precision(config.train.precision):
@@ -116,7 +126,7 @@ class Learner:
             seen = self.fixed_set(member.seed)
         else:
             seen = self.epoch_set(member.seed, jnp.maximum(step - 1, 0) // config.steps_per_epoch)
-        seen, unseen = (part.take(slice(config.eval.size)) for part in (seen, self.source.held_out))
+        seen, unseen = (part.take(slice(config.eval.size)) for part in (seen, self.held_out))
         both = Problems(*map(jnp.concatenate, zip(seen, unseen, strict=True)))
         with backend.precision(config.train.precision):
             solved = self.objective.solved(params, both, key_for(member.seed, Purpose.DECODING))

@@ -35,7 +35,9 @@ class Logbook:
                 self._events.add_scalar(f"{metric}/seed_{seed}", value, step)
             if metric == "diverged_at" and seed not in self._diverged:
                 self._diverged.add(seed)
-                say(f"Seed {seed} of {self._job.directory.path.name} diverged at step {value:,.0f}.")
+                say(
+                    f"Seed {seed} of {self._job.directory.path.name} diverged at step {value:,.0f}."
+                )
         return rows
 
     def close(self) -> None:

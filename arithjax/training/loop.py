@@ -114,7 +114,9 @@ class _Training:
         def record() -> None:
             pairs = zip(self._logbooks, metrics, strict=True)
             rows = [row for logbook, values in pairs for row in logbook.record(step, values)]
-            values = {label: [r.value for r in rows if r.metric == name] for name, label in _SHOWN.items()}
+            values = {
+                label: [r.value for r in rows if r.metric == name] for name, label in _SHOWN.items()
+            }
             self._progress.show({label: statistics.fmean(v) for label, v in values.items() if v})
 
         cluster.on_leader(record)

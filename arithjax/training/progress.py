@@ -51,7 +51,9 @@ class Progress:
             say(note)
 
     def show(self, means: Mapping[str, float]) -> None:
-        self._bar.set_postfix({name: f"{value:.3g}" for name, value in means.items()}, refresh=False)
+        self._bar.set_postfix(
+            {name: f"{value:.3g}" for name, value in means.items()}, refresh=False
+        )
 
     def close(self) -> None:
         self._bar.close()

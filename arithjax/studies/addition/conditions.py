@@ -1,0 +1,66 @@
+"""The addition study's runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from arithjax.studies.condition import Condition
+
+MAIN = {
+    "ar_c2": "AR + C2",
+    "ar_resampled": "AR + C2-Resampled",
+    "mdm_c2": "MDM + C2",
+    "mdm_resampled": "MDM + C2-Resampled",
+}
+SEQUENCE = {
+    "ar_c2_sequence": "AR + C2, whole-sequence loss",
+    "ar_resampled_sequence": "AR + C2-Resampled, whole-sequence loss",
+}
+RETRAINED = {f"{name}_retrain": f"{label} + retrain" for name, label in MAIN.items()}
+PARTS = ("main", "retraining", "loss_span")
+
+
+@dataclass(frozen=True)
+class Scale:
+    preset: str
+    overrides: dict[str, Any]
+    parts: tuple[str, ...] = PARTS
+
+
+SCALES = {
+    "paper": Scale("paper", {}),
+    "quick": Scale("quick", {}),
+    # The paper's number of seeds, or its width, at what two CPU cores can do in an hour.
+    "ensemble": Scale("quick", {"seeds": tuple(range(30)), "train.epochs": 200}, PARTS[:2]),
+    "wide": Scale("paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", "loss_span")),
+    "tiny": Scale("tiny", {}),
+}
+
+# The paper's two orders; the main MDM conditions are decoded in all six.
+_PAPER_ORDERS = {"decoders": ("random", "left_to_right")}
+_CORE: dict[str, dict[str, Any]] = {"accuracy": {}, "failures": {}, "alignment": {"step": "all"}}
+_REPRESENTATION: dict[str, dict[str, Any]] = {
+    "geometry": {},
+    "svm_decoding": {},
+    "gaussian_theory": {},
+}
+
+
+def conditions(scale: str) -> list[Condition]:
+    size, overrides = SCALES[scale].preset, SCALES[scale].overrides
+
+    def preset(name: str, file: str | None = None) -> str:
+        objective, data, *_ = name.split("_")
+        return f"{file or ('c2' if data == 'c2' else 'c2_resampled')}:{objective},{size}"
+
+    runs = [
+        Condition(name, label, preset(name), overrides, PARTS, _CORE | _REPRESENTATION)
+        for name, label in MAIN.items()
+    ]
+    for name, label in RETRAINED.items():
+        accuracy = {"accuracy": _PAPER_ORDERS if name.startswith("mdm") else {}}
+        retrain, source = preset(name, "retrain"), name.removesuffix("_retrain")
+        runs.append(Condition(name, label, retrain, overrides, ("retraining",), accuracy, source))
+    whole = overrides | {"objective.loss_span": "sequence"}
+    for name, label in SEQUENCE.items():
+        runs.append(Condition(name, label, preset(name), whole, ("loss_span",), _CORE))
+    return [run for run in runs if set(run.parts) & set(SCALES[scale].parts)]
