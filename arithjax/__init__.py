@@ -1,1 +1,63 @@
+"""Train seed ensembles of small transformers on arithmetic, and analyse them."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from arithjax import analysis, edits
+    from arithjax.analysis.registry import analyze
+    from arithjax.config import preset
+    from arithjax.errors import ArithjaxError
+    from arithjax.export import to_hooked_transformer, to_safetensors
+    from arithjax.reporting.trace import plot_trace
+    from arithjax.run import Run, load, train
+    from arithjax.studies.reproduce import reproduce
+    from arithjax.sweeps import sweep
+    from arithjax.tasks import Task
+
+__all__ = [
+    "ArithjaxError",
+    "Run",
+    "Task",
+    "analysis",
+    "analyze",
+    "edits",
+    "load",
+    "plot_trace",
+    "preset",
+    "reproduce",
+    "sweep",
+    "to_hooked_transformer",
+    "to_safetensors",
+    "train",
+]
+
+# Imported on first use, so that `arithjax --help` does not wait for jax.
+_MODULES = {
+    "ArithjaxError": "errors",
+    "Run": "run",
+    "Task": "tasks",
+    "analyze": "analysis.registry",
+    "load": "run",
+    "plot_trace": "reporting.trace",
+    "preset": "config",
+    "reproduce": "studies.reproduce",
+    "sweep": "sweeps",
+    "to_hooked_transformer": "export",
+    "to_safetensors": "export",
+    "train": "run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'arithjax' has no attribute {name!r}")
+    if name not in _MODULES:
+        return importlib.import_module(f"arithjax.{name}")
+    return getattr(importlib.import_module(f"arithjax.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -64,7 +64,7 @@ def coerce(value: Any, hint: Any, path: str) -> Any:
         return build(type(value) if isinstance(value, hint) else hint, value, path + ".")
     if hint is bool and normalize_name(value) in _BOOLEANS:
         return _BOOLEANS[normalize_name(value)]
-    if hint is str and isinstance(value, str | os.PathLike):
+    if hint is str and isinstance(value, str | os.PathLike | numbers.Integral):
         return str(value).strip()
     if hint in (int, float) and (number := _number(value)) is not None:
         if hint is float:

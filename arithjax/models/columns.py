@@ -16,7 +16,7 @@ def column(vector: Array, like: Array) -> Array:
     return vector.reshape(-1, *[1] * (like.ndim - 1))
 
 
-def dense(params: Params, x: Float[Array, "inputs *tokens"]) -> Float[Array, "outputs *tokens"]:
+def dense(params: Params, x: Float[Array, " inputs *tokens"]) -> Float[Array, " outputs *tokens"]:
     y = _add_bias(params["kernel"].T @ x.reshape(len(x), -1), params["bias"])
     return y.reshape(-1, *x.shape[1:])
 
@@ -67,10 +67,10 @@ def fold_norm(norm: Params, params: Params) -> Params:
     }
 
 
-def mlp_update(layer: Params, x: Float[Array, "model *tokens"]) -> Float[Array, "model *tokens"]:
+def mlp_update(layer: Params, x: Float[Array, " model *tokens"]) -> Float[Array, " model *tokens"]:
     hidden = dense(fold_norm(layer["mlp_norm"], layer["mlp"]["hidden"]), standardize(x))
     return dense(layer["mlp"]["output"], jax.nn.relu(hidden))
 
 
-def unembed(stack: Params, x: Float[Array, "model *tokens"]) -> Float[Array, "vocab *tokens"]:
+def unembed(stack: Params, x: Float[Array, " model *tokens"]) -> Float[Array, " vocab *tokens"]:
     return dense(fold_norm(stack["final_norm"], stack["unembed"]), standardize(x))

@@ -12,7 +12,7 @@ __all__ = ["Decoded", "Objective", "make_objective"]
 
 
 def make_objective(config: Config, task: Task) -> Objective:
-    objective: Translation | Autoregressive | MaskedDiffusion
+    objective: Objective
     if config.model.architecture == "encoder_decoder":
         objective = Translation(config, task)
     elif config.objective.name == "ar":

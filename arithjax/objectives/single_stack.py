@@ -43,6 +43,9 @@ class SingleStack(Objective):
     def forward(self, params: Params, prompt: Array, answer: Array, tap: Tap) -> Array:
         return jnp.asarray(self.model.apply({"params": params}, self.sequence(prompt, answer), tap))
 
+    def tokens_at(self, name: str, prompt: Array, answer: Array) -> Array:
+        return self.sequence(prompt, answer)
+
     def sequence(self, prompt: Array, answer: Array) -> Int[Array, "batch length"]:
         def constant(tokens: list[int]) -> Array:
             return jnp.tile(jnp.array([tokens], prompt.dtype), (len(prompt), 1))

@@ -52,6 +52,9 @@ class Translation(NextToken):
         inputs = prompt, self._real(prompt), self._shift(answer)
         return jnp.asarray(self.model.apply({"params": params}, *inputs, tap))
 
+    def tokens_at(self, name: str, prompt: Array, answer: Array) -> Array:
+        return prompt if name.startswith("encoder.") else self._shift(answer)
+
     def teacher_forced(
         self, params: Params, batch: Problems | Encoded
     ) -> Float[Array, "vocab answer batch"]:

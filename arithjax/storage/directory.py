@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import warnings
 from typing import Any
 
 import jax
@@ -32,6 +33,20 @@ class RunDirectory:
 
     def require_own(self) -> None:
         files.require_own(self.path, _DESCRIPTION, "run")
+
+    def last_good_checkpoint(self) -> int:
+        """The newest intact checkpoint's step, with a warning if newer ones are damaged."""
+        damage: list[str] = []
+        for step in reversed(self.checkpoints.steps):
+            try:
+                self.checkpoints.verify(step)
+            except StorageError as error:
+                damage.append(str(error))
+                continue
+            if damage:
+                warnings.warn(f"{damage[0]} Using the checkpoint at step {step:,}.", stacklevel=2)
+            return step
+        raise StorageError(damage[0] if damage else f"{self.path} has no checkpoint yet.")
 
     def description(self) -> dict[str, Any]:
         path = self.path / _DESCRIPTION

@@ -58,11 +58,9 @@ def load_graft(config: Config, shapes: Params) -> Graft:
         copied |= {path: offered[path][rows] for path in wanted}
         origins.append({"path": pattern, "step": step})
 
-    for row, seed in enumerate(config.seeds):
-        if not all(np.isfinite(leaf[row]).all() for leaf in copied.values()):
-            copied_from = f"seed {seed} of init.run has diverged"
-            raise InputError(f"Cannot graft: {copied_from}. Leave it out of seeds.")
     params = paths.tree(copied)
+    if diverged := np.array(config.seeds)[~paths.finite_seeds(params)].tolist():
+        raise InputError(f"seeds {diverged} have diverged in init.run. Leave them out of seeds.")
     return Graft(params, {"run": str(directory.path), "copied": origins, "digest": digest(params)})
 
 

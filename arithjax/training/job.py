@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from arithjax.config.fields import flatten
+from arithjax.config.naming import LENGTH_SETTINGS
 from arithjax.config.schema import Config
 from arithjax.errors import InputError, StorageError
 from arithjax.models.layers import Params
@@ -19,8 +20,6 @@ from arithjax.training.grafting import Graft, load_graft
 from arithjax.training.learner import Learner, State
 from arithjax.training.optimizer import Moments
 from arithjax.training.progress import say
-
-_LENGTH = ("train.epochs", "train.steps")
 
 
 def checkpoint_steps(config: Config) -> set[int]:
@@ -120,7 +119,7 @@ class Job:
     def _require_same_run(self, stored: Config) -> None:
         config, path = self.config, self.directory.path
         there, here = flatten(stored.to_dict()), flatten(config.to_dict())
-        free = {"init.run", *(_LENGTH if config.total_steps >= stored.total_steps else ())}
+        free = {"init.run", *(LENGTH_SETTINGS if config.total_steps >= stored.total_steps else ())}
         differences = [
             f"{field} is {there.get(field)} there and {here.get(field)} here"
             for field in there | here

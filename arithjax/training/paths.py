@@ -4,7 +4,9 @@ import fnmatch
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from flax import traverse_util
+from numpy.typing import NDArray
 
 from arithjax.errors import unknown
 from arithjax.models.layers import Params
@@ -40,6 +42,14 @@ def split(params: Params, freeze: Iterable[str]) -> tuple[Params, Params]:
         tree({path: leaf for path, leaf in everything.items() if path not in frozen}),
         tree({path: leaf for path, leaf in everything.items() if path in frozen}),
     )
+
+
+def finite_seeds(params: Params) -> NDArray[np.bool_]:
+    """Which seeds have only finite weights."""
+    finite = [
+        np.isfinite(leaf).reshape(len(leaf), -1).all(axis=1) for leaf in leaves(params).values()
+    ]
+    return np.all(finite, axis=0)
 
 
 def merge(*parts: Params) -> Params:

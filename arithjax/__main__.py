@@ -1,0 +1,3 @@
+from arithjax.cli import script
+
+script()

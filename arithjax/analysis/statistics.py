@@ -1,0 +1,78 @@
+"""Means over seeds with their 95% intervals, and the verdicts that rest on them."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+Verdict = Literal["supported", "contradicted", "inconclusive"]
+
+FEWEST_SEEDS_FOR_VERDICT = 4
+FEWEST_SEEDS_FOR_BOOTSTRAP = 10
+_RESAMPLES = 4000
+_TAILS = (0.025, 0.975)
+
+
+class Estimate(NamedTuple):
+    """What cannot be estimated from so few `seeds` is None."""
+
+    mean: float | None
+    std: float | None
+    low: float | None
+    high: float | None
+    seeds: int
+
+
+def estimate(values: ArrayLike) -> Estimate:
+    """The mean of per-seed values, with a Student t interval, or from 10 seeds a bootstrap one."""
+    sample = np.asarray(values, float)
+    sample = sample[np.isfinite(sample)]
+    if len(sample) < 2:
+        return Estimate(float(sample[0]) if len(sample) else None, None, None, None, len(sample))
+    mean, std = float(sample.mean()), float(sample.std(ddof=1))
+    if len(sample) < FEWEST_SEEDS_FOR_BOOTSTRAP:
+        low, high = mean + stats.t.ppf(_TAILS, len(sample) - 1) * std / math.sqrt(len(sample))
+    else:
+        resampled = np.random.default_rng(0).choice(sample, (_RESAMPLES, len(sample)))
+        low, high = np.quantile(resampled.mean(axis=1), _TAILS)
+    return Estimate(mean, std, float(low), float(high), len(sample))
+
+
+def correlation(x: pd.Series, y: pd.Series) -> Estimate:
+    """Pearson's r over the seeds that both have, with Fisher's interval."""
+    pairs = pd.concat([x, y], axis=1).dropna().to_numpy(float)
+    if len(pairs) < FEWEST_SEEDS_FOR_VERDICT or (np.ptp(pairs, axis=0) == 0).any():
+        return Estimate(None, None, None, None, len(pairs))
+    result = stats.pearsonr(*pairs.T)
+    low, high = map(float, result.confidence_interval())
+    return Estimate(float(result.statistic), None, low, high, len(pairs))
+
+
+def verdict(result: Estimate, threshold: float, *, above: bool = True) -> Verdict:
+    """Whether the quantity lies above (or below) `threshold`."""
+    if result.seeds < FEWEST_SEEDS_FOR_VERDICT or result.low is None or result.high is None:
+        return "inconclusive"
+    if result.low <= threshold <= result.high:
+        return "inconclusive"
+    return "supported" if (result.low > threshold) == above else "contradicted"
+
+
+def clopper_pearson(successes: ArrayLike, trials: int) -> tuple[NDArray[np.float64], ...]:
+    """The exact 95% interval for a binomial proportion."""
+    k = np.asarray(successes)
+    low = np.where(k > 0, stats.beta.ppf(_TAILS[0], np.maximum(k, 1), trials - k + 1), 0)
+    high = np.where(k < trials, stats.beta.ppf(_TAILS[1], k + 1, np.maximum(trials - k, 1)), 1)
+    return low, high
+
+
+def summarize(table: pd.DataFrame, by: Sequence[str] | None = None) -> pd.DataFrame:
+    """A tidy table's estimates over seeds, for each value of `by` (default: all its groupings)."""
+    keys = list(table.columns.drop(["seed", "value"]) if by is None else by)
+    groups = table.groupby(keys, dropna=False, sort=False)["value"]
+    rows = [(*key, *estimate(values)) for key, values in groups]
+    summary = pd.DataFrame(rows, columns=[*keys, *Estimate._fields])
+    return summary.astype(dict(table.dtypes[keys]) | dict.fromkeys(Estimate._fields[:4], float))

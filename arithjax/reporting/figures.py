@@ -1,0 +1,167 @@
+"""The figure of each analysis of one run."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from arithjax.analysis.gaussian import error_rate, theory_check
+from arithjax.reporting import style
+from arithjax.reporting.plots import curve, points, select, share_axis, step_axis
+from arithjax.reporting.style import GREY, Look, nth_look
+from arithjax.run import Run
+
+_THEORY_NORM = 4
+
+
+class Panel(NamedTuple):
+    """`x` is the grouping along the axis at one checkpoint; over several, the step is."""
+
+    label: str
+    metrics: tuple[str, ...]
+    x: str | None = None
+
+
+_PANELS = {
+    "failures": [
+        Panel("failure rate", ("failure_rate",)),
+        Panel("failures", ("missed_carry_failures", "spurious_carry_failures", "other_failures")),
+    ],
+    "geometry": [Panel("mean cosine", ("s_center", "s_within"), "group")],
+    "svm_decoding": [Panel("5-fold accuracy", ("accuracy", "shuffled_accuracy"), "site")],
+    "alignment": [
+        Panel("share of variance, or cosine", ("linear_alignment", "direction_share", "pc1_cosine"))
+    ],
+    "steering": [Panel("digits moved by one", ("flip_rate", "random_flip_rate"), "strength")],
+    "probes": [
+        Panel("probe accuracy", ("accuracy", "untrained_accuracy", "shuffled_accuracy"), "target")
+    ],
+    "erasure": [Panel("exact match", ("exact_match", "erased_exact_match", "random_exact_match"))],
+    "representation": [
+        Panel("participation ratio", ("participation_ratio",)),
+        Panel("cosine with the previous checkpoint", ("checkpoint_cosine",)),
+    ],
+    "predictability": [Panel("conditional entropy (bits)", ("entropy_bits",), "branch")],
+    "gaussian_theory": [
+        Panel(
+            "error rate",
+            ("measured_error", "predicted_error", "predicted_error_general"),
+            "perturbation_norm",
+        )
+    ],
+}
+
+
+def analysis_figure(run: Run, name: str, table: pd.DataFrame) -> Figure:
+    with style.styled():
+        if name == "accuracy":
+            figure = _accuracy(run, table)
+        elif name == "thresholds":
+            figure = learning_curves(run)
+        else:
+            figure = _generic(run, name, table)
+        seeds = table.loc[table["metric"] != "diverged_at", "seed"].nunique()
+        at = f", step {table['step'].max():,}" if table["step"].nunique() == 1 else ""
+        figure.suptitle(f"{name} of {run.path.name[:50]}: {seeds} seed(s){at}", fontsize=11)
+        style.legend_below(figure, columns=2 * len(figure.axes[:2]))
+    return figure
+
+
+def learning_curves(run: Run) -> Figure:
+    figure, (axes,) = style.panels()
+    log = run.metrics
+    for index, split in enumerate(("train", "held_out")):
+        table = select(log, f"{split}_accuracy")
+        for _, seed in table.groupby("seed"):
+            axes.plot(seed["step"], seed["value"], color=nth_look(index).color, lw=0.6, alpha=0.4)
+        curve(
+            axes, table, "step", f"{split.replace('_', '-')} (mean, and each seed)", nth_look(index)
+        )
+    step_axis(axes)
+    share_axis(axes, "exact match")
+    return figure
+
+
+def draw_theory(axes: Axes, dim: int) -> None:
+    """Theorem 6.2 and equation 5 against alignment, with their Monte Carlo check."""
+    dense = np.linspace(0.02, 1, 100)
+    axes.plot(dense, error_rate(dense, dim, _THEORY_NORM), color="black", label="Theorem 6.2")
+    check = theory_check(dim, _THEORY_NORM, [0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97])
+    general = check[check["covariance"] == "general"]
+    axes.plot(
+        general["alignment"], general["formula"], "--", color=GREY, label="equation 5, 1/k spectrum"
+    )
+    axes.plot(check["alignment"], check["monte_carlo"], "x", color="black", label="Monte Carlo")
+    title = f"Gaussian data, d = {dim}, perturbation norm {_THEORY_NORM}"
+    axes.set(xlabel="linear alignment P", ylabel="error rate", title=title)
+
+
+def _accuracy(run: Run, table: pd.DataFrame) -> Figure:
+    figure, (axes,) = style.panels(height=4.6)
+    matches = select(table, "exact_match").dropna(axis="columns", how="all")
+    feature = next(iter(matches.columns.drop(["seed", "step", "metric", "value", "decoder"])), None)
+    if table["step"].nunique() > 1:
+        first = select(table, "exact_match", decoder=matches["decoder"].iloc[0])
+        _draw(run, axes, first, Panel("", ("exact_match",), feature))
+    elif feature is None:
+        points(axes, {"exact match": (matches, nth_look(0))}, "decoder")
+        axes.set_xlabel("decoder")
+    else:
+        series = {
+            str(name): (rows, nth_look(i))
+            for i, (name, rows) in enumerate(matches.groupby("decoder", sort=False))
+        }
+        for metric in table["metric"].unique():
+            if metric.endswith("_baseline"):
+                series[metric.replace("_", " ")] = select(table, metric), Look(GREY, ":")
+        _against(axes, series, feature)
+    share_axis(axes, "held-out exact match")
+    return figure
+
+
+def _generic(run: Run, name: str, table: pd.DataFrame) -> Figure:
+    if name == "probes":
+        table = table[table["site"] == table["site"].dropna().iloc[-1]]
+    shown = [panel for panel in _PANELS[name] if table["metric"].isin(panel.metrics).any()]
+    figure, axes = style.panels(len(shown) + (name == "gaussian_theory"), height=4.6)
+    drawn = 0
+    for one, panel in zip(axes, shown, strict=False):
+        _draw(run, one, table, panel, first_look=drawn)
+        drawn += len(panel.metrics)
+    if name == "gaussian_theory":
+        draw_theory(axes[-1], run.config.model.d_model)
+    if name == "probes":
+        axes[0].set_title(f"at {table['site'].iloc[0]}")
+    return figure
+
+
+def _draw(run: Run, axes: Axes, table: pd.DataFrame, panel: Panel, first_look: int = 0) -> None:
+    tables = {metric: select(table, metric) for metric in panel.metrics}
+    series = {
+        m: (rows, nth_look(i))
+        for i, (m, rows) in enumerate(tables.items(), first_look)
+        if len(rows)
+    }
+    if table["step"].nunique() == 1:
+        _against(axes, series, panel.x or "metric")
+    else:
+        if panel.x:
+            # Over training the groups are the lines; controls stay in the CSV.
+            groups = enumerate(tables[panel.metrics[0]].groupby(panel.x, sort=False))
+            series = {f"{panel.x} = {value}": (rows, nth_look(i)) for i, (value, rows) in groups}
+            axes.set_title(panel.metrics[0])
+        for label, (rows, look) in series.items():
+            curve(axes, rows, "step", label, look)
+        step_axis(axes, log=not run.config.checkpoint.every)
+    axes.set_ylabel(panel.label)
+
+
+def _against(axes: Axes, series: dict[str, tuple[pd.DataFrame, Look]], x: str) -> None:
+    if all(pd.api.types.is_numeric_dtype(rows[x]) for rows, _ in series.values()):
+        for label, (rows, look) in series.items():
+            curve(axes, rows, x, label, look)
+    else:
+        points(axes, series, x)
+    axes.set_xlabel(x)

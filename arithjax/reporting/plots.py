@@ -1,0 +1,77 @@
+"""The two ways in which a tidy table is drawn: as a curve, or as points by category."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from arithjax.analysis.statistics import summarize
+from arithjax.reporting.style import Look
+
+_MOST_MARKERS = 20
+_WIDEST_LABELS = 42
+
+
+def curve(axes: Axes, table: pd.DataFrame, x: str, label: str | None, look: Look) -> None:
+    """The mean over seeds against `x`, in a band for its 95% interval."""
+    summary = summarize(table, [x]).sort_values(x)
+    along = summary[x].to_numpy(float)
+    marker = "o" if len(along) <= _MOST_MARKERS else None
+    axes.plot(
+        along, summary["mean"], look.dash, color=look.color, label=label, marker=marker, ms=3.5
+    )
+    axes.fill_between(along, summary["low"], summary["high"], color=look.color, alpha=0.14, lw=0)
+    if (along == along.round()).all() and axes.get_xscale() == "linear":
+        axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+
+
+def points(
+    axes: Axes,
+    series: Mapping[str, tuple[pd.DataFrame, Look]],
+    x: str,
+    order: Sequence[Any] | None = None,
+) -> None:
+    """For each category of `x` and each series: every seed, their mean and its 95% interval."""
+    categories = list(order or pd.concat(table[x] for table, _ in series.values()).unique())
+    place = {category: index for index, category in enumerate(categories)}
+    for index, (label, (table, look)) in enumerate(series.items()):
+        shift = 0.6 * ((index + 0.5) / len(series) - 0.5)
+        summary = summarize(table, [x])
+        seeds, means = (part[x].map(place).to_numpy(float) + shift for part in (table, summary))
+        axes.plot(seeds, table["value"], ".", color=look.color, alpha=0.3, ms=4)
+        axes.vlines(means, summary["low"], summary["high"], color=look.color)
+        axes.plot(means, summary["mean"], "o", color=look.color, label=label, ms=5)
+    labels = [str(category) for category in categories]
+    slanted = (
+        {"rotation": 30, "ha": "right"}
+        if max(map(len, labels)) * len(labels) > _WIDEST_LABELS
+        else {}
+    )
+    axes.set_xticks(range(len(labels)), labels, **slanted)
+    axes.set_xlim(-0.5, len(labels) - 0.5)
+    axes.grid(axis="x", visible=False)
+
+
+def step_axis(axes: Axes, *, log: bool = False) -> None:
+    if log:
+        axes.set_xscale("symlog", linthresh=1, linscale=0.4)
+        axes.set_xlim(left=-0.3)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel("training step")
+
+
+def share_axis(axes: Axes, label: str) -> None:
+    """For values that lie between 0 and 1, though their intervals may not."""
+    low, _ = axes.get_ylim()
+    axes.set(ylabel=label, ylim=(max(low, -0.02), 1.02))
+
+
+def select(table: pd.DataFrame, metric: str, **groups: Any) -> pd.DataFrame:
+    """The rows of one metric with the given groupings; a list stands for any of its values."""
+    chosen = table["metric"] == metric
+    for column, wanted in groups.items():
+        chosen &= table[column].isin(np.atleast_1d(wanted).tolist())
+    return table[chosen]

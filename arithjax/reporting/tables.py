@@ -1,0 +1,106 @@
+"""Tables as text, CSV and LaTeX. Whatever text they hold stays text."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+from arithjax.analysis.statistics import Estimate, summarize
+
+_MINUS = "\N{MINUS SIGN}"
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # Braced, since after a line break they would be read as its options.
+    "[": "{[}",
+    "*": "{*}",
+    "\n": " ",
+    "±": r"$\pm$",
+    _MINUS: "$-$",
+}
+
+
+def number(value: float) -> str:
+    size = abs(value)
+    text = f"{value:,.0f}" if size >= 1000 else f"{value:.1f}" if size >= 10 else f"{value:.3f}"
+    return (f"{value:.1e}" if 1e-9 < size < 5e-4 else text.replace("-0.000", "0.000")).replace(
+        "-", _MINUS
+    )
+
+
+def interval(result: Estimate, *, spread: bool = False) -> str:
+    """Such as "0.412 [0.391, 0.433]", or with `spread` "0.412 ± 0.013 [0.391, 0.433]"."""
+    if result.mean is None:
+        return "too little data"
+    if result.low is None or result.high is None:
+        return f"{number(result.mean)} (one seed)"
+    deviation = f" ± {number(result.std)}" if spread and result.std is not None else ""
+    return f"{number(result.mean)}{deviation} [{number(result.low)}, {number(result.high)}]"
+
+
+def summary_text(table: pd.DataFrame) -> str:
+    """A tidy table's estimates over seeds, in a block for each set of groupings."""
+    diverged = table[table["metric"] == "diverged_at"]
+    measured = table.drop(diverged.index)
+    groupings = list(table.columns.drop(["seed", "step", "metric", "value"]))
+    blocks = []
+    for _, block in measured.groupby(
+        [measured[g].isna() for g in groupings] or (lambda _: 0), sort=False
+    ):
+        summary = summarize(block.dropna(axis="columns", how="all"))
+        order = {metric: index for index, metric in enumerate(summary["metric"].unique())}
+        summary = summary.sort_values(
+            "metric", key=lambda names, order=order: names.map(order), kind="stable"
+        )
+        for column in Estimate._fields[:4]:
+            summary[column] = ["-" if pd.isna(x) else f"{x:.4f}" for x in summary[column]]
+        summary["diverged"] = [(diverged["step"] == step).sum() for step in summary["step"]]
+        blocks.append(summary.to_string(index=False))
+    one_seed = measured["seed"].nunique() == 1
+    notes = [
+        "One seed gives no spread or interval."
+        if one_seed
+        else "low, high: 95% interval over seeds."
+    ]
+    for seed, step in diverged.groupby("seed")["value"].min().items():
+        notes.append(f"Seed {seed} diverged at step {step:,.0f}, and is left out from there on.")
+    return "\n\n".join([*blocks, "\n".join(notes)])
+
+
+def to_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+
+    def guard(cell: Any) -> Any:
+        return (
+            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+        )
+
+    guarded = table.rename(columns=guard)
+    for column in guarded.select_dtypes(exclude="number"):
+        guarded[column] = guarded[column].map(guard)
+    return guarded.to_csv(index=False, float_format="%.7g", lineterminator="\n")
+
+
+def to_latex(table: pd.DataFrame, caption: str) -> str:
+    """For a document that loads booktabs."""
+
+    def escape(cell: Any) -> str:
+        return "".join(_LATEX.get(character, character) for character in str(cell))
+
+    head, *body = (
+        " & ".join(map(escape, row)) + r" \\" for row in [table.columns, *table.to_numpy()]
+    )
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{escape(caption)}}}",
+        rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}",
+        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"

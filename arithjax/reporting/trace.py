@@ -1,0 +1,43 @@
+"""A picture of one decoding: which position was filled when, and how confidently."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from arithjax.reporting import style
+from arithjax.run import Run
+
+
+def plot_trace(
+    run: Run,
+    problem: str | int | tuple[int, ...],
+    *,
+    seed: int | None = None,
+    decoder: str | None = None,
+    step: int | None = None,
+) -> Figure:
+    """One seed's decoding of one problem (by default the first seed's)."""
+    index = run.index_of(seed)
+    decoded = run.decode([problem], decoder=decoder, step=step)
+    answer, order, confidence = (np.asarray(part[index, 0]) for part in decoded)
+    names = run.task.format.vocabulary.names
+    true = run.task.encode([run.task.parse(problem)]).answer[0]
+    grid = np.full((order.max() + 1, len(answer)), np.nan)
+    grid[order, np.arange(len(answer))] = confidence
+
+    with style.styled():
+        figure, (axes,) = style.panels(height=max(3, 0.45 * len(grid) + 1.2))
+        image = axes.imshow(grid, vmin=0, vmax=1, cmap="viridis", aspect="auto")
+        for row, column in np.ndindex(grid.shape):
+            if order[column] <= row:
+                fresh = order[column] == row
+                color = (
+                    "#999999" if not fresh else "black" if confidence[column] > 0.55 else "white"
+                )
+                axes.text(column, row, names[answer[column]], ha="center", va="center", color=color)
+        axes.set_xticks(range(len(true)), [names[token] for token in true])
+        axes.set_yticks(range(len(grid)), [str(row + 1) for row in range(len(grid))])
+        title = f"{problem}: seed {run.seeds[index]}, {decoder or run.decoders[0]} order"
+        axes.set(xlabel="answer position, with its true token", ylabel="decoding step", title=title)
+        axes.grid(visible=False)
+        figure.colorbar(image, label="probability of the token filled in")
+    return figure
