@@ -5,6 +5,7 @@ scores and the values are computed once for each possible (position, token) entr
 whose logits are wanted then pay for the softmax, the MLP and the unembedding.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -98,9 +99,25 @@ class Table:
 
         mixed = []
         for scores, values in zip(tabulated.scores, tabulated.values, strict=True):
-            pattern = jax.nn.softmax(jnp.where(visible, scores @ query, HIDDEN_SCORE), axis=0)
+            scores = self._look_up(scores, query, rows)
+            pattern = jax.nn.softmax(jnp.where(visible, scores, HIDDEN_SCORE), axis=0)
             mixed.append(values @ pattern)
         layer = params["layer_0"]
-        x = tabulated.embedding @ query
+        x = self._look_up(tabulated.embedding, query, rows)
         x += columns.dense(layer["attention"]["output"], jnp.concatenate(mixed))
         return columns.unembed(params, x + columns.mlp_update(layer, x))
+
+    def _look_up(
+        self, table: Float[Array, "value query"], query: Float[Array, "query row"], rows: Rows
+    ) -> Float[Array, "value row"]:
+        """`table @ query`. Where the rows' positions are static, each run of rows at one position
+        is multiplied by that position's few queries alone."""
+        if not isinstance(rows.position, np.ndarray):
+            return table @ query
+        edges = [0, *np.flatnonzero(np.diff(rows.position)) + 1, len(rows.position)]
+        blocks = []
+        for start, stop in itertools.pairwise(edges):
+            own = np.flatnonzero(self.position[-self.n_queries :] == rows.position[start])
+            near = slice(own.min(), own.max() + 1)
+            blocks.append(table[:, near] @ query[near, start:stop])
+        return jnp.concatenate(blocks, axis=1)

@@ -101,7 +101,9 @@ class Objective(abc.ABC):
                     f"Prompt position {position} holds a token that cannot stand there."
                 )
 
-    def answer_log_probs(self, logits: Float[Array, " vocab *rows"]) -> Float[Array, " vocab *rows"]:
+    def answer_log_probs(
+        self, logits: Float[Array, " vocab *rows"]
+    ) -> Float[Array, " vocab *rows"]:
         """Log-probabilities among the tokens that an answer can hold, so never <mask>."""
         allowed = np.isin(np.arange(self.vocab_size), self.format.answer_alphabet)
         allowed = allowed.reshape(-1, *[1] * (logits.ndim - 1))

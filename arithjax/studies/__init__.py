@@ -1,0 +1,1 @@
+"""For each paper: its runs, its published values, its claims and its report."""

@@ -17,8 +17,8 @@ from arithjax.training.progress import Progress, say
 from arithjax.training.signals import stop_requests
 
 # How long a signal can wait for an answer, and how much work a kill can lose.
-_STRETCH_SECONDS = 5
-_SAVE_SECONDS = 600
+STRETCH_SECONDS = 5
+SAVE_SECONDS = 600
 
 _SHOWN = {"loss": "loss", "train_accuracy": "train", "held_out_accuracy": "held_out"}
 
@@ -83,11 +83,11 @@ class _Training:
                 now - began, now - self._saved_at, max(self._signals, default=0)
             )
             self._progress.advance(stop - step, seconds)
-            step, length = stop, int((stop - step) * _STRETCH_SECONDS / seconds) + 1
+            step, length = stop, int((stop - step) * STRETCH_SECONDS / seconds) + 1
 
             if step % every == 0 or step == total:
                 self._log(step)
-            if step == next_checkpoint or unsaved > _SAVE_SECONDS or signal_number:
+            if step == next_checkpoint or unsaved > SAVE_SECONDS or signal_number:
                 self._save(step)
             if signal_number:
                 message = f"Saved at step {step:,} of {total:,}. Run the same command to go on."

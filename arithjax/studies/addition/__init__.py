@@ -1,0 +1,1 @@
+"""Masked diffusion against autoregressive training on carry-limited addition."""

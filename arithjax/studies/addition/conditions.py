@@ -42,6 +42,7 @@ _REPRESENTATION: dict[str, dict[str, Any]] = {
     "geometry": {},
     "svm_decoding": {},
     "gaussian_theory": {},
+    "steering": {},
 }
 
 

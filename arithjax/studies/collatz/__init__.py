@@ -1,0 +1,1 @@
+"""The decoder bottleneck in Collatz grokking."""

@@ -1,0 +1,81 @@
+"""What a whole run costs beyond its steps, and how that grows with its size."""
+
+import contextlib
+import functools
+import statistics
+import tempfile
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from arithjax.benchmark.ours import fresh_cohort
+from arithjax.benchmark.workers import Contender
+from arithjax.config import preset
+from arithjax.run import train
+from arithjax.tasks import resolve
+from arithjax.training.job import Job
+from arithjax.training.loop import SAVE_SECONDS
+
+_BASE = {"seeds": range(2), "train.epochs": 20, "data.size": 1600}
+_TENFOLD: dict[str, dict[str, Any]] = {
+    "base: 2 seeds, 20 epochs, 1,600 problems": {},
+    "10 x seeds": {"seeds": range(20)},
+    "10 x epochs": {"train.epochs": 200},
+    "10 x training set": {"data.size": 16_000},
+}
+
+
+def overhead(scale: str) -> pd.DataFrame:
+    """Times an epoch, an evaluation and a save, and scales each by how often a run has it."""
+    rows = []
+    for variant in "ar", "mdm":
+        config = resolve(f"c2:{variant},{scale}")
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append({"run": f"c2:{variant},{scale}"} | _overhead(Job(config, folder)))
+    return pd.DataFrame(rows)
+
+
+def scaling(scale: str) -> pd.DataFrame:
+    """Whole `train` calls, each in a new process, after one that fills the compilation cache."""
+    rows = []
+    for label, overrides in _TENFOLD.items():
+        for length in {"train.steps": 1, "train.epochs": None}, {}:
+            settings = {
+                k: tuple(v) if isinstance(v, range) else v
+                for k, v in (_BASE | overrides | length).items()
+            }
+            setup = functools.partial(_whole_run, f"c2:mdm,{scale}", settings)
+            with contextlib.closing(Contender(label, [setup], 1, 1)) as run:
+                measured = {"seconds": run.first_step_seconds, "peak GB": run.peak_bytes / 1e9}
+        rows.append({f"c2:mdm,{scale}": label} | measured)
+    return pd.DataFrame(rows)
+
+
+def _overhead(job: Job) -> dict[str, float]:
+    config, cohort = job.config, fresh_cohort(job.config)
+
+    def seconds(action: Callable[[], object]) -> float:
+        return statistics.median(timeit.repeat(action, number=1, repeat=4)[1:])
+
+    epoch = seconds(lambda: cohort.advance(0, config.steps_per_epoch))
+    training = epoch * config.total_steps / config.steps_per_epoch
+    evaluation = seconds(lambda: cohort.evaluate(1)) * (config.total_steps // config.eval.every + 1)
+    save = seconds(lambda: job.save(config.total_steps, cohort.frozen[0], cohort.states()[0]))
+    saving = save * (len(job.checkpoint_steps) + training // SAVE_SECONDS)
+    total = training + evaluation + saving
+    return {
+        "hours": total / 3600,
+        "evaluation %": 100 * evaluation / total,
+        "saving %": 100 * saving / total,
+    }
+
+
+def _whole_run(spec: str, overrides: dict[str, Any]) -> Callable[[int], None]:
+    def run(_: int) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            train(preset(spec, overrides), Path(folder), progress=False)
+
+    return run

@@ -1,0 +1,88 @@
+"""Each contender runs in processes of its own, so that its threads and memory are its own too."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from arithjax.errors import ArithjaxError
+
+# Builds a model, and gives the function that trains it for a number of steps.
+Setup = Callable[[], Callable[[int], object]]
+
+
+class Contender:
+    """`seeds` models in all, trained at the same time by one process for each of `setups`."""
+
+    def __init__(self, name: str, setups: Sequence[Setup], seeds: int, steps: int) -> None:
+        self.name, self._seeds, self._steps = name, seeds, steps
+        self.step_seconds: list[float] = []
+        context = multiprocessing.get_context("spawn")
+        self._pipes, self._processes = [], []
+        for setup in setups:
+            ours, theirs = context.Pipe()
+            self._pipes.append(ours)
+            self._processes.append(
+                context.Process(target=_serve, args=(setup, theirs), daemon=True)
+            )
+            self._processes[-1].start()
+            theirs.close()
+        self._answers()
+        self.first_step_seconds = self._train(1)
+
+    def time_round(self) -> None:
+        self.step_seconds.append(self._train(self._steps) / (self._steps * self._seeds))
+
+    @property
+    def median(self) -> float:
+        """Seconds for one step of one seed, with the whole machine at work."""
+        return statistics.median(self.step_seconds)
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill()
+            process.join()
+
+    def _train(self, steps: int) -> float:
+        began = time.perf_counter()
+        for pipe in self._pipes:
+            pipe.send(steps)
+        self.peak_bytes = sum(self._answers())
+        return time.perf_counter() - began
+
+    def _answers(self) -> list[Any]:
+        try:
+            answers = [pipe.recv() for pipe in self._pipes]
+        except EOFError:
+            answers = ["its process ended"]
+        if failures := [answer for answer in answers if isinstance(answer, str)]:
+            self.close()
+            raise ArithjaxError(f"{self.name} failed: {failures[0]}")
+        return answers
+
+
+def peak_bytes() -> int:
+    """This process's peak resident memory on the host."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        # Linux's getrusage would count the parent's memory from before this process started.
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+def _serve(setup: Setup, pipe: Connection) -> None:
+    try:
+        train = setup()
+        while True:
+            pipe.send(peak_bytes())
+            train(pipe.recv())
+    except Exception as error:
+        pipe.send(traceback.format_exception_only(error)[-1].strip().partition("\n")[0])

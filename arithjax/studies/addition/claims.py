@@ -1,0 +1,231 @@
+"""The addition paper's claims, and questions beyond it, as quantities of each seed."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from arithjax.analysis.statistics import correlation
+from arithjax.studies.addition.conditions import MAIN
+from arithjax.studies.claims import Claim, above, below, direction_and_size
+from arithjax.studies.published import ADDITION
+from arithjax.studies.results import Results
+
+IN_DISTRIBUTION, OUT_OF_DISTRIBUTION, MOST_CARRIES = [0, 1, 2], [3, 4, 5, 6], 6
+GROUPS = ("carry_in", "carry_out", "pair", "base_digit", "answer_digit")
+
+
+def main_decoder(name: str) -> str:
+    return "random" if name.startswith("mdm") else "greedy"
+
+
+def accuracy(
+    results: Results, name: str, n_carry: int | list[int] = MOST_CARRIES, decoder: str | None = None
+) -> pd.Series:
+    return results.by_seed(
+        "accuracy", name, "exact_match", n_carry=n_carry, decoder=decoder or main_decoder(name)
+    )
+
+
+def alignment(results: Results, name: str) -> pd.Series:
+    return results.by_seed("alignment", name, "linear_alignment")
+
+
+def paper_claims(results: Results) -> Iterator[Claim]:
+    yield from _accuracy_claims(results)
+    yield from _mechanism_claims(results)
+    yield from _alignment_claims(results)
+    if "retraining" in results.parts:
+        yield from _retraining_claims(results)
+
+
+def further_claims(results: Results) -> Iterator[Claim]:
+    if "loss_span" in results.parts:
+        whole, at_six = accuracy(results, "ar_c2_sequence"), "accuracy at 6 carries on C2"
+        yield above(
+            "A loss on the whole sequence hurts AR",
+            f"{at_six}: AR - whole-sequence AR",
+            accuracy(results, "ar_c2") - whole,
+        )
+        yield from direction_and_size(
+            "MDM beats AR with a loss on the whole sequence",
+            f"{at_six}: MDM - whole-sequence AR",
+            accuracy(results, "mdm_c2") - whole,
+            ADDITION["mdm_lead"],
+        )
+    for name, label in MAIN.items():
+        r = correlation(alignment(results, name), accuracy(results, name, OUT_OF_DISTRIBUTION))
+        quantity = "Pearson's r over seeds with accuracy at 3 to 6 carries (Fisher's interval)"
+        yield Claim(f"Alignment predicts accuracy within {label}", quantity, r, 0, True, None)
+    for name in results.runs:
+        lookback = results.by_seed(
+            "accuracy", name, "lookback_baseline", n_carry=OUT_OF_DISTRIBUTION
+        )
+        lead = accuracy(results, name, OUT_OF_DISTRIBUTION) - lookback
+        yield above(
+            f"{results.labels[name]} beats the lookback rule",
+            "accuracy at 3 to 6 carries, less the rule's",
+            lead,
+        )
+    flips = {
+        metric: _worst(
+            pd.DataFrame({n: results.by_seed("steering", n, metric, strength=1) for n in MAIN}),
+            worst,
+        )
+        for metric, worst in (("flip_rate", "min"), ("random_flip_rate", "max"))
+    }
+    yield above(
+        "The carry direction moves the digit by one",
+        "share of digits moved, lowest of the four conditions",
+        flips["flip_rate"],
+        0.5,
+    )
+    yield below(
+        "A random direction of its length does not",
+        "share of digits moved, highest of the four conditions",
+        flips["random_flip_rate"],
+        0.5,
+    )
+
+
+def _worst(by_condition: pd.DataFrame, how: str) -> pd.Series:
+    """A claim about all conditions is judged on each seed's least favourable one."""
+    return by_condition.agg(how, axis="columns", skipna=False)
+
+
+def _accuracy_claims(results: Results) -> Iterator[Claim]:
+    ar, ar_resampled, mdm, mdm_resampled = (accuracy(results, name) for name in MAIN)
+    seen = pd.DataFrame({name: accuracy(results, name, IN_DISTRIBUTION) for name in MAIN})
+    at_six = "accuracy at 6 carries"
+    yield above(
+        "All models are accurate in distribution",
+        "accuracy at 0 to 2 carries, lowest of the four conditions",
+        _worst(seen, "min"),
+        0.9,
+    )
+    yield from direction_and_size(
+        "MDM beats AR on C2", f"{at_six}: MDM - AR", mdm - ar, ADDITION["mdm_lead"]
+    )
+    yield above("Resampling improves AR", f"{at_six}: resampled - C2", ar_resampled - ar)
+    yield above("Resampling improves MDM", f"{at_six}: resampled - C2", mdm_resampled - mdm)
+    yield from direction_and_size(
+        "Resampled models beat MDM + C2",
+        f"{at_six}: their mean - MDM + C2",
+        (ar_resampled + mdm_resampled) / 2 - mdm,
+        ADDITION["resampled_lead_over_mdm"],
+    )
+    yield above(
+        "Resampling narrows MDM's lead",
+        f"{at_six}: lead on C2 - lead when resampled",
+        (mdm - ar) - (mdm_resampled - ar_resampled),
+    )
+
+
+def _mechanism_claims(results: Results) -> Iterator[Claim]:
+    for name in "ar_c2", "mdm_c2":
+        for metric, kind in (
+            ("carry_state_share", "carry-state failures"),
+            ("missed_carry_share", "missed carries"),
+        ):
+            share, published = (
+                results.by_seed("failures", name, metric),
+                ADDITION["failures"][name][metric],
+            )
+            yield above(
+                f"Most failures of {MAIN[name]} are {kind}",
+                "their share at c_2",
+                share,
+                0.5,
+                published,
+            )
+    ar, mdm = (results.by_seed("failures", name, "failure_rate") for name in ("ar_c2", "mdm_c2"))
+    yield above("MDM fails less often than AR on C2", "failure rate at c_2: AR - MDM", ar - mdm)
+
+    def pair_lead(name: str) -> pd.Series:
+        within = pd.DataFrame(
+            {g: results.by_seed("geometry", name, "s_within", group=g) for g in GROUPS}
+        )
+        return within["pair"] - within.drop(columns="pair").max(axis="columns")
+
+    leads = pd.DataFrame({name: pair_lead(name) for name in MAIN})
+    yield above(
+        "Attention groups by digit pair in all models",
+        "S_within by pair - the next highest, lowest of the four conditions",
+        _worst(leads, "min"),
+    )
+    before, after = (
+        pd.DataFrame(
+            {name: results.by_seed("svm_decoding", name, "accuracy", site=site) for name in MAIN}
+        )
+        for site in ("post_attention", "post_mlp")
+    )
+    svm = ADDITION["svm"].values()
+    yield below(
+        "The digit is weakly decodable before the MLP",
+        "SVM accuracy, highest of the four conditions",
+        _worst(before, "max"),
+        0.5,
+        max(row["post_attention"] for row in svm),
+    )
+    yield above(
+        "The digit is decodable after the MLP",
+        "SVM accuracy, lowest of the four conditions",
+        _worst(after, "min"),
+        0.95,
+        min(row["post_mlp"] for row in svm),
+    )
+
+
+def _alignment_claims(results: Results) -> Iterator[Claim]:
+    cosines = pd.DataFrame(
+        {name: results.by_seed("alignment", name, "pc1_cosine") for name in MAIN}
+    )
+    lowest = min(mean for mean, _ in ADDITION["pc1_cosine"].values())
+    yield above(
+        "PC1 is the carry direction",
+        "their cosine, lowest of the four conditions",
+        _worst(cosines, "min"),
+        0.98,
+        lowest,
+    )
+    for statement, higher, lower in (
+        ("MDM aligns the carry better than AR on C2", "mdm_c2", "ar_c2"),
+        ("Resampling raises AR's alignment", "ar_resampled", "ar_c2"),
+        ("Resampling raises MDM's alignment", "mdm_resampled", "mdm_c2"),
+    ):
+        published = ADDITION["linear_alignment"][higher][0] - ADDITION["linear_alignment"][lower][0]
+        gain = alignment(results, higher) - alignment(results, lower)
+        yield from direction_and_size(
+            statement, f"alignment: {MAIN[higher]} - {MAIN[lower]}", gain, published
+        )
+    fixed, resampled = (
+        results.by_seed("gaussian_theory", name, "measured_error", perturbation_norm=4)
+        for name in ("ar_c2", "ar_resampled")
+    )
+    yield above(
+        "Resampling makes AR's carry boundary more robust",
+        "error at perturbation norm 4: C2 - resampled",
+        fixed - resampled,
+    )
+
+
+def _retraining_claims(results: Results) -> Iterator[Claim]:
+    # Neighbours in the order of the paper's Figure 3, best first.
+    order = [
+        ("mdm_resampled", "random"),
+        ("ar_resampled", "greedy"),
+        ("mdm_resampled", "left_to_right"),
+        ("mdm_c2", "random"),
+        ("mdm_c2", "left_to_right"),
+        ("ar_c2", "greedy"),
+    ]
+    scores = [accuracy(results, f"{name}_retrain", decoder=decoder) for name, decoder in order]
+    labels = [
+        MAIN[name].replace("MDM", "MDM-random" if decoder == "random" else "MDM-AR-style")
+        for name, decoder in order
+    ]
+    for first, second in (*((i, i + 1) for i in range(len(order) - 1)), (3, 5), (1, 5)):
+        yield above(
+            f"After retraining, {labels[first]} beats {labels[second]}",
+            "difference in accuracy at 6 carries",
+            scores[first] - scores[second],
+        )

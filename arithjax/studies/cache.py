@@ -1,0 +1,41 @@
+"""Keeps a study's analyses, under a key that changes with anything that they depend on."""
+
+import hashlib
+import inspect
+import io
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from arithjax import __version__
+from arithjax.analysis.registry import analyze, module_of, tidy
+from arithjax.reporting.tables import to_csv
+from arithjax.run import Run
+from arithjax.storage import RunDirectory, files
+
+
+def cached_analysis(run: Run, name: str, options: Mapping[str, Any], folder: Path) -> pd.DataFrame:
+    """The table is always read back from its CSV, so a fresh one and a kept one are the same."""
+    table_path, key_path = folder / f"{name}.csv", folder / f"{name}.key"
+    checkpoints = RunDirectory(run.path).checkpoints
+    inputs = {
+        "checkpoints": {s: checkpoints.is_intact(s) and checkpoints.verify(s) for s in run.steps},
+        "config": run.config.to_dict() | {"init": None},
+        "options": options,
+        "code": [__version__, inspect.getsource(module_of(name))],
+    }
+
+    def key(csv: bytes) -> bytes:
+        return (
+            hashlib.sha256(json.dumps(inputs, sort_keys=True).encode() + csv).hexdigest().encode()
+        )
+
+    csv = table_path.read_bytes() if table_path.is_file() else b""
+    if not key_path.is_file() or key_path.read_bytes() != key(csv):
+        csv = to_csv(analyze(run, name, **options)).encode()
+        files.write_file(table_path, csv)
+        files.write_file(key_path, key(csv))
+    return tidy(pd.read_csv(io.BytesIO(csv), low_memory=False))

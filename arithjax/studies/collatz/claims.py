@@ -1,0 +1,224 @@
+"""The Collatz paper's claims as quantities of each seed, by the part of the study that has them."""
+
+from collections.abc import Iterator
+
+from arithjax.studies.claims import Claim, above, below, direction_and_size
+from arithjax.studies.collatz.conditions import REFERENCE, depth_name, paper_optimizer_name
+from arithjax.studies.collatz.measures import accuracy, plateau_step, probe, speedup
+from arithjax.studies.published import COLLATZ
+from arithjax.studies.results import Results
+
+_BASES = {
+    int(base): dict(zip(("all", "even", "odd"), row, strict=True))
+    for base, row in COLLATZ["bases"].items()
+}
+
+
+def paper_claims(results: Results) -> Iterator[Claim]:
+    for part, claims in _BY_PART.items():
+        if part in results.parts:
+            yield from claims(results)
+
+
+def further_claims(results: Results) -> Iterator[Claim]:
+    if "probes" in results.parts:
+        step = plateau_step(results)
+        gain = probe(results, "parity", step) - probe(results, "parity", step, "untrained_accuracy")
+        yield above(
+            "Training, not the architecture, makes parity readable",
+            f"probe at step {step:,}: trained - untrained encoder",
+            gain,
+        )
+    if "interventions" in results.parts:
+        faster = speedup(results, "encoder_transplant", "random_encoder")
+        yield above(
+            "A trained encoder is faster than a frozen random one",
+            "steps to 70%: random / transplant",
+            faster,
+            1,
+        )
+        gain = accuracy(results, "encoder_transplant") - accuracy(results, "random_encoder")
+        yield above(
+            "A trained encoder ends higher than a frozen random one",
+            "final accuracy: transplant - random",
+            gain,
+        )
+    for base in (2, 3) if "optimizer" in results.parts else ():
+        if (paper := paper_optimizer_name(base, results.scale)) != f"base_{base}":
+            gain = accuracy(results, f"base_{base}") - accuracy(results, paper)
+            yield above(
+                f"A tuned optimizer rescues base {base}",
+                "final accuracy: tuned - paper's optimizer",
+                gain,
+            )
+
+
+def _probes(results: Results) -> Iterator[Claim]:
+    step = plateau_step(results)
+    at = f"at step {step:,}, when the training set is fitted"
+    lead = probe(results, "parity", step) - results.by_seed(
+        "accuracy", "scratch", "exact_match", branch="all", step=step
+    )
+    published = COLLATZ["early_parity_probe"] - COLLATZ["early_accuracy"]
+    yield from direction_and_size(
+        "The parity probe runs ahead of accuracy", f"probe - exact match {at}", lead, published
+    )
+    yield above(
+        "Coarse residues come before fine ones",
+        f"bit 2's probe - bit 4's {at}",
+        probe(results, "bit_2", step) - probe(results, "bit_4", step),
+    )
+    drop, random = (
+        results.by_seed("erasure", "scratch", m, step=step) for m in ("drop", "random_drop")
+    )
+    yield above(
+        "Erasing parity hurts on the plateau",
+        f"drop - a random direction's {at}",
+        drop - random,
+        0,
+        COLLATZ["erasure_peak_drop"],
+    )
+    late, published = (
+        results.by_seed("erasure", "scratch", "drop"),
+        COLLATZ["erasure_peak_drop"] - COLLATZ["erasure_late_drop"],
+    )
+    yield above("... and less at the end", "that drop - the final drop", drop - late, 0, published)
+
+
+def _interventions(results: Results) -> Iterator[Claim]:
+    scratch, final = accuracy(results, "scratch"), COLLATZ["final"]
+    faster = speedup(results, "encoder_transplant", "scratch")
+    yield from direction_and_size(
+        "An encoder transplant speeds up grokking",
+        "steps to 70%: scratch / transplant",
+        faster,
+        COLLATZ["transplant_speedup"],
+        no_effect=1,
+    )
+    for name, label in (
+        ("encoder_transplant", "An encoder transplant"),
+        ("decoder_rewind", "Rewind"),
+    ):
+        yield from direction_and_size(
+            f"{label} ends higher than scratch",
+            "difference in final accuracy",
+            accuracy(results, name) - scratch,
+            final[name] - final["scratch"],
+        )
+    yield above(
+        "Rewind shortens the plateau",
+        "steps to 70%: scratch / rewind",
+        speedup(results, "decoder_rewind", "scratch"),
+        1,
+    )
+    yield below(
+        "A decoder transplant hurts",
+        "final accuracy: transplant - scratch",
+        accuracy(results, "decoder_transplant") - scratch,
+    )
+    gap = accuracy(results, "scratch", "even") - accuracy(results, "scratch", "odd")
+    yield above(
+        "The odd branch is harder in base 8",
+        "final accuracy of scratch: even - odd",
+        gap,
+        0,
+        _BASES[8]["even"] - _BASES[8]["odd"],
+    )
+
+
+def _bases(results: Results) -> Iterator[Claim]:
+    yield below(
+        "Base 2 fails", "final accuracy", accuracy(results, "base_2"), 0.5, _BASES[2]["all"]
+    )
+    ratio = results.by_seed("representation", "base_2", "participation_ratio")
+    yield below(
+        "Base 2's representation collapses",
+        "final participation ratio",
+        ratio,
+        2,
+        COLLATZ["base_2"]["ratio_after"],
+    )
+    yield below(
+        "Base 3 does badly", "final accuracy", accuracy(results, "base_3"), 0.7, _BASES[3]["all"]
+    )
+    mixed, powers = (6, 12, 18, 24, 36, 48), (4, 8, 16, 32)
+    ours = [
+        sum(accuracy(results, f"base_{b}", "odd") for b in group) / len(group)
+        for group in (mixed, powers)
+    ]
+    theirs = [sum(_BASES[b]["odd"] for b in group) / len(group) for group in (mixed, powers)]
+    yield above(
+        "Bases divisible by 6 ease the odd branch",
+        "mean odd accuracy: those bases - 4, 8, 16 and 32",
+        ours[0] - ours[1],
+        0,
+        theirs[0] - theirs[1],
+    )
+
+
+def _depth(results: Results) -> Iterator[Claim]:
+    odd = {
+        depth: accuracy(results, depth_name(depth, results.scale), "odd") for depth in (1, 2, 4, 6)
+    }
+    published = COLLATZ["depth_odd"]
+    yield above(
+        "Four decoder layers beat one",
+        "difference in odd accuracy",
+        odd[4] - odd[1],
+        0,
+        published["4"] - published["1"],
+    )
+    yield above(
+        "... and beat one of equal parameter count",
+        "difference in odd accuracy",
+        odd[4] - accuracy(results, "width_control", "odd"),
+        0,
+        published["4"] - published["width_control"],
+    )
+    yield above(
+        "Depth's effect is not monotonic",
+        "odd accuracy: depths 1 and 4 - depths 2 and 6",
+        (odd[1] + odd[4] - odd[2] - odd[6]) / 2,
+    )
+
+
+def _distributions(results: Results) -> Iterator[Claim]:
+    for statement, name, branch in (
+        ("Training on short carries hurts the odd branch", "short_carry", "odd"),
+        ("Carry-stratified training crowds out the even branch", "carry_stratified", "even"),
+    ):
+        loss = accuracy(results, REFERENCE, branch) - accuracy(results, name, branch)
+        published = _BASES[8][branch] - COLLATZ["exposure"][name][branch]
+        yield from direction_and_size(
+            statement, f"{branch} accuracy: uniform - {results.labels[name]}", loss, published
+        )
+
+
+def _transfer(results: Results) -> Iterator[Claim]:
+    published = COLLATZ["transfer"]
+    to_gcd = accuracy(results, "gcd") - accuracy(results, "collatz_to_gcd")
+    yield above(
+        "A Collatz encoder transfers poorly to GCD",
+        "final accuracy: scratch - transfer",
+        to_gcd,
+        0,
+        published["gcd"] - published["collatz_to_gcd"],
+    )
+    to_collatz = accuracy(results, REFERENCE) - accuracy(results, "gcd_to_collatz")
+    yield above(
+        "A GCD encoder transfers poorly to Collatz",
+        "final accuracy: scratch - transfer",
+        to_collatz,
+        0,
+        published["collatz"] - published["gcd_to_collatz"],
+    )
+
+
+_BY_PART = {
+    "probes": _probes,
+    "interventions": _interventions,
+    "bases": _bases,
+    "depth": _depth,
+    "distributions": _distributions,
+    "transfer": _transfer,
+}

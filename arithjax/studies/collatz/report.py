@@ -1,0 +1,271 @@
+"""The Collatz report, in the paper's order."""
+
+from arithjax.analysis.predictability import local_predictability
+from arithjax.analysis.statistics import estimate
+from arithjax.reporting import style
+from arithjax.reporting.report import Report
+from arithjax.reporting.tables import interval
+from arithjax.studies.claims import add_claims
+from arithjax.studies.collatz import claims, figures, measures
+from arithjax.studies.collatz.conditions import (
+    BASES,
+    DEPTHS,
+    DISTRIBUTIONS,
+    INTERVENTIONS,
+    OPTIMIZER_BASES,
+    REFERENCE,
+    depth_name,
+    paper_optimizer_name,
+)
+from arithjax.studies.published import COLLATZ
+from arithjax.studies.results import Results, add_preamble, add_runs
+from arithjax.training.paths import leaves
+
+_BANDS = "Bands are 95% intervals over seeds."
+_POINTS = "Small dots are seeds, large dots their means, and lines 95% intervals."
+
+
+def collatz_report(results: Results) -> Report:
+    report = Report("The decoder bottleneck in Collatz grokking")
+    add_preamble(report, results, COLLATZ)
+    report.text(
+        "Assumed, since the paper does not say: pre-norm layers, learned positions, and one fixed "
+        "training set that shares no integer with the held-out set. Where the paper gives a claim "
+        "no number, its threshold is ours. In a ratio of steps, a seed that never reaches 70% "
+        "counts as reaching it at the last step."
+    )
+    report.heading("Verdicts")
+    add_claims(report, "claims", "The paper's claims.", claims.paper_claims(results))
+    add_claims(
+        report, "further_claims", "Questions beyond the paper.", claims.further_claims(results)
+    )
+    with style.styled():
+        for part, section in _SECTIONS.items():
+            if part in results.parts:
+                section(report, results)
+    add_runs(report, results)
+    return report
+
+
+def _final(results: Results, name: str, branch: str = "all") -> str:
+    return interval(estimate(measures.accuracy(results, name, branch)), spread=True)
+
+
+def _branches(results: Results, name: str) -> dict[str, str]:
+    return {branch.title(): _final(results, name, branch) for branch in ("all", "even", "odd")}
+
+
+def _probes(report: Report, results: Results) -> None:
+    report.heading("What the encoder knows, and when")
+    step = measures.plateau_step(results)
+    report.figure(
+        "probe_against_accuracy",
+        f"Figure 1. {_BANDS} Published, at step 2,000: probe {COLLATZ['early_parity_probe']}, exact "
+        f"match {COLLATZ['early_accuracy']}.",
+        figures.probe_against_accuracy(results),
+    )
+    caption = f"Figures 4A and 10: probes on the pooled final encoder states. {_BANDS}"
+    report.figure("probes", caption, figures.probes_over_training(results))
+    caption = "Figure 4B: probes by layer, once the training set is fitted. Means over seeds."
+    report.figure("probe_heat_map", caption, figures.probe_heat_map(results, step))
+    published = {"parity": COLLATZ["early_parity_probe"], "bit_4": COLLATZ["early_bit_4_probe"]}
+    controls = {
+        "Ours": "accuracy",
+        "Untrained encoder": "untrained_accuracy",
+        "Shuffled labels": "shuffled_accuracy",
+    }
+    rows = [
+        {"Target": target}
+        | {
+            label: interval(estimate(measures.probe(results, target, step, metric)))
+            for label, metric in controls.items()
+        }
+        | {"Published, step 2,000": published.get(target, "")}
+        for target in results.runs["scratch"].task.probed
+    ]
+    report.table("probes", f"Probe accuracy at step {step:,}, with its controls.", rows)
+    report.figure(
+        "erasure",
+        f"Figure 6: parity erasure. {_BANDS} Published: the drop peaks at "
+        f"{COLLATZ['erasure_peak_drop']} on the plateau, then falls to {COLLATZ['erasure_late_drop']}.",
+        figures.erasure(results),
+    )
+
+
+def _interventions(report: Report, results: Results) -> None:
+    report.heading("Transplants and rewind")
+    transplants = ["scratch", "encoder_transplant", "decoder_transplant", "random_encoder"]
+    caption = f"Figure 3, with the frozen random encoder that the paper lacks. {_BANDS}"
+    report.figure("transplant", caption, figures.interventions(results, transplants))
+    report.figure(
+        "rewind",
+        f"Figure 5. {_BANDS}",
+        figures.interventions(results, ["scratch", "decoder_rewind"]),
+    )
+    summary, seeds = [], []
+    for name in "scratch", *INTERVENTIONS:
+        steps, fit = (
+            measures.steps_to(results, name),
+            measures.steps_to(results, name, measures.FITTED, "train"),
+        )
+        summary.append(
+            {
+                "Condition": results.label(name),
+                "Final accuracy": _final(results, name),
+                "Published final": COLLATZ["final"].get(name, ""),
+                "Steps to fit the training set": interval(estimate(fit))
+                if fit.count()
+                else "never",
+                "Steps to 70%": interval(estimate(steps)) if steps.count() else "never",
+                "Seeds that never reach 70%": steps.isna().sum(),
+                "Published steps": COLLATZ["steps_to_70"].get(name, ""),
+            }
+        )
+        low, high = (
+            results.by_seed("accuracy", name, f"interval_{end}", branch="all")
+            for end in ("low", "high")
+        )
+        row = {
+            f"Seed {seed}": f"{x:.3f} [{low[seed]:.3f}, {high[seed]:.3f}]"
+            for seed, x in measures.accuracy(results, name).items()
+        }
+        others = ", ".join(map(str, COLLATZ["other_seeds"].get(name, ())))
+        seeds.append(
+            {"Condition": results.label(name), **row, "Published, two extra seeds": others}
+        )
+    report.table(
+        "interventions",
+        "Held-out exact match. Steps are over the seeds that get there; fitted means 95%.",
+        summary,
+    )
+    report.table(
+        "table_2", "Table 2: each seed's final accuracy, with its Clopper-Pearson interval.", seeds
+    )
+    report.figure("each_seed", "Figures 8 and 9: a line for each seed.", figures.each_seed(results))
+    report.figure(
+        "difficulty",
+        f"Final accuracy by carry depth and output length. {_BANDS}",
+        figures.difficulty(results),
+    )
+
+
+def _bases(report: Report, results: Results) -> None:
+    report.heading("Bases")
+    rows = []
+    for base in BASES:
+        name, published = f"base_{base}", COLLATZ["bases"][str(base)]
+        entropy = [
+            local_predictability(results.runs[name].task, branch) for branch in ("even", "odd")
+        ]
+        rows.append(
+            {"Base": results.label(name).removeprefix("base "), **_branches(results, name)}
+            | {"Published: all, even, odd": ", ".join(f"{x:.3f}" for x in published)}
+            | {
+                "Digit accuracy": f"{digits.mean():.3f}"
+                if len(digits := results.by_seed("accuracy", name, "digit_accuracy"))
+                else ""
+            }
+            | {"Entropy: even, odd": ", ".join(f"{x:.3f}" for x in entropy)}
+        )
+    caption = "Table 1: final exact match. Entropy is the local predictability, in bits; lower is more predictable."
+    report.table("table_1", caption, rows)
+    report.figure("bases", f"Final accuracy by base. {_POINTS}", figures.bases(results))
+
+
+def _optimizer(report: Report, results: Results) -> None:
+    report.heading("Bases 2, 3 and 8 under each optimizer")
+    collapse = COLLATZ["base_2"]
+    report.figure(
+        "optimizers",
+        f"A line for each seed. Published for base 2: a peak of {collapse['peak']} and then 0, a "
+        f"participation ratio that falls from {collapse['ratio_before']} to {collapse['ratio_after']}, "
+        f"and a checkpoint cosine of {collapse['checkpoint_cosine']}.",
+        figures.optimizers(results),
+    )
+    rows = [
+        {
+            "Run": results.label(name),
+            **_branches(results, name),
+            "Published, all": COLLATZ["bases"][str(base)][0],
+        }
+        for base in OPTIMIZER_BASES
+        for name in dict.fromkeys([f"base_{base}", paper_optimizer_name(base, results.scale)])
+    ]
+    report.table(
+        "optimizers",
+        "Final exact match on the same model. The runs' table has each optimizer and its steps.",
+        rows,
+    )
+
+
+def _depth(report: Report, results: Results) -> None:
+    report.heading("Decoder depth")
+    keys = {depth_name(depth, results.scale): str(depth) for depth in DEPTHS} | {
+        "width_control": "width_control"
+    }
+    labels = keys | {"width_control": "1, wide"}
+    rows = [
+        {
+            "Decoder layers": labels[name] + results.label(name).removeprefix(results.labels[name]),
+            "Parameters": f"{sum(x[0].size for x in leaves(results.runs[name].params()).values()):,}",
+            **_branches(results, name),
+            "Published even": "" if name == "width_control" else COLLATZ["depth_even"],
+            "Published odd": COLLATZ["depth_odd"][key],
+        }
+        for name, key in keys.items()
+    ]
+    report.table(
+        "depth", "Final exact match. The wide model has the parameter count of depth 4.", rows
+    )
+    report.figure(
+        "depth", f"Figure 7A. {_POINTS}", figures.by_branch(results, labels, "decoder layers")
+    )
+
+
+def _distributions(report: Report, results: Results) -> None:
+    report.heading("Training distributions")
+    rows = [
+        {
+            "Distribution": label + results.label(name).removeprefix(results.labels[name]),
+            **_branches(results, name),
+        }
+        | {
+            f"Published {branch}": COLLATZ["exposure"].get(name, {}).get(branch, "")
+            for branch in ("even", "odd")
+        }
+        for name, label in ({REFERENCE: "uniform"} | DISTRIBUTIONS).items()
+    ]
+    report.table("exposure", "Final exact match on the same uniform held-out set.", rows)
+    report.figure("exposure", f"Figure 7B. {_POINTS}", figures.exposure(results))
+
+
+def _transfer(report: Report, results: Results) -> None:
+    report.heading("Transfer between Collatz and GCD")
+    rows = [
+        {
+            "Run": results.label(name),
+            "Ours": _final(results, name),
+            "Published": COLLATZ["transfer"][key],
+        }
+        for name, key in {
+            "gcd": "gcd",
+            "collatz_to_gcd": "collatz_to_gcd",
+            REFERENCE: "collatz",
+            "gcd_to_collatz": "gcd_to_collatz",
+        }.items()
+    ]
+    for value in results.by_seed("accuracy", "gcd", "always_one_baseline", kind="all").iloc[:1]:
+        rows.insert(2, {"Run": "GCD, always answering 1", "Ours": f"{value:.3f}"})
+    report.table("transfer", "Final exact match.", rows)
+    report.figure("transfer", "Section 5.5: a line for each seed.", figures.transfer(results))
+
+
+_SECTIONS = {
+    "probes": _probes,
+    "interventions": _interventions,
+    "bases": _bases,
+    "optimizer": _optimizer,
+    "depth": _depth,
+    "distributions": _distributions,
+    "transfer": _transfer,
+}
