@@ -20,7 +20,7 @@ _MOST_AT_ONCE = 32
 def map_seeds(
     query: Callable[..., Any], params: Params, seeds: tuple[int, ...], batch: Batch
 ) -> Any:
-    """`query`'s results, (seed, problem, ...). `batch` has those axes too, of length 1 if shared."""
+    """`query`'s results, (seed, problem, ...). `batch` has those axes too, or length 1."""
     count = batch.prompt.shape[1]
     size = _SMALL_BATCH if count <= 4 * _SMALL_BATCH else _LARGE_BATCH
     ensemble, compiled = _compile(query, len(seeds))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,8 @@ class Batch(NamedTuple):
 
     prompt: Int[Array, "batch prompt"]
     answer: Int[Array, "batch answer"]
-    positions: dict[int, Int[Array, " batch"]]
-    edit_values: list[tuple[Array, ...]]
+    positions: dict[int, Any]
+    edit_values: list[tuple[Any, ...]]
 
 
 class EditSite(NamedTuple):

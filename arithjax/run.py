@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
@@ -132,7 +133,7 @@ class Run:
     def tokens(self, problems: ProblemsLike) -> NDArray[np.int32]:
         """The model's input for `activations`, (problem, position); an encoder's, if it has one."""
         prompt, answer = (part[0] for part in self._tokens(problems))
-        answer = self._objective.default_input(answer)
+        answer = jnp.asarray(self._objective.default_input(answer))
         return np.array(self._objective.tokens_at(self.activation_names[0], prompt, answer))
 
     def untrained(self) -> "Run":

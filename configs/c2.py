@@ -22,7 +22,8 @@ SCALES = {
         "seeds": (0, 1, 2, 3),
         "model": {"d_model": 64, "d_mlp": 256},
         "optimizer.learning_rate": 1e-3,
-        "train.epochs": 100,
+        # After 100, a seed that learns its carries slowly still decodes poorly left to right.
+        "train.epochs": 150,
         "eval.every": 250,
         "checkpoint.per_decade": 2,
     },

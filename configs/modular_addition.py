@@ -1,4 +1,4 @@
-"""Addition modulo 113 from 30% of the pairs: the standard grokking case. ar|mdm; paper|quick|tiny."""
+"""Addition modulo 113, the standard grokking case. ar|mdm; paper|quick|tiny."""
 
 from ml_collections import ConfigDict
 

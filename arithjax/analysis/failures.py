@@ -81,7 +81,7 @@ def _cases(subject: Subject) -> tuple[Problems, NDArray, pd.DataFrame]:
     problems = task.encode([tuple(draw(r.stop) for r in task.operands()) for _ in range(count)])
     answer_input = problems.answer
     if objective.name == "mdm":
-        masks = draw_masks(key_for(0, Purpose.HELD_OUT), *answer_input.shape, objective.masking)
+        masks = draw_masks(key_for(0, Purpose.HELD_OUT), answer_input.shape, objective.masking)
         masked = np.asarray(masks.masked)
         keep = masked[np.arange(count), task.format.digit_index(answer_input, subject.digit)]
         if not keep.any():

@@ -27,7 +27,7 @@ def error_rate(alignment: ArrayLike, dim: int, perturbation_norm: ArrayLike) -> 
     """
     share, norm = np.asarray(alignment, float), np.asarray(perturbation_norm, float)
     if not ((share >= 0) & (share <= 1)).all():
-        raise InputError(f"alignment must be between 0 and 1, not {alignment}.")
+        raise InputError(f"alignment must be between 0 and 1, not {share}.")
     if not dim >= 2 or not (norm >= 0).all():
         raise InputError("dim must be at least 2, and perturbation_norm at least 0.")
     return np.arctan2(norm * np.sqrt(1 - share), np.sqrt(share * (dim - 1))) / np.pi

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -47,7 +48,8 @@ def step_flops(config: Config) -> float:
     problems = jax.eval_shape(lambda: learner.source.draw(key, config.train.batch_size))
     batch = jax.eval_shape(learner.objective.prepare, whole, problems)
     gradient = jax.grad(lambda t, f, batch: learner.objective.loss(paths.merge(f, t), batch, key))
-    return float(jax.jit(gradient).lower(trainable, frozen, batch).cost_analysis()["flops"])
+    costs: Any = jax.jit(gradient).lower(trainable, frozen, batch).cost_analysis()
+    return float(costs["flops"])
 
 
 def machine_flops_per_second(precision: str) -> float:

@@ -16,11 +16,14 @@ from arithjax.tasks import Problems, Task
 
 
 class Decoded(NamedTuple):
-    """Answers, and for each token the step that filled it and the probability it had."""
+    """Answers, and for each token the step that filled it and the probability it had.
 
-    answer: Int[Array, "batch answer"]
-    order: Int[Array, "batch answer"]
-    confidence: Float[Array, "batch answer"]
+    Each is a NumPy or JAX array of shape (..., problem, answer position).
+    """
+
+    answer: Any
+    order: Any
+    confidence: Any
 
 
 class Objective(abc.ABC):

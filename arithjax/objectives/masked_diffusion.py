@@ -52,7 +52,7 @@ class MaskedDiffusion(SingleStack):
         return np.full_like(answer, self.mask)
 
     def loss(self, params: Params, batch: Problems, key: PRNGKeyArray) -> Float[Array, ""]:
-        masked, weight, rows = draw_masks(key, *batch.answer.shape, self.config.objective.masking)
+        masked, weight, rows = draw_masks(key, batch.answer.shape, self.config.objective.masking)
         tokens = self.sequence(batch.prompt, jnp.where(masked, self.mask, batch.answer))
         example, index = jnp.nonzero(masked, size=rows)
         read = self.reader(params, self.task.answer_choices, batch.size, rows)

@@ -19,7 +19,8 @@ class Masks(NamedTuple):
     most_masked: int
 
 
-def draw_masks(key: PRNGKeyArray, batch: int, length: int, masking: str) -> Masks:
+def draw_masks(key: PRNGKeyArray, shape: tuple[int, ...], masking: str) -> Masks:
+    batch, length = shape
     if masking == "count":
         return _by_count(key, batch, length)
     rate_key, mask_key = jax.random.split(key)

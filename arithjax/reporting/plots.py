@@ -45,7 +45,7 @@ def points(
         axes.vlines(means, summary["low"], summary["high"], color=look.color)
         axes.plot(means, summary["mean"], "o", color=look.color, label=label, ms=5)
     labels = [str(category) for category in categories]
-    slanted = (
+    slanted: dict[str, Any] = (
         {"rotation": 30, "ha": "right"}
         if max(map(len, labels)) * len(labels) > _WIDEST_LABELS
         else {}

@@ -34,6 +34,14 @@ class RunDirectory:
     def require_own(self) -> None:
         files.require_own(self.path, _DESCRIPTION, "run")
 
+    def clear_unfinished(self) -> None:
+        """Removes what a killed trainer was writing. Call it with the lock held."""
+        self.checkpoints.clear_unfinished()
+        self.resume.clear_unfinished()
+        for name in _DESCRIPTION, self.metrics.path.name:
+            for path in self.path.glob(f"{name}.*{files.PARTIAL}"):
+                path.unlink()
+
     def last_good_checkpoint(self) -> int:
         """The newest intact checkpoint's step, with a warning if newer ones are damaged."""
         damage: list[str] = []

@@ -3,13 +3,14 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 
 import filelock
 
 from arithjax.errors import InputError, StorageError
 
-# Anything so named is an unfinished write, and nobody's data.
+# The ending of an unfinished write.
 PARTIAL = ".partial"
 LOCK = ".lock"
 
@@ -56,7 +57,7 @@ def require_own(folder: Path, marker: str, kind: str) -> None:
     with writing(folder):
         if folder.exists() and not (folder / marker).is_file():
             names = [path.name for path in folder.iterdir()] if folder.is_dir() else [folder.name]
-            if any(name != LOCK and not name.endswith(PARTIAL) for name in names):
+            if any(name != LOCK and not fnmatch(name, f"{marker}.*{PARTIAL}") for name in names):
                 raise StorageError(
                     f"{folder} exists and is not a {kind} directory (it has no {marker}). "
                     "Choose a new or empty directory."

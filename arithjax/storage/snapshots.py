@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 import orbax.checkpoint as ocp
 
 from arithjax.errors import StorageError
@@ -25,7 +24,7 @@ def digest(tree: Tree) -> str:
     hasher = hashlib.sha256()
     for path, leaf in jax.tree.leaves_with_path(tree):
         hasher.update(f"{[key.key for key in path]}{leaf.dtype}{leaf.shape}".encode())
-        hasher.update(np.ascontiguousarray(leaf))
+        hasher.update(leaf.tobytes())
     return hasher.hexdigest()
 
 

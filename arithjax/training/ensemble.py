@@ -78,10 +78,13 @@ class Ensemble:
     ) -> Callable[..., Chunks]:
         """Compiles `function`. Call the result with chunks, and `shared=` what all members get."""
         program = self.program(function)
-        compiled = backend.jit(
-            lambda first, rest, shared: program((first, *rest), shared),
-            donate_argnums=(0,) if donate_first else (),
-        )
+
+        def on_chunk(first: Any, rest: Any, shared: Any) -> Any:
+            return program((first, *rest), shared)
+
+        # The name shows in profiles and in the compilation cache.
+        on_chunk.__name__ = getattr(function, "__name__", type(function).__name__)
+        compiled = backend.jit(on_chunk, donate_argnums=(0,) if donate_first else ())
 
         def call(*arguments: Chunks, shared: tuple[Any, ...] = ()) -> Chunks:
             if len(arguments[0]) == 1:

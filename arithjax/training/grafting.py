@@ -41,7 +41,8 @@ def load_graft(config: Config, shapes: Params) -> Graft:
         raise InputError(f"seeds {missing} are not in init.run, which has {list(source.seeds)}.")
     rows = [source.seeds.index(seed) for seed in config.seeds]
 
-    copied, origins = {}, []
+    copied: dict[str, Any] = {}
+    origins = []
     for entry in config.init.copy:
         pattern, _, when = entry.partition("@")
         wanted = paths.require_match(pattern, shapes, "init.copy")

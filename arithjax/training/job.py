@@ -90,10 +90,7 @@ class Job:
         self.check()
         directory.describe(self.config.to_dict(), self.parent, self.start)
         directory.metrics.keep_before(self.start + 1 if self.start else 0)
-        for snapshots in directory.checkpoints, directory.resume:
-            snapshots.clear_unfinished()
-        for path in directory.path.glob(f"*{files.PARTIAL}"):
-            path.unlink()
+        directory.clear_unfinished()
 
     def restore(self) -> tuple[Params, State]:
         """The frozen weights and the state at `start`, seed axis first."""

@@ -31,7 +31,7 @@ class Member(NamedTuple):
 
 
 class State(NamedTuple):
-    """`loss_sum` runs from the last multiple of `eval.every`; `diverged_at` is a step, or HEALTHY."""
+    """`loss_sum` starts over every `eval.every` steps; `diverged_at` is a step, or HEALTHY."""
 
     params: Params
     moments: Moments

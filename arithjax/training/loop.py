@@ -1,6 +1,7 @@
 """The outer loop. The host sees only the end of each stretch of steps, where it logs and saves."""
 
 import contextlib
+import functools
 import statistics
 import time
 from collections.abc import Sequence
@@ -122,6 +123,7 @@ class _Training:
         cluster.on_leader(record)
 
     def _save(self, step: int) -> None:
-        saves = list(zip(self._jobs, self._cohort.frozen, self._cohort.states(), strict=True))
-        cluster.on_leader(lambda: [job.save(step, frozen, state) for job, frozen, state in saves])
+        saves = zip(self._jobs, self._cohort.frozen, self._cohort.states(), strict=True)
+        for job, frozen, state in saves:
+            cluster.on_leader(functools.partial(job.save, step, frozen, state))
         self._saved_at = time.monotonic()

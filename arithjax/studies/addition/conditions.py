@@ -28,7 +28,8 @@ class Scale:
 
 SCALES = {
     "paper": Scale("paper", {}),
-    "quick": Scale("quick", {}),
+    # Fewer epochs than the presets' own, so that ten runs fit in ten minutes.
+    "quick": Scale("quick", {"train.epochs": 100}),
     # The paper's number of seeds, or its width, at what two CPU cores can do in an hour.
     "ensemble": Scale("quick", {"seeds": tuple(range(30)), "train.epochs": 200}, PARTS[:2]),
     "wide": Scale("paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", "loss_span")),

@@ -98,7 +98,7 @@ def _sweeps(scale_name: str) -> list[Condition]:
 
     runs = []
     for base in BASES:
-        parts = ("bases", "optimizer") if base in OPTIMIZER_BASES else ("bases",)
+        parts: tuple[str, ...] = ("bases", "optimizer") if base in OPTIMIZER_BASES else ("bases",)
         parts = PARTS[2:] if f"base_{base}" == REFERENCE else parts
         runs.append(point(f"base_{base}", f"base {base}", parts, {"task.base": base}))
     for base in OPTIMIZER_BASES if scale.paper_optimizer_steps else ():

@@ -1,0 +1,58 @@
+import os
+import shutil
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+# Set before jax is imported, and inherited by the processes that tests start.
+os.environ |= {
+    "JAX_NUM_CPU_DEVICES": "2",
+    "JAX_NUMPY_RANK_PROMOTION": "raise",
+    # Compiling is most of the suite's time. The `optimized` fixture turns the optimizer back on.
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "JAX_COMPILATION_CACHE_DIR": str(Path(__file__).parents[1] / ".pytest_cache" / "jax"),
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
+}
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def optimized(monkeypatch):
+    import jax
+
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+def _trained(factory, spec, overrides=None):
+    from helpers import train
+
+    return train(spec, factory.mktemp("run"), overrides)
+
+
+@pytest.fixture(scope="session")
+def ar(tmp_path_factory):
+    return _trained(tmp_path_factory, "c2:ar,tiny")
+
+
+@pytest.fixture(scope="session")
+def mdm(tmp_path_factory):
+    return _trained(tmp_path_factory, "c2_resampled:mdm,tiny")
+
+
+@pytest.fixture(scope="session")
+def collatz(tmp_path_factory):
+    return _trained(tmp_path_factory, "collatz:tiny")
+
+
+@pytest.fixture
+def ar_copy(ar, tmp_path):
+    """The directory of a finished run that a test may change."""
+    return shutil.copytree(ar.path, tmp_path / "copy")

@@ -1,0 +1,90 @@
+"""Each fast path is the plain model's function: same logits, loss, gradients and decoding."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import KEY, assert_close, assert_same, draw, learner, random_params
+
+from arithjax import backend
+from arithjax.models.table import Rows, Table
+from arithjax.training import paths
+
+
+@pytest.fixture(autouse=True)
+def always_the_table(monkeypatch):
+    monkeypatch.setattr(Table, "pays_off", lambda *_: True)
+
+
+def both(spec, overrides):
+    return [learner(spec, overrides | {"train.fast_path": fast}) for fast in (True, False)]
+
+
+@pytest.mark.parametrize(
+    ("spec", "overrides"),
+    [
+        ("c2:ar", {}),
+        ("c2:ar", {"task": {"digits": 2, "base": 7}, "objective.loss_span": "sequence"}),
+        ("c2:ar", {"task": {"digits": 11, "base": 2, "digit_order": "lsd_first"}}),
+        ("c2:mdm", {}),
+        ("c2:mdm", {"task": {"digits": 3, "base": 16}, "model.positions": "sinusoidal"}),
+        ("c2:mdm", {"task": {"digits": 9, "base": 3}, "objective.masking": "independent"}),
+        ("multiplication:mdm", {}),
+        ("collatz:scratch", {"model.decoder": {"n_layers": 2, "d_model": 24, "n_heads": 3}}),
+        ("collatz:scratch", {"task": {"base": 2, "max_n": 400}, "model.d_model": 48}),
+    ],
+)
+def test_loss_gradients_and_decoding(spec, overrides):
+    fast, plain = both(f"{spec},tiny", overrides)
+    params, batch = random_params(fast.shapes), draw(fast, 13)
+
+    def results(objective):
+        decoded = objective.decode(params, batch.prompt, KEY, objective.decoders[0])
+        return jax.value_and_grad(objective.loss)(params, batch, KEY), decoded
+
+    assert_close(*(backend.jit(lambda one=one: results(one.objective))() for one in (fast, plain)))
+
+
+@pytest.mark.parametrize("variant", ["ar", "mdm"])
+def test_table_logits(variant):
+    fast, plain = both(f"c2:{variant},tiny", {})
+    params, batch = random_params(fast.shapes), draw(fast, 5)
+    objective = fast.objective
+    tokens = objective.sequence(batch.prompt, objective.default_input(batch.answer))
+    rows = Rows(np.tile(np.arange(5), 8), objective.first_prediction + np.repeat(np.arange(8), 5))
+    choices = objective.task.answer_choices
+    assert_close(
+        *(
+            backend.jit(lambda o=one.objective: o.reader(params, choices, 5, 40)(tokens, rows))()
+            for one in (fast, plain)
+        )
+    )
+
+
+def test_encoding_a_fixed_set_once_changes_nothing():
+    fast, plain = both("collatz:random_encoder,tiny", {})
+    params, batch = random_params(fast.shapes), draw(fast, 8)
+    trainable, frozen = paths.split(params, ["encoder"])
+
+    def gradient(objective):
+        prepared = objective.prepare(frozen, batch)
+        assert hasattr(prepared, "states") == (objective is fast.objective)
+        return jax.grad(lambda t: objective.loss(paths.merge(frozen, t), prepared, KEY))(trainable)
+
+    assert_close(*(backend.jit(lambda o=one.objective: gradient(o))() for one in (fast, plain)))
+
+
+@pytest.mark.parametrize("spec", ["c2:mdm", "c2:ar", "collatz:quick"])
+def test_the_full_size_compiled_loss_and_gradients_match_float64(optimized, spec):
+    fast, plain = both(spec, {})
+    params, batch = random_params(fast.shapes, scale=0.08), draw(fast, 64)
+    pair = jax.tree.map(lambda x: np.stack([x, x]), params)
+    gradient = jax.vmap(lambda p: jax.value_and_grad(fast.objective.loss)(p, batch, KEY))
+    ours = jax.device_get(backend.jit(gradient)(pair))
+    with jax.enable_x64():
+        precise = jax.tree.map(lambda x: x.astype(np.float64), params)
+        reference = jax.device_get(
+            jax.jit(jax.value_and_grad(plain.objective.loss))(precise, batch, KEY)
+        )
+    assert reference[0].dtype == np.float64
+    assert_same(*(jax.tree.map(lambda x, i=i: x[i], ours) for i in (0, 1)))
+    assert_close(jax.tree.map(lambda x: x[0], ours), reference, atol=2e-6)

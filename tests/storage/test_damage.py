@@ -1,0 +1,93 @@
+import errno
+import json
+import re
+import shutil
+import types
+
+import pytest
+from helpers import assert_same, contents, train
+
+import arithjax
+from arithjax import ArithjaxError
+from arithjax.storage import snapshots
+
+
+def largest_file(folder):
+    return max(
+        (path for path in (folder / "arrays").rglob("*") if path.is_file()),
+        key=lambda p: p.stat().st_size,
+    )
+
+
+DAMAGE = {
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:50]),
+    "flipped": lambda path: path.write_bytes(path.read_bytes()[::-1]),
+    "deleted": lambda path: path.unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("choose", [largest_file, lambda folder: folder / "manifest.json"])
+def test_a_damaged_checkpoint_is_named_and_the_last_good_one_serves(ar, ar_copy, damage, choose):
+    DAMAGE[damage](path := choose(ar_copy / "checkpoints" / "20"))
+    with pytest.raises(ArithjaxError, match=re.escape(str(path))):
+        arithjax.load(ar_copy).params(20)
+    with pytest.warns(UserWarning, match=f"{re.escape(str(path))}.*step 10"):
+        assert_same(arithjax.load(ar_copy).params(), ar.params(10))
+
+
+def test_training_again_repairs_the_final_checkpoint(ar, ar_copy):
+    DAMAGE["truncated"](largest_file(ar_copy / "checkpoints" / "20"))
+    run = train("c2:ar,tiny", ar_copy)
+    assert_same(run.params(20), ar.params())
+    assert run.metrics.equals(ar.metrics)
+
+
+def test_a_full_disk_is_named_and_a_damaged_resume_state_falls_back(
+    ar, tmp_path, monkeypatch, capsys
+):
+    save = snapshots._save
+
+    def full_at_step_20(path, tree):
+        if path.parent.name.startswith("20"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save(path, tree)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(snapshots, "_save", full_at_step_20)
+        with pytest.raises(ArithjaxError, match="resume/20: No space left"):
+            train("c2:ar,tiny", tmp_path)
+    DAMAGE["flipped"](largest_file(tmp_path / "resume" / "10"))
+    run = train("c2:ar,tiny", tmp_path)
+    assert "Training again from step 1." in capsys.readouterr().err
+    assert_same(run.params(), ar.params())
+    assert run.metrics.equals(ar.metrics)
+
+
+def test_without_optimizer_state_a_run_opens_but_is_not_extended(ar_copy):
+    shutil.rmtree(ar_copy / "resume")
+    before = contents(ar_copy)
+    assert train("c2:ar,tiny", ar_copy).steps[-1] == 20
+    with pytest.raises(ArithjaxError, match="no optimizer state"):
+        train("c2:ar,tiny", ar_copy, {"train.epochs": 6})
+    assert contents(ar_copy) == before
+
+
+def test_too_little_disk_is_refused_before_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=1000))
+    with pytest.raises(ArithjaxError, match=r"needs about .* of disk"):
+        train("c2:ar,tiny", tmp_path / "run")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_newer_format_and_damaged_text_files_are_refused(ar_copy):
+    (ar_copy / "metrics.csv").write_text("seed,step,metric,value\n0,zero,loss,1\n")
+    with pytest.raises(ArithjaxError, match=r"metrics\.csv is damaged at line 2"):
+        len(arithjax.load(ar_copy).metrics)
+    for text, message in (
+        (json.dumps({"format": 2}), r"format 2.*Upgrade"),
+        ('{"form', r"run\.json is damaged"),
+    ):
+        (ar_copy / "run.json").write_text(text)
+        with pytest.raises(ArithjaxError, match=message):
+            arithjax.load(ar_copy)

@@ -1,0 +1,90 @@
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from helpers import assert_same, train
+
+from arithjax import ArithjaxError
+from arithjax.storage import RunDirectory
+from arithjax.training import paths
+
+
+def changed(before, after):
+    after = paths.leaves(after)
+    return {
+        path for path, leaf in paths.leaves(before).items() if not np.array_equal(leaf, after[path])
+    }
+
+
+def test_retraining_keeps_frozen_weights_bit_identical_under_weight_decay(ar_copy, ar, tmp_path):
+    overrides = {"init.run": ar_copy, "optimizer.weight_decay": 1, "train.steps": 50}
+    run = train("retrain:ar,tiny", tmp_path / "child", overrides)
+    assert_same(run.params(0), ar.params())
+    trained = {
+        path
+        for path in paths.leaves(ar.params())
+        if "mlp" in path or path.startswith(("final", "unembed"))
+    }
+    assert changed(ar.params(), run.params()) == trained
+    assert set(paths.leaves(RunDirectory(run.path).resume.read(50)["moments"]["first"])) == trained
+
+    # The parent is known by its weights: it may move or go, but not change.
+    moved = shutil.move(ar_copy, tmp_path / "moved")
+    train("retrain:ar,tiny", run.path, overrides)
+    train("retrain:ar,tiny", run.path, overrides | {"init.run": moved})
+    train("c2:ar,tiny", moved, {"train.epochs": 6})
+    with pytest.raises(ArithjaxError, match=r"init\.run gives other weights"):
+        train("retrain:ar,tiny", run.path, overrides | {"init.run": moved})
+
+
+@pytest.mark.parametrize(
+    ("variant", "frozen", "encoder_step", "decoder_step"),
+    [
+        ("encoder_transplant", "encoder", 20, 0),
+        ("decoder_transplant", "decoder", 0, 20),
+        ("decoder_rewind", "encoder", 20, 1),
+        ("random_encoder", "encoder", 0, 0),
+    ],
+)
+def test_each_seed_is_grafted_from_its_own_source_seed(
+    collatz, tmp_path, variant, frozen, encoder_step, decoder_step
+):
+    source = {} if variant == "random_encoder" else {"init.run": collatz.path}
+    run = train(f"collatz:{variant},tiny", tmp_path, source | {"seeds": (1, 0)})
+    expected = {
+        "encoder": collatz.params(encoder_step)["encoder"],
+        "decoder": collatz.params(decoder_step)["decoder"],
+    }
+    assert_same(run.params(0), jax.tree.map(lambda leaf: leaf[::-1], expected))
+    assert {path.split(".")[0] for path in changed(run.params(0), run.params())} == set(
+        expected
+    ) - {frozen}
+    parent = json.loads((tmp_path / "run.json").read_text())["parent"]
+    assert (parent and parent["run"]) == (str(collatz.path) if source else None)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "named"),
+    [
+        ({"model.d_model": 32}, "model.d_model is 16 there and 32 here"),
+        ({"model.n_heads": 4}, "model.n_heads"),
+        ({"model.d_mlp": 8}, "model.d_mlp"),
+        ({"model.n_layers": 2}, "model.n_layers"),
+        ({"task.base": 24}, "task.base"),
+        ({"task.digit_order": "lsd_first"}, "task.digit_order"),
+        ({"task.name": "multiplication"}, "task.name"),
+        ({"seeds": 7}, r"seeds \[7\]"),
+        ({"init.copy": "encoder@3"}, "step 3"),
+        ({"init.copy": "encodr"}, "Did you mean 'encoder'"),
+    ],
+)
+def test_a_graft_that_does_not_fit_is_refused_by_field(collatz, tmp_path, overrides, named):
+    with pytest.raises(ArithjaxError, match=named):
+        train(
+            "collatz:encoder_transplant,tiny",
+            tmp_path / "run",
+            {"init.run": collatz.path} | overrides,
+        )
+    assert not list(tmp_path.iterdir())
