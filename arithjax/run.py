@@ -43,7 +43,7 @@ def train(config: Any, workdir: PathLike | None = None, **machine: Any) -> "Run"
     Args:
       config: a preset's name ("c2:mdm,quick"), or a config from `arithjax.preset`.
       workdir: by default a readable name under runs/.
-      **machine: `seeds_at_once`, `memory_gb`, `progress` and `tensorboard`. None changes results.
+      **machine: `seeds_at_once`, `memory_gb`, `progress` and `tensorboard`.
     """
     backend.initialize()
     settings = build(Machine, machine)

@@ -28,11 +28,13 @@ def learner(spec, overrides=None):
 def random_params(shapes, scale=0.3):
     """Unlike initial weights, these have no zero bias or unit scale to hide a fault behind."""
     generator = np.random.default_rng(0)
-    return jax.tree.map(lambda x: generator.normal(0, scale, x.shape).astype(np.float32), shapes)
+    return jax.tree.map(
+        lambda x: jax.device_put(generator.normal(0, scale, x.shape).astype("f")), shapes
+    )
 
 
 def draw(one, size):
-    return jax.device_get(backend.jit(lambda: one.source.draw(KEY, size))())
+    return backend.jit(lambda: one.source.draw(KEY, size))()
 
 
 def assert_same(a, b):

@@ -64,10 +64,9 @@ def applies(name: str, run: Run) -> bool:
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
     """Puts the four fixed columns first, and keeps whole numbers whole in groupings with gaps."""
-    groupings = table.drop(columns=_COLUMNS).convert_dtypes(
-        convert_string=False, convert_floating=False
-    )
-    return pd.concat([table[_COLUMNS], groupings], axis=1)
+    groupings = table.drop(columns=_COLUMNS)
+    whole = [name for name, x in groupings.select_dtypes("number").items() if not (x % 1).any()]
+    return pd.concat([table[_COLUMNS], groupings.astype(dict.fromkeys(whole, "Int64"))], axis=1)
 
 
 def module_of(name: str) -> ModuleType:

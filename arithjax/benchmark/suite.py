@@ -60,9 +60,7 @@ def run_benchmarks(settings: Settings) -> None:
     backend.initialize()
     rate = ours.machine_flops_per_second("float32")
     devices = f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}"
-    print(
-        f"jax {jax.__version__} on {devices}: {rate / 1e9:,.0f} GFLOP/s in a large matrix product."
-    )
+    print(f"jax {jax.__version__} on {devices}: matrix products at {rate / 1e9:,.0f} GFLOP/s.")
     peers = not settings.no_peers and all(
         map(importlib.util.find_spec, ("torch", "transformer_lens"))
     )
@@ -84,7 +82,7 @@ def _compare(name: str, settings: Settings, machine_rate: float, *, peers: bool)
     )
     config = resolve(preset(f"{workload.preset},{settings.scale or workload.scale}", overrides))
     print(
-        f"\n{name}: {len(config.seeds)} seeds, batch {config.train.batch_size}, {settings.rounds} rounds",
+        f"\n{name}: {len(config.seeds)} seeds, {settings.rounds} rounds",
         flush=True,
     )
     with contextlib.ExitStack() as stack:

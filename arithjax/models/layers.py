@@ -45,7 +45,7 @@ def layer_norm(name: str) -> nn.LayerNorm:
 def position_table(embed: Params, length: int) -> Float[Array, "length model"]:
     """The learned position vectors if `embed` has them, and sinusoids otherwise."""
     if "position" in embed:
-        return embed["position"][:length]
+        return jnp.asarray(embed["position"][:length])
     width = embed["token"].shape[1]
     feature = np.arange(width)
     angle = np.arange(length)[:, None] / 10_000 ** (feature // 2 * 2 / width)

@@ -82,7 +82,12 @@ def to_csv(table: pd.DataFrame) -> str:
     guarded = table.rename(columns=guard)
     for column in guarded.select_dtypes(exclude="number"):
         guarded[column] = guarded[column].map(guard)
-    return guarded.to_csv(index=False, float_format="%.7g", lineterminator="\n")
+    # Whole numbers, such as steps, are written in full.
+    return guarded.to_csv(
+        index=False,
+        float_format=lambda x: f"{x:.0f}" if x.is_integer() else f"{x:.7g}",
+        lineterminator="\n",
+    )
 
 
 def to_latex(table: pd.DataFrame, caption: str) -> str:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,6 +112,10 @@ def _checkpointer() -> ocp.Checkpointer:
 
 
 def _save(path: Path, tree: Tree) -> None:
+    # Orbax fails noisily on a full disk, so the room is tried first.
+    if hasattr(os, "posix_fallocate"):
+        with tempfile.TemporaryFile(dir=path.parent) as room:
+            os.posix_fallocate(room.fileno(), 0, sum(x.nbytes for x in jax.tree.leaves(tree)))
     try:
         with _checkpointer() as checkpointer:
             checkpointer.save(path, tree)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from arithjax.analysis.statistics import Estimate, estimate, verdict
+from arithjax.analysis.statistics import Estimate, Verdict, estimate, verdict
 from arithjax.reporting.report import Report
 from arithjax.reporting.tables import interval, number
 
@@ -17,6 +17,10 @@ class Claim(NamedTuple):
     threshold: float
     above: bool
     published: float | None
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict(self.result, self.threshold, above=self.above)
 
 
 def above(
@@ -59,7 +63,7 @@ def add_claims(report: Report, name: str, caption: str, claims: Iterable[Claim])
             "Published": "" if claim.published is None else number(claim.published),
             "Ours [95% interval]": interval(claim.result),
             "Seeds": claim.result.seeds,
-            "Verdict": verdict(claim.result, claim.threshold, above=claim.above),
+            "Verdict": claim.verdict,
         }
         for claim in claims
     ]

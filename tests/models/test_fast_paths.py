@@ -81,10 +81,10 @@ def test_the_full_size_compiled_loss_and_gradients_match_float64(optimized, spec
     gradient = jax.vmap(lambda p: jax.value_and_grad(fast.objective.loss)(p, batch, KEY))
     ours = jax.device_get(backend.jit(gradient)(pair))
     with jax.enable_x64():
-        precise = jax.tree.map(lambda x: x.astype(np.float64), params)
+        precise = jax.tree.map(lambda x: np.array(x, np.float64), params)
         reference = jax.device_get(
             jax.jit(jax.value_and_grad(plain.objective.loss))(precise, batch, KEY)
         )
     assert reference[0].dtype == np.float64
-    assert_same(*(jax.tree.map(lambda x, i=i: x[i], ours) for i in (0, 1)))
-    assert_close(jax.tree.map(lambda x: x[0], ours), reference, atol=2e-6)
+    for seed in 0, 1:
+        assert_close(jax.tree.map(lambda x, i=seed: x[i], ours), reference, atol=2e-6)

@@ -32,7 +32,7 @@ def test_the_mdm_loss_averages_each_examples_masked_tokens():
         batch.prompt, np.where(masked, one.objective.mask, batch.answer)
     )
     losses = -np.take_along_axis(
-        log_softmax(logits[:, 16:24], axis=-1), batch.answer[..., None], axis=-1
+        log_softmax(logits[:, 16:24], axis=-1), np.array(batch.answer)[..., None], axis=-1
     )
     expected = np.mean([row[mask].mean() for row, mask in zip(losses, masked, strict=True)])
     assert backend.jit(one.objective.loss)(params, batch, KEY) == pytest.approx(expected, rel=1e-5)
@@ -53,7 +53,7 @@ def test_a_batch_with_nothing_masked_has_a_finite_loss_and_gradients(monkeypatch
     one = learner("multiplication:mdm,tiny", {"objective.masking": masking})
     assert not draw_masks(KEY, (4, 5), masking).masked.any()
     results = backend.jit(jax.value_and_grad(one.objective.loss))(
-        random_params(one.shapes), one.held_out.take(slice(4)), KEY
+        random_params(one.shapes), draw(one, 4), KEY
     )
     assert all((leaf == 0).all() for leaf in jax.tree.leaves(results))
 
@@ -76,9 +76,9 @@ def test_mdm_decoders_match_a_python_loop_and_never_emit_the_mask(decoder, per_s
     objective, params, prompts = (
         one.objective,
         random_params(one.shapes, 0.5),
-        one.held_out.prompt[:4],
+        draw(one, 4).prompt,
     )
-    params["unembed"]["bias"][objective.mask] = 50
+    params["unembed"]["bias"] = params["unembed"]["bias"].at[objective.mask].set(50)
     decoded = jax.device_get(backend.jit(lambda: objective.decode(params, prompts, KEY, decoder))())
     logits = plain_logits(objective, params)
     assert len({tuple(row) for row in decoded.order}) == 4 or decoder != "random"
@@ -98,7 +98,7 @@ def test_mdm_decoders_match_a_python_loop_and_never_emit_the_mask(decoder, per_s
 @pytest.mark.parametrize("spec", ["c2:ar,tiny", "collatz:tiny"])
 def test_greedy_decoding_sees_the_training_prefix_token_for_token(spec):
     one = learner(spec)
-    objective, params, prompt = one.objective, random_params(one.shapes), one.held_out.prompt[:16]
+    objective, params, prompt = one.objective, random_params(one.shapes), draw(one, 16).prompt
     answer = np.asarray(
         backend.jit(lambda: objective.decode(params, prompt, KEY, "greedy").answer)()
     )

@@ -54,7 +54,7 @@ def test_the_other_tasks_tokens(data, base, order):
         operands = tuple(data.draw(st.sampled_from(values)) for values in task.operands())
         problems = task.encode([operands])
         assert task.decode(problems) == [operands]
-        assert value(problems.answer[0], task) == abs(reference(*operands))
+        assert value(problems.answer[0, task.format.signed :], task) == abs(reference(*operands))
         assert task.format.read_answer(problems.answer[0].tolist()) == reference(*operands)
 
 

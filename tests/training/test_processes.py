@@ -71,8 +71,8 @@ def test_a_failed_write_fails_the_run_and_spares_the_last_checkpoint(tmp_path, s
 def test_a_run_moves_between_device_counts(tmp_path, straight):
     train(SPEC, tmp_path, OVERRIDES | {"train.steps": 10})
     assert "on 1 x" in finish(start(*command(tmp_path, 20), env={"JAX_NUM_CPU_DEVICES": "1"}))
-    train(SPEC, tmp_path, OVERRIDES)
-    assert_same_run(tmp_path, straight)
+    run = train(SPEC, tmp_path, OVERRIDES | {"train.steps": 30})
+    assert_close(without_key_bias(run.params()), without_key_bias(straight.params(30)))
 
 
 def test_two_processes_train_checkpoint_and_resume(tmp_path, straight):

@@ -134,9 +134,7 @@ def _failures(report: Report, results: Results) -> None:
 
 def _geometry(report: Report, results: Results) -> None:
     report.heading("Geometry after attention")
-    report.text(
-        "The paper's carry may be the one into c_2 or the one out of it, so its value stands beside both."
-    )
+    report.text("The paper's carry may be into c_2 or out of it, so its value stands beside both.")
     for metric, file, caption in (
         ("s_center", "tables_2_and_6", "Tables 2 and 6: S_center. Lower means better separated."),
         ("s_within", "tables_2_and_7", "Tables 2 and 7: S_within. Higher means tighter."),

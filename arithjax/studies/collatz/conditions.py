@@ -52,7 +52,7 @@ class Scale:
 SCALES = {
     "paper": Scale("paper", "paper", {"train.steps": 500_000}, 6, 1900, None),
     "quick": Scale("delayed", "quick", {}, 1, 1032, 12_000),
-    "tiny": Scale("tiny", "tiny", {}, 1, 248, 20, seeds=(0, 1)),
+    "tiny": Scale("tiny", "tiny", {}, 1, 184, 20, seeds=(0, 1)),
 }
 
 

@@ -5,6 +5,7 @@ from arithjax.analysis.statistics import estimate
 from arithjax.reporting import style
 from arithjax.reporting.report import Report
 from arithjax.reporting.tables import interval
+from arithjax.run import Run
 from arithjax.studies.claims import add_claims
 from arithjax.studies.collatz import claims, figures, measures
 from arithjax.studies.collatz.conditions import (
@@ -60,8 +61,8 @@ def _probes(report: Report, results: Results) -> None:
     step = measures.plateau_step(results)
     report.figure(
         "probe_against_accuracy",
-        f"Figure 1. {_BANDS} Published, at step 2,000: probe {COLLATZ['early_parity_probe']}, exact "
-        f"match {COLLATZ['early_accuracy']}.",
+        f"Figure 1. {_BANDS} Published, at step 2,000: probe {COLLATZ['early_parity_probe']}, "
+        f"exact match {COLLATZ['early_accuracy']}.",
         figures.probe_against_accuracy(results),
     )
     caption = f"Figures 4A and 10: probes on the pooled final encoder states. {_BANDS}"
@@ -87,7 +88,8 @@ def _probes(report: Report, results: Results) -> None:
     report.figure(
         "erasure",
         f"Figure 6: parity erasure. {_BANDS} Published: the drop peaks at "
-        f"{COLLATZ['erasure_peak_drop']} on the plateau, then falls to {COLLATZ['erasure_late_drop']}.",
+        f"{COLLATZ['erasure_peak_drop']} on the plateau, then falls to "
+        f"{COLLATZ['erasure_late_drop']}.",
         figures.erasure(results),
     )
 
@@ -167,7 +169,7 @@ def _bases(report: Report, results: Results) -> None:
             }
             | {"Entropy: even, odd": ", ".join(f"{x:.3f}" for x in entropy)}
         )
-    caption = "Table 1: final exact match. Entropy is the local predictability, in bits; lower is more predictable."
+    caption = "Table 1: final exact match. Entropy is in bits; lower is more locally predictable."
     report.table("table_1", caption, rows)
     report.figure("bases", f"Final accuracy by base. {_POINTS}", figures.bases(results))
 
@@ -178,7 +180,8 @@ def _optimizer(report: Report, results: Results) -> None:
     report.figure(
         "optimizers",
         f"A line for each seed. Published for base 2: a peak of {collapse['peak']} and then 0, a "
-        f"participation ratio that falls from {collapse['ratio_before']} to {collapse['ratio_after']}, "
+        f"participation ratio that falls from "
+        f"{collapse['ratio_before']} to {collapse['ratio_after']}, "
         f"and a checkpoint cosine of {collapse['checkpoint_cosine']}.",
         figures.optimizers(results),
     )
@@ -193,9 +196,13 @@ def _optimizer(report: Report, results: Results) -> None:
     ]
     report.table(
         "optimizers",
-        "Final exact match on the same model. The runs' table has each optimizer and its steps.",
+        "Final exact match on one model. The runs' table has each optimizer and its steps.",
         rows,
     )
+
+
+def _parameter_count(run: Run) -> int:
+    return sum(leaf[0].size for leaf in leaves(run.params()).values())
 
 
 def _depth(report: Report, results: Results) -> None:
@@ -207,7 +214,7 @@ def _depth(report: Report, results: Results) -> None:
     rows = [
         {
             "Decoder layers": labels[name] + results.label(name).removeprefix(results.labels[name]),
-            "Parameters": f"{sum(x[0].size for x in leaves(results.runs[name].params()).values()):,}",
+            "Parameters": f"{_parameter_count(results.runs[name]):,}",
             **_branches(results, name),
             "Published even": "" if name == "width_control" else COLLATZ["depth_even"],
             "Published odd": COLLATZ["depth_odd"][key],

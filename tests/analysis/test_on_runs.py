@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, cli
+
+import arithjax
+from arithjax import ArithjaxError
+from arithjax.analysis.options import ANALYSES
+from arithjax.analysis.registry import applies
+from arithjax.errors import NotEnoughData
+from arithjax.reporting.plots import select
+
+
+@pytest.mark.parametrize(("fixture", "steps"), [("mdm", "last"), ("collatz", "10,20")])
+def test_every_analysis_writes_a_tidy_csv_and_a_figure(request, capsys, tmp_path, fixture, steps):
+    run = request.getfixturevalue(fixture)
+    status, output, _ = cli(
+        capsys, "analyze", "all", "--workdir", run.path, "--output", tmp_path, "--step", steps
+    )
+    assert status == 0
+    assert "nan" not in output.lower()
+    for name in filter(lambda name: applies(name, run), ANALYSES):
+        table = pd.read_csv(tmp_path / f"{name}.csv")
+        assert list(table)[:4] == ["seed", "step", "metric", "value"]
+        assert np.isfinite(table.value).all()
+        assert not table.drop(columns="value").duplicated().any()
+        assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_each_analysis_has_a_script():
+    assert {path.stem for path in (ROOT / "analysis").glob("*.py")} == set(ANALYSES)
+
+
+def test_accuracy_counts_what_decoding_gives(collatz, monkeypatch):
+    def right_on_evens(problems, **_):
+        answer = np.broadcast_to(problems.answer, (2, *problems.answer.shape[-2:])).copy()
+        for row, prompt in zip(
+            answer.reshape(-1, 6),
+            np.broadcast_to(problems.prompt, (*answer.shape[:2], 5)).reshape(-1, 5),
+            strict=True,
+        ):
+            row[0] += collatz.task.format.read_prompt(prompt.tolist())[0] % 2
+        return arithjax.objectives.Decoded(answer, None, None)
+
+    monkeypatch.setattr(collatz, "decode", right_on_evens)
+    table = arithjax.analyze(collatz, "accuracy")
+    evens = np.mean([n % 2 == 0 for (n,) in collatz.task.decode(collatz.held_out)])
+    assert dict(select(table, "exact_match").groupby("branch").value.mean()) == {
+        "all": evens,
+        "even": 1,
+        "odd": 0,
+    }
+
+
+def test_failures_count_the_masked_cases_and_split_by_exposure(ar, mdm):
+    table = (
+        arithjax.analyze(ar, "failures", size=400).query("seed == 0").groupby("metric").value.sum()
+    )
+    assert table.cases == table.cases_by_exposure == 400
+    kinds = table.missed_carry_failures + table.spurious_carry_failures + table.other_failures
+    assert table.failures == table.failures_by_exposure == kinds
+    cases = select(arithjax.analyze(mdm, "failures"), "cases").value
+    np.testing.assert_allclose(cases / 5000, 4.5 / 8, atol=0.02)
+
+
+def test_the_mdm_input_and_the_digit_are_settings(mdm):
+    def geometry(**options):
+        return arithjax.analyze(mdm, "geometry", **options).value
+
+    assert geometry().equals(geometry(digit=2, mdm_input="masked"))
+    assert not geometry().equals(geometry(mdm_input="others_visible"))
+    assert not geometry().equals(geometry(digit=3))
+
+
+def test_the_untrained_control_is_the_run_at_step_0(collatz):
+    table = arithjax.analyze(collatz, "probes", step=0, features="parity")
+    assert (
+        select(table, "accuracy").value.tolist()
+        == select(table, "untrained_accuracy").value.tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "error", "message"),
+    [
+        ("alignment", {"digit": 1}, NotEnoughData, "carry_in takes 1 value"),
+        ("alignment", {"digit": 9}, ArithjaxError, "between 1 and 8"),
+        ("alignment", {"step": 3}, ArithjaxError, r"Steps: \[0, 1, 10, 20\]"),
+        ("alignmnt", {}, ArithjaxError, "Did you mean 'alignment'"),
+        ("accuracy", {"digit": 2}, ArithjaxError, "Unknown option"),
+        ("accuracy", {"decoders": "random"}, ArithjaxError, "greedy"),
+        ("probes", {"features": "cary_in"}, ArithjaxError, "Did you mean 'carry_in'"),
+        ("predictability", {}, ArithjaxError, "for the collatz task"),
+    ],
+)
+def test_refusals(ar, name, options, error, message):
+    with pytest.raises(error, match=message):
+        arithjax.analyze(ar, name, **options)

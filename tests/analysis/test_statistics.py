@@ -1,0 +1,48 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from arithjax.analysis.statistics import clopper_pearson, correlation, estimate, verdict
+
+
+def test_intervals_are_students_t_and_from_ten_seeds_a_bootstrap():
+    values = np.random.default_rng(0).exponential(size=30)
+    assert estimate(values[:9])[2:4] == pytest.approx(
+        tuple(stats.ttest_1samp(values[:9], 0).confidence_interval())
+    )
+    reference = stats.bootstrap((values,), np.mean, method="percentile", rng=1).confidence_interval
+    assert estimate(values)[2:4] == pytest.approx(tuple(reference), abs=0.03)
+
+
+def test_too_few_seeds_give_none_and_never_nan():
+    assert estimate([0.5, np.nan]) == (0.5, None, None, None, 1)
+    assert estimate([]) == (None, None, None, None, 0)
+    assert correlation(pd.Series([1.0] * 5), pd.Series(range(5))).mean is None
+
+
+@pytest.mark.parametrize(
+    ("values", "threshold", "above", "expected"),
+    [
+        ([0.09, 0.1, 0.11, 0.1], 0, True, "supported"),
+        ([0.09, 0.1, 0.11, 0.1], 0.16, True, "contradicted"),
+        ([0.09, 0.1, 0.11, 0.1], 0.16, False, "supported"),
+        ([0.09, 0.1, 0.11], 0, True, "inconclusive"),
+        ([0.03, -0.04, 0.07, 0.02], 0, True, "inconclusive"),
+        ([0, 0, 0, 0], 0, True, "inconclusive"),
+    ],
+)
+def test_verdicts(values, threshold, above, expected):
+    assert verdict(estimate(values), threshold, above=above) == expected
+
+
+def test_correlations_pair_by_seed():
+    x = pd.Series([1.0, 2, 3, 4, 5, 6])
+    assert correlation(x, (2 * x)[::-1]).mean == pytest.approx(1)
+
+
+@pytest.mark.parametrize("successes", [0, 2720, 5000])
+def test_clopper_pearson(successes):
+    assert clopper_pearson(successes, 5000) == pytest.approx(
+        tuple(stats.binomtest(successes, 5000).proportion_ci())
+    )

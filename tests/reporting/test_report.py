@@ -1,0 +1,43 @@
+import csv
+
+import pandas as pd
+
+from arithjax.reporting import style
+from arithjax.reporting.report import Report
+from arithjax.reporting.tables import number, to_csv
+
+HOSTILE = '=1+<script>alert("x")</script> & 5% $\\frac{a_b$ #~^'
+
+
+def test_text_stays_text_in_html_latex_csv_and_figures(tmp_path):
+    report = Report(HOSTILE)
+    report.heading(HOSTILE)
+    report.text(HOSTILE)
+    report.table("table", HOSTILE, [{HOSTILE: HOSTILE, "n": -1}])
+    with style.styled():
+        figure, (axes,) = style.panels()
+        axes.set_title(HOSTILE)
+    report.figure("figure", HOSTILE, figure)
+
+    page = report.write(tmp_path).read_text()
+    assert "<script" not in page
+    assert page.count("&lt;script&gt;") == 10
+    latex = (tmp_path / "report/tables/table.tex").read_text()
+    assert (
+        latex.count(r"\& 5\% \$\textbackslash{}frac\{a\_b\$ \#\textasciitilde{}\textasciicircum{}")
+        == 3
+    )
+    with (tmp_path / "report/tables/table.csv").open() as file:
+        assert list(csv.reader(file)) == [[f"'{HOSTILE}", "n"], [f"'{HOSTILE}", "-1"]]
+    assert (tmp_path / "report/figures/figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_numbers():
+    assert [number(x) for x in (0.41249, 66_000, 342.94, 2e-4, -1e-12)] == [
+        "0.412",
+        "66,000",
+        "342.9",
+        "2.0e\N{MINUS SIGN}04",
+        "0.000",
+    ]
+    assert to_csv(pd.DataFrame({"value": [-0.5, 123_456_789.0]})) == "value\n-0.5\n123456789\n"

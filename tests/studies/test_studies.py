@@ -1,0 +1,141 @@
+import re
+
+import pandas as pd
+import pytest
+from helpers import cli, learner
+
+import arithjax
+from arithjax.studies import cache
+from arithjax.studies.addition import claims as addition_claims
+from arithjax.studies.collatz import conditions as collatz_conditions
+from arithjax.studies.collatz.measures import speedup
+from arithjax.studies.collatz.report import collatz_report
+from arithjax.studies.reproduce import STUDIES
+from arithjax.studies.results import Results
+from arithjax.tasks import resolve
+from arithjax.training.capacity import size_in_bytes
+
+
+def check_page(path, tables, figures):
+    page = path.read_text()
+    text = re.sub(r'src="data:[^"]*"', "", page)
+    assert not re.search(r"(?i)\bnan\b|https?:", text)
+    assert page.count("<img") == len(list(path.parent.glob("report/figures/*.pdf"))) == figures
+    assert page.count("<table") == len(list(path.parent.glob("report/tables/*.tex"))) == tables
+    # Two seeds are too few for any verdict.
+    assert set(pd.read_csv(path.parent / "report/tables/claims.csv").Verdict) == {"inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("study", "scale"), [(name, scale) for name in STUDIES for scale in STUDIES[name].scales]
+)
+def test_every_condition_resolves_and_follows_its_source(study, scale):
+    earlier = {}
+    for one in STUDIES[study].conditions(scale):
+        config = resolve(
+            arithjax.preset(one.preset, dict(one.overrides) | {"init.run": one.source})
+        )
+        assert one.name not in earlier
+        assert one.source is None or set(one.parts) <= set(earlier[one.source].parts)
+        assert bool(config.init.copy) == bool(one.source)
+        earlier[one.name] = one
+
+
+@pytest.mark.parametrize("scale", ["quick", "tiny"])
+def test_the_width_control_matches_depth_4(scale):
+    by_name = {one.name: one for one in collatz_conditions.conditions(scale)}
+    deep, wide = (
+        size_in_bytes(learner(by_name[n].preset, by_name[n].overrides).shapes)
+        for n in ("depth_4", "width_control")
+    )
+    assert wide == pytest.approx(deep, rel=0.01)
+
+
+@pytest.mark.slow
+def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monkeypatch):
+    command = "reproduce", "--study=Addition", "--scale=tiny", "--workdir", tmp_path
+    assert cli(capsys, *command, "--only=retraining")[0] == 0
+    assert not (tmp_path / "runs/ar_c2_sequence").exists()
+    analysed, analyze = [], cache.analyze
+    monkeypatch.setattr(
+        cache,
+        "analyze",
+        lambda run, *a, **k: analysed.append(run.path.name) or analyze(run, *a, **k),
+    )
+    status, output, _ = cli(capsys, *command, "--only=loss_span")
+    assert (status, output) == (0, f"Report: {tmp_path / 'report.html'}\n")
+    assert set(analysed) == {"ar_c2_sequence", "ar_resampled_sequence"}
+    check_page(tmp_path / "report.html", tables=12, figures=8)
+    assert "holds another study or scale" in cli(capsys, *command, "--scale=quick")[2]
+
+
+def test_the_collatz_report_has_every_part(collatz, tmp_path):
+    """One trained run stands in for all, since each would need a compilation of its own."""
+    conditions = collatz_conditions.conditions("tiny")
+    tables = {
+        name: arithjax.analyze(collatz, name, step="10,20") for name in conditions[0].analyses
+    }
+    tables["metrics"], names = collatz.metrics, [one.name for one in conditions]
+    by_condition = {analysis: dict.fromkeys(names, table) for analysis, table in tables.items()}
+    labels = {one.name: one.label for one in conditions}
+    results = Results(
+        "tiny",
+        set(collatz_conditions.PARTS),
+        labels,
+        dict.fromkeys(names, collatz),
+        by_condition,
+        [],
+    )
+    check_page(collatz_report(results).write(tmp_path), tables=11, figures=13)
+
+
+def test_a_stale_analysis_is_never_reused(ar_copy, tmp_path):
+    def steps(**options):
+        return set(
+            cache.cached_analysis(
+                arithjax.load(ar_copy), "thresholds", options, tmp_path / "kept"
+            ).step
+        )
+
+    assert steps() == {20}
+    assert steps(step=10) == {10}
+    (tmp_path / "kept/thresholds.csv").write_text("seed,step,metric,value\n0,99,steps,1\n")
+    assert steps(step=10) == {10}
+    assert steps() == {20}
+    arithjax.train(arithjax.preset("c2:ar,tiny", {"train.epochs": 6}), ar_copy, progress=False)
+    assert steps() == {24}
+
+
+def test_claims_pair_seeds_and_judge_direction_and_size_apart(ar):
+    def table(values, decoder):
+        rows = [(seed, 20, "exact_match", value, decoder, 6) for seed, value in values.items()]
+        return pd.DataFrame(rows, columns=["seed", "step", "metric", "value", "decoder", "n_carry"])
+
+    base = {0: 0.1, 1: 0.5, 2: 0.3, 3: 0.7}
+    lead = {seed: base[seed] + 0.05 + seed / 1000 for seed in reversed(base)}
+    tables = {
+        name: table(lead, "random") if "mdm" in name else table(base, "greedy")
+        for name in addition_claims.MAIN
+    }
+    results = Results("tiny", {"main"}, {}, dict.fromkeys(tables, ar), {"accuracy": tables}, [])
+    _, direction, size, *_ = addition_claims.paper_claims(results)
+    assert (direction.statement, direction.verdict, size.verdict) == (
+        "MDM beats AR on C2",
+        "supported",
+        "contradicted",
+    )
+    assert direction.result.mean == pytest.approx(0.0515)
+
+
+def test_a_seed_that_never_reaches_the_threshold_counts_at_the_last_step(collatz):
+    def log(*values):
+        rows = [
+            (seed, step, "held_out_accuracy", x)
+            for seed, row in enumerate(values)
+            for step, x in zip((5, 10), row, strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["seed", "step", "metric", "value"])
+
+    logs = {"slow": log((0.1, 0.8), (0.1, 0.2)), "fast": log((0.9, 0.9), (0.7, 0.9))}
+    results = Results("tiny", set(), {}, dict.fromkeys(logs, collatz), {"metrics": logs}, [])
+    assert speedup(results, "fast", "slow").tolist() == [2, 4]

@@ -1,0 +1,109 @@
+"""The manual's code runs, at the tiny scale, and its references are complete."""
+
+import re
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from helpers import ROOT
+
+import arithjax
+from arithjax.analysis.options import ANALYSES, HELP
+from arithjax.config.fields import flatten
+from arithjax.config.presets import summaries
+from arithjax.tasks import resolve
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def python_blocks(name):
+    return [
+        block.replace("quick", "tiny")
+        for block in re.findall(r"```python\n(.*?)```", page(name), re.DOTALL)
+    ]
+
+
+def test_the_tutorial_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(python_blocks("tutorial")), names)
+    assert names["patched"].shape == (2, 1)
+    assert (tmp_path / "trace.png").is_file()
+
+
+@pytest.fixture
+def task_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_task.py").write_text(python_blocks("tasks")[0])
+    return tmp_path / "my_task.py"
+
+
+def test_the_example_task_trains_and_is_analysed(task_file, monkeypatch):
+    monkeypatch.syspath_prepend(task_file.parent)
+    names = {}
+    exec(python_blocks("tasks")[1], names)
+    run = arithjax.load(names["run"].path, task=task_file)
+    assert run.config.task.base == 7
+    assert run.predict("40/7", decoder="entropy").shape == (2, 1)
+    for name in "accuracy", "probes", "svm_decoding", "alignment", "erasure":
+        assert set(arithjax.analyze(run, name).seed) == {0, 1}
+
+
+@pytest.mark.slow
+def test_the_built_wheel_works_from_another_directory(task_file):
+    def run(*command, status=0):
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert result.returncode == status, result.stderr
+        return result.stdout + result.stderr
+
+    here = task_file.parent
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", here / "dist", ROOT)
+    run(sys.executable, "-m", "venv", "--without-pip", here / "env")
+    python, command = here / "env/bin/python", here / "env/bin/arithjax"
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-deps",
+        "--no-index",
+        *here.glob("dist/*.whl"),
+    )
+    # The dependencies are borrowed; their .pth files, and so the checkout, are not.
+    (packages,) = here.glob("env/lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    assert run(python, "-c", "import arithjax; print(arithjax.__file__)").startswith(str(packages))
+    for name in "py.typed", "reporting/report.html.jinja", "studies/published.toml":
+        assert (packages / "arithjax" / name).is_file()
+
+    assert run(command, "--version") == f"arithjax {arithjax.__version__}\n"
+    assert len(run(command, "presets").splitlines()) == len(summaries())
+    own, order = "--task=my_task.py", "--config.task.digit_order=lsd_first"
+    run(command, "train", "--config=custom:encoder_decoder,tiny", own, order, "--workdir=run")
+    assert "pass --task=FILE" in run(command, "predict", "--workdir=run", "40/7", status=2)
+    assert "erased_exact_match" in run(command, "analyze", "erasure", "--workdir=run", own)
+
+
+def test_the_references_name_every_setting_preset_analysis_and_option():
+    settings = {
+        path
+        for name in summaries()
+        if name not in ("custom", "retrain")
+        for path in flatten(resolve(name).to_dict())
+    }
+    for name, words in {
+        "configuration": [*settings, *summaries()],
+        "analyses": [*ANALYSES, *(f"--{option.replace('_', '-')}" for option in HELP)],
+    }.items():
+        assert not [word for word in words if f"`{word}`" not in page(name)]
+
+
+def test_links_lead_somewhere():
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^)#]+)", path.read_text()):
+            assert (path.parent / target).exists(), (path, target)
