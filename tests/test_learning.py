@@ -1,11 +1,16 @@
 """The presets really learn."""
 
+import jax
 import numpy as np
 import pytest
-from helpers import train
+from helpers import draw, learner, random_params, train
 
 import arithjax
+from arithjax import backend
 from arithjax.reporting.plots import select
+from arithjax.training.cohort import fresh_state
+from arithjax.training.learner import Member
+from arithjax.training.optimizer import Hyperparameters
 
 pytestmark = pytest.mark.slow
 
@@ -26,15 +31,14 @@ def test_quick_mdm_decodes_in_every_order_and_its_carry_direction_is_causal(opti
     assert flips["random_flip_rate"] < 0.3 < 0.8 < flips["flip_rate"]
 
 
-def test_the_paper_scale_collatz_model_takes_steps(tmp_path):
-    small_batch = {
-        "seeds": 0,
-        "train": {"batch_size": 8, "steps": 2},
-        "eval": {"every": 1, "size": 2},
-    }
-    run = train("collatz:scratch", tmp_path, small_batch | {"checkpoint.per_decade": 0})
-    before, after = (
-        run.params(step)["encoder"]["layer_0"]["mlp"]["hidden"]["kernel"] for step in (0, 2)
-    )
-    assert np.isfinite(after).all()
-    assert not np.array_equal(before, after)
+def test_the_paper_scale_collatz_model_takes_steps():
+    one = learner("collatz:scratch", {"seeds": 0})
+    params = jax.tree.map(lambda leaf: leaf[None], jax.device_get(random_params(one.shapes, 0.05)))
+    frozen, state = jax.tree.map(lambda leaf: leaf[0], fresh_state(one.config, params))
+    member, batch = Member(0, Hyperparameters.of(one.config.optimizer), frozen), draw(one, 4)
+    step, totals = backend.jit(one.step), [0]
+    for index in 4001, 4002, 4003:
+        state = jax.device_get(step(state, member, batch, index))
+        totals.append(state.loss_sum)
+    first, *_, last = np.diff(totals)
+    assert 0 < last < first

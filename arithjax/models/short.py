@@ -1,4 +1,4 @@
-"""The encoder-decoder's fast path, for sequences of a few tokens.
+"""The short path: either architecture, at any depth, on sequences of few tokens.
 
 Activations are (feature, position, batch). Attention is then elementwise work along the batch
 instead of thousands of tiny matrix products. The first layer's input is one of few vectors, so
@@ -15,7 +15,7 @@ from arithjax.models import columns
 from arithjax.models.layers import HIDDEN_SCORE, Params, position_table
 
 # Past this length, batched matrix products win.
-LONGEST = 20
+LONGEST = 26
 # A look-up costs a product with the whole table, so it pays only while the table is this narrow.
 _TABLE_WIDTHS = 1.5
 _QKV = ("query", "key", "value")
@@ -23,6 +23,13 @@ _QKV = ("query", "key", "value")
 
 def applies(config: ModelConfig, length: int) -> bool:
     return config.norm == "pre" and length <= LONGEST
+
+
+def single_stack(
+    config: ModelConfig, params: Params, tokens: Int[Array, "batch length"], *, causal: bool
+) -> Float[Array, "vocab length batch"]:
+    visible = _causal(tokens.shape[1]) | (not causal)
+    return columns.unembed(params, _stack(params, config.shape, tokens, visible, None))
 
 
 def encode(
@@ -43,9 +50,13 @@ def decode(
     real: Bool[Array, "batch source"],
     tokens: Int[Array, "batch target"],
 ) -> Float[Array, "vocab target batch"]:
-    causal = jnp.asarray(np.tri(tokens.shape[1], dtype=bool).T[:, :, None])
+    causal = _causal(tokens.shape[1])
     x = _stack(decoder, config.decoder_shape, tokens, causal, (states, real.T[:, None]))
     return columns.unembed(decoder, x)
+
+
+def _causal(length: int) -> Bool[Array, "key query 1"]:
+    return jnp.asarray(np.tri(length, dtype=bool).T[:, :, None])
 
 
 def _stack(
@@ -55,35 +66,42 @@ def _stack(
     visible: Array,
     memory: tuple[Array, Array] | None,
 ) -> Array:
-    (batch, length), embed = tokens.shape, params["embed"]
-    vocab = len(embed["token"])
-    table = embed["token"].T[:, None] + position_table(embed, length).T[:, :, None]
-    entry = tokens.T + vocab * np.arange(length)[:, None]
-    one_hot = jax.nn.one_hot(entry.ravel(), length * vocab, axis=0, dtype=table.dtype)
-
-    def look_up(table: Array) -> Array:
-        return (table.reshape(len(table), -1) @ one_hot).reshape(-1, length, batch)
-
-    def project(layer: Params, part: str, names: tuple[str, ...], x: Array) -> list[Array]:
-        standard, norm = columns.standardize(x), layer[f"{part}_norm"]
-        return [columns.dense(columns.fold_norm(norm, layer[part][n]), standard) for n in names]
-
-    x = look_up(table)
+    x, first_projections = _embed(params, shape, tokens)
     for index in range(shape.n_layers):
         layer = params[f"layer_{index}"]
-        if index == 0 and length * vocab < _TABLE_WIDTHS * shape.d_model:
-            query, key, value = map(look_up, project(layer, "attention", _QKV, table))
-        else:
-            query, key, value = project(layer, "attention", _QKV, x)
+        query, key, value = _project(layer, "attention", _QKV, x) if index else first_projections
         mixed = _attend(query, key, value, visible, shape.n_heads)
         x += columns.dense(layer["attention"]["output"], mixed)
         if memory is not None:
             (states, real), cross = memory, layer["cross_attention"]
-            (query,) = project(layer, "cross_attention", ("query",), x)
+            (query,) = _project(layer, "cross_attention", ("query",), x)
             key, value = columns.dense(cross["key"], states), columns.dense(cross["value"], states)
             x += columns.dense(cross["output"], _attend(query, key, value, real, shape.n_heads))
         x += columns.mlp_update(layer, x)
     return x
+
+
+def _embed(params: Params, shape: StackShape, tokens: Array) -> tuple[Array, list[Array]]:
+    """The embedded tokens, and the first layer's queries, keys and values of them."""
+    (batch, length), vectors = tokens.shape, params["embed"]["token"].T
+    positions, vocab = position_table(params["embed"], length).T[:, :, None], vectors.shape[1]
+
+    def look_up(table: Array, index: Array) -> Array:
+        table = table.reshape(len(table), -1)
+        one_hot = jax.nn.one_hot(index.ravel(), table.shape[1], axis=0, dtype=table.dtype)
+        return (table @ one_hot).reshape(-1, length, batch)
+
+    if length * vocab >= _TABLE_WIDTHS * shape.d_model:
+        x = look_up(vectors, tokens.T) + positions
+        return x, _project(params["layer_0"], "attention", _QKV, x)
+    table, entry = vectors[:, None] + positions, tokens.T + vocab * np.arange(length)[:, None]
+    projected = _project(params["layer_0"], "attention", _QKV, table)
+    return look_up(table, entry), [look_up(part, entry) for part in projected]
+
+
+def _project(layer: Params, part: str, names: tuple[str, ...], x: Array) -> list[Array]:
+    standard, norm = columns.standardize(x), layer[f"{part}_norm"]
+    return [columns.dense(columns.fold_norm(norm, layer[part][name]), standard) for name in names]
 
 
 def _attend(query: Array, key: Array, value: Array, visible: Array, heads: int) -> Array:

@@ -4,11 +4,11 @@ import abc
 from collections.abc import Callable
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from arithjax.config.schema import Config
+from arithjax.models import short
 from arithjax.models.layers import Params
 from arithjax.models.table import Entry, Rows, Table
 from arithjax.models.tap import NO_TAP, Tap
@@ -62,17 +62,19 @@ class SingleStack(Objective):
         self, params: Params, answer_choices: Choices, examples: int, rows: int, tap: Tap = NO_TAP
     ) -> Reader:
         """A function that gives the logits of about `rows` rows of `examples` sequences."""
-        if self.config.train.fast_path and tap.idle:
-            table = self.table(answer_choices)
-            if table.pays_off(examples, self.length, rows):
-                tabulated = table.tabulate(params)
-                return lambda tokens, rows: table.logits(params, tabulated, tokens, rows)
+        model, fast = self.config.model, self.config.train.fast_path and tap.idle
+        if fast and (table := self.table(answer_choices)).pays_off(examples, self.length, rows):
+            tabulated = table.tabulate(params)
+            return lambda tokens, rows: table.logits(params, tabulated, tokens, rows)
 
-        def read_plainly(tokens: Array, rows: Rows) -> Array:
-            logits = jnp.asarray(self.model.apply({"params": params}, tokens, tap))
-            return jax.vmap(lambda example, position: logits[example, position], out_axes=1)(*rows)
+        def read_from_all(tokens: Array, rows: Rows) -> Array:
+            if fast and short.applies(model, self.length):
+                logits = short.single_stack(model, params, tokens, causal=self.causal)
+            else:
+                logits = jnp.asarray(self.model.apply({"params": params}, tokens, tap)).T
+            return logits[:, rows.position, rows.example]
 
-        return read_plainly
+        return read_from_all
 
     @property
     def decoded_choices(self) -> Choices:

@@ -14,6 +14,7 @@ from arithjax.reporting.style import GREY, Look, nth_look
 from arithjax.run import Run
 
 _THEORY_NORM = 4
+_EACH_SEED = "mean with its 95% interval, and each seed"
 
 
 class Panel(NamedTuple):
@@ -162,6 +163,8 @@ def _against(axes: Axes, series: dict[str, tuple[pd.DataFrame, Look]], x: str) -
     if all(pd.api.types.is_numeric_dtype(rows[x]) for rows, _ in series.values()):
         for label, (rows, look) in series.items():
             curve(axes, rows, x, label, look)
+    elif x == "metric":
+        points(axes, {_EACH_SEED: (pd.concat(rows for rows, _ in series.values()), nth_look(0))}, x)
     else:
         points(axes, series, x)
-    axes.set_xlabel(x)
+    axes.set_xlabel({"n_carry": "number of carries"}.get(x, x.replace("_", " ")))

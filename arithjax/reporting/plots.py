@@ -12,20 +12,25 @@ from arithjax.analysis.statistics import summarize
 from arithjax.reporting.style import Look
 
 _MOST_MARKERS = 20
-_WIDEST_LABELS = 42
+_DODGE = 0.008
+_LABEL_CHARACTERS_AN_INCH = 9
 
 
 def curve(axes: Axes, table: pd.DataFrame, x: str, label: str | None, look: Look) -> None:
-    """The mean over seeds against `x`, in a band for its 95% interval."""
+    """The mean over seeds against `x`, with its 95% interval: a band over steps, else bars."""
     summary = summarize(table, [x]).sort_values(x)
-    along = summary[x].to_numpy(float)
+    along, low, high = summary[x].to_numpy(float), summary["low"], summary["high"]
+    if (along == along.round()).all():
+        axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+    if x == "step":
+        axes.fill_between(along, low, high, color=look.color, alpha=0.14, lw=0)
+    elif len(along):
+        # Each curve stands a little to one side of the last, so that no bar hides another.
+        drawn = len(axes.lines)
+        along = along + _DODGE * np.ptp(along) * ((drawn + 1) // 2) * (-1) ** drawn
+        axes.vlines(along, low, high, color=look.color, lw=1, alpha=0.55)
     marker = "o" if len(along) <= _MOST_MARKERS else None
-    axes.plot(
-        along, summary["mean"], look.dash, color=look.color, label=label, marker=marker, ms=3.5
-    )
-    axes.fill_between(along, summary["low"], summary["high"], color=look.color, alpha=0.14, lw=0)
-    if (along == along.round()).all() and axes.get_xscale() == "linear":
-        axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    axes.plot(along, summary["mean"], look.dash, color=look.color, label=label, marker=marker, ms=3)
 
 
 def points(
@@ -41,13 +46,14 @@ def points(
         shift = 0.6 * ((index + 0.5) / len(series) - 0.5)
         summary = summarize(table, [x])
         seeds, means = (part[x].map(place).to_numpy(float) + shift for part in (table, summary))
-        axes.plot(seeds, table["value"], ".", color=look.color, alpha=0.3, ms=4)
+        axes.plot(seeds + 0.05, table["value"], ".", color=look.color, alpha=0.45, ms=4)
         axes.vlines(means, summary["low"], summary["high"], color=look.color)
         axes.plot(means, summary["mean"], "o", color=look.color, label=label, ms=5)
+    inches = axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
     labels = [str(category) for category in categories]
     slanted: dict[str, Any] = (
         {"rotation": 30, "ha": "right"}
-        if max(map(len, labels)) * len(labels) > _WIDEST_LABELS
+        if max(map(len, labels)) * len(labels) > _LABEL_CHARACTERS_AN_INCH * inches
         else {}
     )
     axes.set_xticks(range(len(labels)), labels, **slanted)

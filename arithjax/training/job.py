@@ -41,6 +41,7 @@ class Job:
         self.learner = Learner(config)
         self.checkpoint_steps = checkpoint_steps(config)
         self.parent: dict[str, Any] | None = None
+        self._saves_seen = self.directory.resume.steps
         self.check()
 
     def check(self) -> None:
@@ -88,6 +89,8 @@ class Job:
         stack.enter_context(files.locked(directory.path))
         # Another trainer may have been and gone since the first look.
         self.check()
+        if directory.resume.steps != self._saves_seen:
+            raise StorageError(f"Another process has just trained in {directory.path}. Try again.")
         directory.describe(self.config.to_dict(), self.parent, self.start)
         directory.metrics.keep_before(self.start + 1 if self.start else 0)
         directory.clear_unfinished()

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, assert_close, assert_same, draw, learner, random_params
+from helpers import KEY, assert_close, draw, learner, random_params
 
 from arithjax import backend
 from arithjax.models.table import Rows, Table
@@ -11,8 +11,8 @@ from arithjax.training import paths
 
 
 @pytest.fixture(autouse=True)
-def always_the_table(monkeypatch):
-    monkeypatch.setattr(Table, "pays_off", lambda *_: True)
+def the_table_wherever_it_applies(monkeypatch):
+    monkeypatch.setattr(Table, "pays_off", lambda table, *_: table.config.n_layers == 1)
 
 
 def both(spec, overrides):
@@ -29,6 +29,8 @@ def both(spec, overrides):
         ("c2:mdm", {"task": {"digits": 3, "base": 16}, "model.positions": "sinusoidal"}),
         ("c2:mdm", {"task": {"digits": 9, "base": 3}, "objective.masking": "independent"}),
         ("multiplication:mdm", {}),
+        ("c2:ar", {"model.n_layers": 2}),
+        ("subtraction:mdm", {"model.n_layers": 2}),
         ("collatz:scratch", {"model.decoder": {"n_layers": 2, "d_model": 24, "n_heads": 3}}),
         ("collatz:scratch", {"task": {"base": 2, "max_n": 400}, "model.d_model": 48}),
     ],

@@ -6,13 +6,17 @@ import logging
 import jax
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, cli, contents, train, without_key_bias
+from helpers import assert_close, assert_same, cli, contents, learner, train, without_key_bias
 
 import arithjax
-from arithjax import ArithjaxError
+from arithjax import ArithjaxError, backend
 from arithjax.storage import files
+from arithjax.tasks import resolve
 from arithjax.training import capacity
 from arithjax.training.cohort import Cohort
+from arithjax.training.job import Job
+from arithjax.training.loop import train_jobs
+from arithjax.training.progress import Progress
 
 
 def member(params, index):
@@ -30,10 +34,17 @@ def test_a_seed_does_not_depend_on_the_seeds_beside_it(mdm, ar, tmp_path):
     assert not np.array_equal(*among.training_set.prompt[:2])
 
 
-def test_pinned_seeds_separate_the_two_sources_of_variance(tmp_path):
-    run = train("c2:ar,tiny", tmp_path, {"data.seed": 3, "train.steps": 1})
-    assert_same(*map(run.training_set.take, (0, 1)))
-    assert not np.array_equal(*run.params(0)["embed"]["token"])
+@pytest.mark.parametrize("pinned", ["data.seed", "init.seed"])
+def test_pinning_a_seed_fixes_one_source_of_variance(pinned):
+    one = learner("collatz:tiny", {pinned: 3})
+    start = backend.jit(
+        lambda seed: (
+            one.fixed_set(seed).prompt,
+            one.initial_params(seed)["encoder"]["embed"]["token"],
+        )
+    )
+    same = [np.array_equal(*pair) for pair in zip(start(0), start(1), strict=True)]
+    assert same == [pinned == "data.seed", pinned == "init.seed"]
 
 
 def test_chunks_give_the_same_run(ar, tmp_path, monkeypatch):
@@ -137,9 +148,16 @@ def test_tensorboard_gets_the_metrics(tmp_path):
 
 
 def test_a_long_wait_on_a_cpu_is_announced_with_the_quick_scale(capsys):
-    from arithjax.training.progress import Progress
-
     progress = Progress(0, 125_000, shown=True)
     progress.advance(10, seconds=2)
     progress.close()
     assert "About 7 hours to go. On a CPU, adding ,quick" in capsys.readouterr().err
+
+
+def test_a_trainer_that_was_overtaken_before_it_locked_changes_nothing(ar_copy):
+    late = Job(resolve(arithjax.preset("c2:ar,tiny", {"train.epochs": 7})), ar_copy)
+    train("c2:ar,tiny", ar_copy, {"train.epochs": 6})
+    before = contents(ar_copy)
+    with pytest.raises(ArithjaxError, match="has just trained"):
+        train_jobs([late], capacity.Machine())
+    assert contents(ar_copy) == before

@@ -28,17 +28,19 @@ class Scale:
 
 SCALES = {
     "paper": Scale("paper", {}),
-    # Fewer epochs than the presets' own, so that ten runs fit in ten minutes.
-    "quick": Scale("quick", {"train.epochs": 100}),
+    # Fewer epochs and checkpoints than the presets' own, so that ten runs fit in ten minutes.
+    "quick": Scale(
+        "quick",
+        {"train.epochs": 100, "checkpoint": {"per_decade": 0, "steps": (10, 100, 300, 1000)}},
+    ),
     # The paper's number of seeds, or its width, at what two CPU cores can do in an hour.
     "ensemble": Scale("quick", {"seeds": tuple(range(30)), "train.epochs": 200}, PARTS[:2]),
     "wide": Scale("paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", "loss_span")),
     "tiny": Scale("tiny", {}),
 }
 
-# The paper's two orders; the main MDM conditions are decoded in all six.
-_PAPER_ORDERS = {"decoders": ("random", "left_to_right")}
-_CORE: dict[str, dict[str, Any]] = {"accuracy": {}, "failures": {}, "alignment": {"step": "all"}}
+_PAPER_ORDERS = ("random", "left_to_right")
+_CORE: dict[str, dict[str, Any]] = {"failures": {}, "alignment": {"step": "all"}}
 _REPRESENTATION: dict[str, dict[str, Any]] = {
     "geometry": {},
     "svm_decoding": {},
@@ -54,15 +56,22 @@ def conditions(scale: str) -> list[Condition]:
         objective, data, *_ = name.split("_")
         return f"{file or ('c2' if data == 'c2' else 'c2_resampled')}:{objective},{size}"
 
+    def accuracy(name: str) -> dict[str, dict[str, Any]]:
+        return {"accuracy": {"decoders": _PAPER_ORDERS} if name.startswith("mdm") else {}}
+
+    inside = _CORE | _REPRESENTATION
     runs = [
-        Condition(name, label, preset(name), overrides, PARTS, _CORE | _REPRESENTATION)
+        Condition(name, label, preset(name), overrides, PARTS, accuracy(name) | inside)
         for name, label in MAIN.items()
     ]
     for name, label in RETRAINED.items():
-        accuracy = {"accuracy": _PAPER_ORDERS if name.startswith("mdm") else {}}
         retrain, source = preset(name, "retrain"), name.removesuffix("_retrain")
-        runs.append(Condition(name, label, retrain, overrides, ("retraining",), accuracy, source))
+        runs.append(
+            Condition(name, label, retrain, overrides, ("retraining",), accuracy(name), source)
+        )
     whole = overrides | {"objective.loss_span": "sequence"}
     for name, label in SEQUENCE.items():
-        runs.append(Condition(name, label, preset(name), whole, ("loss_span",), _CORE))
+        runs.append(
+            Condition(name, label, preset(name), whole, ("loss_span",), accuracy(name) | _CORE)
+        )
     return [run for run in runs if set(run.parts) & set(SCALES[scale].parts)]

@@ -10,7 +10,7 @@ from arithjax.studies.claims import add_claims
 from arithjax.studies.published import ADDITION
 from arithjax.studies.results import Results, add_preamble, add_runs
 
-_BANDS = "Bands are 95% intervals over seeds."
+_BANDS = "Bands and bars are 95% intervals over seeds."
 
 
 def addition_report(results: Results) -> Report:

@@ -22,7 +22,7 @@ from arithjax.studies.published import COLLATZ
 from arithjax.studies.results import Results, add_preamble, add_runs
 from arithjax.training.paths import leaves
 
-_BANDS = "Bands are 95% intervals over seeds."
+_BANDS = "Bands and bars are 95% intervals over seeds."
 _POINTS = "Small dots are seeds, large dots their means, and lines 95% intervals."
 
 
