@@ -13,6 +13,8 @@ from typing import Any
 
 from arithjax.errors import ArithjaxError
 
+_EXIT_SECONDS = 20
+
 # Builds a model, and gives the function that trains it for a number of steps.
 Setup = Callable[[], Callable[[int], object]]
 
@@ -45,9 +47,10 @@ class Contender:
         return statistics.median(self.step_seconds)
 
     def close(self) -> None:
-        for process in self._processes:
+        for pipe, process in zip(self._pipes, self._processes, strict=True):
+            pipe.close()
+            process.join(_EXIT_SECONDS)
             process.kill()
-            process.join()
 
     def _train(self, steps: int) -> float:
         began = time.perf_counter()
@@ -84,5 +87,7 @@ def _serve(setup: Setup, pipe: Connection) -> None:
         while True:
             pipe.send(peak_bytes())
             train(pipe.recv())
+    except (EOFError, BrokenPipeError):
+        return
     except Exception as error:
         pipe.send(traceback.format_exception_only(error)[-1].strip().partition("\n")[0])
