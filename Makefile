@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PIP_FLAGS = --quiet --no-compile
 
 .PHONY: install demo test test-fast lint
 
@@ -24,15 +25,15 @@ lint: $(VENV)/.dev
 
 $(VENV)/.core: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install $(PIP_FLAGS) --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install $(PIP_FLAGS) --editable '.[dev]'
 	touch $@
 
 # torch goes first, so that TransformerLens does not choose another version of it.
 $(VENV)/.peers: $(VENV)/.dev
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable '.[peers]'
+	$(BIN)/pip install $(PIP_FLAGS) torch==2.13.0
+	$(BIN)/pip install $(PIP_FLAGS) --editable '.[peers]'
 	touch $@
