@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from arithjax.analysis.gaussian import error_rate, theory_check
 from arithjax.reporting import style
-from arithjax.reporting.plots import curve, points, select, share_axis, step_axis
+from arithjax.reporting.plots import curve, points, seed_lines, select, share_axis, step_axis
 from arithjax.reporting.style import GREY, Look, nth_look
 from arithjax.run import Run
 
@@ -75,11 +75,8 @@ def learning_curves(run: Run) -> Figure:
     log = run.metrics
     for index, split in enumerate(("train", "held_out")):
         table = select(log, f"{split}_accuracy")
-        for _, seed in table.groupby("seed"):
-            axes.plot(seed["step"], seed["value"], color=nth_look(index).color, lw=0.6, alpha=0.4)
-        curve(
-            axes, table, "step", f"{split.replace('_', '-')} (mean, and each seed)", nth_look(index)
-        )
+        label = f"{split.replace('_', '-')}, a line for each seed"
+        seed_lines(axes, table, label, nth_look(index))
     step_axis(axes)
     share_axis(axes, "exact match")
     return figure

@@ -1,4 +1,4 @@
-"""The two ways in which a tidy table is drawn: as a curve, or as points by category."""
+"""The ways in which a tidy table is drawn: as curves, or as points by category."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -31,6 +31,12 @@ def curve(axes: Axes, table: pd.DataFrame, x: str, label: str | None, look: Look
         axes.vlines(along, low, high, color=look.color, lw=1, alpha=0.55)
     marker = "o" if len(along) <= _MOST_MARKERS else None
     axes.plot(along, summary["mean"], look.dash, color=look.color, label=label, marker=marker, ms=3)
+
+
+def seed_lines(axes: Axes, table: pd.DataFrame, label: str | None, look: Look) -> None:
+    """A line over steps for each seed: for when an interval would fill the panel, or hide them."""
+    for _, seed in table.groupby("seed"):
+        axes.plot(seed["step"], seed["value"], look.dash, color=look.color, lw=1, label=label)
 
 
 def points(

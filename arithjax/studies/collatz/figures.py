@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithjax.reporting import style
-from arithjax.reporting.plots import curve, points, share_axis, step_axis
+from arithjax.reporting.plots import curve, points, seed_lines, share_axis, step_axis
 from arithjax.reporting.style import GREY, Look, nth_look
 from arithjax.studies.collatz.conditions import (
     BASES,
@@ -145,8 +144,7 @@ def interventions(results: Results, names: Sequence[str]) -> Figure:
 def each_seed(results: Results) -> Figure:
     figure, panels = style.panels(len(_LOOKS), height=2.9)
     for axes, (name, look) in zip(panels, _LOOKS.items(), strict=True):
-        for _, rows in results.rows("metrics", name, "held_out_accuracy").groupby("seed"):
-            axes.plot(rows["step"], rows["value"], color=look.color, lw=0.9)
+        seed_lines(axes, results.rows("metrics", name, "held_out_accuracy"), None, look)
         axes.set_title(results.label(name))
     return _finish(figure, ["held-out exact match"] * len(panels))
 
@@ -212,14 +210,18 @@ def optimizers(results: Results) -> Figure:
             f"base_{base}": "-",
         }.items():
             look = Look(nth_look(index + 5).color, dash)
-            _seeds(
+            seed_lines(
                 accuracy,
                 results.rows("metrics", name, "held_out_accuracy"),
                 results.label(name),
                 look,
             )
-            _seeds(ratio, results.rows("representation", name, "participation_ratio"), None, look)
-            _seeds(cosine, results.rows("representation", name, "checkpoint_cosine"), None, look)
+            seed_lines(
+                ratio, results.rows("representation", name, "participation_ratio"), None, look
+            )
+            seed_lines(
+                cosine, results.rows("representation", name, "checkpoint_cosine"), None, look
+            )
     for axes, label in (
         (ratio, "participation ratio"),
         (cosine, "cosine with the previous checkpoint"),
@@ -239,17 +241,13 @@ def transfer(results: Results) -> Figure:
             (scratch, "scratch", "scratch"),
             (grafted, "the other task's encoder, frozen", "encoder_transplant"),
         ):
-            _seeds(axes, results.rows("metrics", name, "held_out_accuracy"), label, _LOOKS[look])
+            seed_lines(
+                axes, results.rows("metrics", name, "held_out_accuracy"), label, _LOOKS[look]
+            )
         axes.set_title(title)
     for value in results.by_seed("accuracy", "gcd", "always_one_baseline", kind="all").iloc[:1]:
         gcd.axhline(value, color="black", ls=":", label="always answering 1")
     return _finish(figure, ["held-out exact match"] * 2)
-
-
-def _seeds(axes: Axes, rows: pd.DataFrame, label: str | None, look: Look) -> None:
-    """A line for each seed: the interval of a sweep point's two would fill the panel."""
-    for _, seed in rows.groupby("seed"):
-        axes.plot(seed["step"], seed["value"], look.dash, color=look.color, lw=1.1, label=label)
 
 
 def _finish(figure: Figure, labels: list[str], columns: int = 3) -> Figure:
