@@ -22,7 +22,7 @@ from arithjax.studies.published import COLLATZ
 from arithjax.studies.results import Results
 
 _RESIDUES, _BITS = ("parity", "mod_4", "mod_8", "mod_16"), ("parity", "bit_2", "bit_3", "bit_4")
-_BRANCHES = {"all": Look("black"), "even": Look(style.SKY), "odd": Look(style.INDIGO)}
+_BRANCHES = {"all": Look(style.OLIVE), "even": Look(style.SKY), "odd": Look(style.INDIGO)}
 _LOOKS = {name: nth_look(index) for index, name in enumerate(("scratch", *INTERVENTIONS))}
 
 
