@@ -44,17 +44,12 @@ class RunDirectory:
 
     def last_good_checkpoint(self) -> int:
         """The newest intact checkpoint's step, with a warning if newer ones are damaged."""
-        damage: list[str] = []
-        for step in reversed(self.checkpoints.steps):
-            try:
-                self.checkpoints.verify(step)
-            except StorageError as error:
-                damage.append(str(error))
-                continue
-            if damage:
-                warnings.warn(f"{damage[0]} Using the checkpoint at step {step:,}.", stacklevel=2)
-            return step
-        raise StorageError(damage[0] if damage else f"{self.path} has no checkpoint yet.")
+        step, damage = self.checkpoints.newest_intact()
+        if step is None:
+            raise StorageError(damage or f"{self.path} has no checkpoint yet.")
+        if damage:
+            warnings.warn(f"{damage} Using the checkpoint at step {step:,}.", stacklevel=2)
+        return step
 
     def description(self) -> dict[str, Any]:
         path = self.path / _DESCRIPTION

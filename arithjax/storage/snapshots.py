@@ -82,12 +82,26 @@ class Snapshots:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise StorageError(f"{path} is damaged: it is not a manifest.") from error
 
-    def is_intact(self, step: int) -> bool:
+    def digest_if_intact(self, step: int) -> str | None:
         try:
-            self.verify(step)
+            return self.verify(step)
         except StorageError:
-            return False
-        return True
+            return None
+
+    def is_intact(self, step: int) -> bool:
+        return self.digest_if_intact(step) is not None
+
+    def newest_intact(self) -> tuple[int | None, str | None]:
+        """The newest intact step, if any, and what is wrong with the newest of all, if anything."""
+        damage = None
+        for step in reversed(self.steps):
+            try:
+                self.verify(step)
+            except StorageError as error:
+                damage = damage or str(error)
+            else:
+                return step, damage
+        return None, damage
 
     def remove(self, step: int) -> None:
         # Renamed first, so that a half-deleted snapshot is never taken for a damaged one.

@@ -22,7 +22,7 @@ def cached_analysis(run: Run, name: str, options: Mapping[str, Any], folder: Pat
     table_path, key_path = folder / f"{name}.csv", folder / f"{name}.key"
     checkpoints = RunDirectory(run.path).checkpoints
     inputs = {
-        "checkpoints": {s: checkpoints.is_intact(s) and checkpoints.verify(s) for s in run.steps},
+        "checkpoints": {step: checkpoints.digest_if_intact(step) for step in run.steps},
         "config": run.config.to_dict() | {"init": None},
         "options": options,
         "code": [__version__, inspect.getsource(module_of(name))],

@@ -68,18 +68,13 @@ class Job:
     @functools.cached_property
     def start(self) -> int:
         """The step of the newest intact resume state, or 0."""
-        resume, problems = self.directory.resume, []
-        for step in reversed(resume.steps):
-            try:
-                resume.verify(step)
-            except StorageError as error:
-                problems.append(str(error))
-                continue
-            if problems:
-                say(f"{problems[0]} Training again from step {step:,}.")
+        step, damage = self.directory.resume.newest_intact()
+        if step is not None:
+            if damage:
+                say(f"{damage} Training again from step {step:,}.")
             return step
         if any(self.directory.checkpoints.steps):
-            cause = problems[0] if problems else f"{resume.folder} holds no optimizer state."
+            cause = damage or f"{self.directory.resume.folder} holds no optimizer state."
             raise StorageError(f"{cause} The run cannot go on, but its checkpoints still open.")
         return 0
 
