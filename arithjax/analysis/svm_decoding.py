@@ -5,10 +5,10 @@ import functools
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.model_selection import StratifiedKFold, cross_val_score
-from sklearn.svm import LinearSVC
+from sklearn.model_selection import StratifiedKFold
 
 from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis.svm import fit_svm
 from arithjax.errors import NotEnoughData
 
 FOLDS = 5
@@ -21,9 +21,12 @@ def svm_accuracy(vectors: NDArray, labels: ArrayLike) -> float:
     if (counts >= FOLDS).sum() < 2:
         raise NotEnoughData(f"The SVM needs two answer digits with {FOLDS} or more examples each.")
     keep = np.isin(labels, classes[counts >= FOLDS])
-    folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
-    svm = LinearSVC(dual=False, tol=1e-3)
-    return float(cross_val_score(svm, vectors[keep].astype(float), labels[keep], cv=folds).mean())
+    vectors, labels, scores = vectors[keep].astype(float), labels[keep], []
+    for fit, test in StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(vectors, labels):
+        weights = fit_svm(vectors[fit], labels[fit])
+        best = (vectors[test] @ weights[:, :-1].T + weights[:, -1]).argmax(axis=1)
+        scores.append((np.unique(labels)[best] == labels[test]).mean())
+    return float(np.mean(scores))
 
 
 def measure(subject: Subject, step: int) -> list[Row]:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
+from sklearn.svm import LinearSVC
 
 import arithjax
 from arithjax.analysis import gaussian
@@ -14,6 +15,7 @@ from arithjax.analysis.predictability import conditional_entropy
 from arithjax.analysis.probes import fit_probe
 from arithjax.analysis.representation import checkpoint_cosine, participation_ratio
 from arithjax.analysis.steering import carry_direction, flip_rate
+from arithjax.analysis.svm import fit_svm
 from arithjax.analysis.svm_decoding import svm_accuracy
 from arithjax.analysis.thresholds import steps_to_threshold
 from arithjax.errors import NotEnoughData
@@ -54,6 +56,17 @@ def test_the_svm_finds_what_is_linear_and_nothing_else(rng):
     assert svm_accuracy(vectors, rng.permutation(labels)) == pytest.approx(0.25, abs=0.07)
     with pytest.raises(NotEnoughData):
         svm_accuracy(vectors[:6], labels[:6])
+
+
+@pytest.mark.parametrize(
+    ("width", "signal", "scale"), [(8, 0, 1), (8, 1, 0.01), (8, 5, 1), (8, 3, 30), (200, 0, 1)]
+)
+def test_the_svm_has_scikit_learns_weights(rng, width, signal, scale):
+    labels = rng.choice([1, 4, 5], size=150)
+    vectors = scale * (signal * np.eye(width)[labels] + rng.normal(size=(150, width)) + 1)
+    reference = LinearSVC(dual=False, tol=1e-12, max_iter=10**6).fit(vectors, labels)
+    expected = np.column_stack([reference.coef_, reference.intercept_])
+    np.testing.assert_allclose(fit_svm(vectors, labels), expected, atol=1e-3 * abs(expected).max())
 
 
 def test_alignment_recovers_a_planted_share_and_skips_small_groups(rng):
