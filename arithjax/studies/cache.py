@@ -17,25 +17,31 @@ from arithjax.run import Run
 from arithjax.storage import RunDirectory, files
 
 
-def cached_analysis(run: Run, name: str, options: Mapping[str, Any], folder: Path) -> pd.DataFrame:
-    """The table is always read back from its CSV, so a fresh one and a kept one are the same."""
-    table_path, key_path = folder / f"{name}.csv", folder / f"{name}.key"
-    checkpoints = RunDirectory(run.path).checkpoints
-    inputs = {
-        "checkpoints": {step: checkpoints.digest_if_intact(step) for step in run.steps},
-        "config": run.config.to_dict() | {"init": None},
-        "options": options,
-        "code": [__version__, inspect.getsource(module_of(name))],
-    }
+class AnalysisCache:
+    """One run's tables in `folder`."""
 
-    def key(csv: bytes) -> bytes:
-        return (
-            hashlib.sha256(json.dumps(inputs, sort_keys=True).encode() + csv).hexdigest().encode()
-        )
+    def __init__(self, run: Run, folder: Path) -> None:
+        self._run, self._folder = run, folder
+        checkpoints = RunDirectory(run.path).checkpoints
+        self._digests = {step: checkpoints.digest_if_intact(step) for step in run.steps}
 
-    csv = table_path.read_bytes() if table_path.is_file() else b""
-    if not key_path.is_file() or key_path.read_bytes() != key(csv):
-        csv = to_csv(analyze(run, name, **options)).encode()
-        files.write_file(table_path, csv)
-        files.write_file(key_path, key(csv))
-    return tidy(pd.read_csv(io.BytesIO(csv), low_memory=False))
+    def table(self, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
+        """Always read back from its CSV, so that a fresh table and a kept one are the same."""
+        table_path, key_path = self._folder / f"{name}.csv", self._folder / f"{name}.key"
+        inputs = {
+            "checkpoints": self._digests,
+            "config": self._run.config.to_dict() | {"init": None},
+            "options": options,
+            "code": [__version__, inspect.getsource(module_of(name))],
+        }
+
+        def key(csv: bytes) -> bytes:
+            described = json.dumps(inputs, sort_keys=True).encode()
+            return hashlib.sha256(described + csv).hexdigest().encode()
+
+        csv = table_path.read_bytes() if table_path.is_file() else b""
+        if not key_path.is_file() or key_path.read_bytes() != key(csv):
+            csv = to_csv(analyze(self._run, name, **options)).encode()
+            files.write_file(table_path, csv)
+            files.write_file(key_path, key(csv))
+        return tidy(pd.read_csv(io.BytesIO(csv), low_memory=False))

@@ -17,7 +17,7 @@ from arithjax.run import PathLike, Run
 from arithjax.storage import RunDirectory, files
 from arithjax.studies.addition import conditions as addition
 from arithjax.studies.addition.report import addition_report
-from arithjax.studies.cache import cached_analysis
+from arithjax.studies.cache import AnalysisCache
 from arithjax.studies.collatz import conditions as collatz
 from arithjax.studies.collatz.report import collatz_report
 from arithjax.studies.condition import Condition
@@ -155,9 +155,10 @@ def _analyse(
             say(f"Analysing {condition.label}")
         results.runs[name], results.labels[name] = run, condition.label
         results.tables.setdefault("metrics", {})[name] = run.metrics
+        cache = AnalysisCache(run, folder / "analyses" / name)
         for analysis, options in condition.analyses.items():
             try:
-                table = cached_analysis(run, analysis, options, folder / "analyses" / name)
+                table = cache.table(analysis, options)
             except NotEnoughData as error:
                 results.gaps.append(f"{analysis} of {condition.label}. {error}")
             else:

@@ -91,11 +91,8 @@ def test_the_collatz_report_has_every_part(collatz, tmp_path):
 
 def test_a_stale_analysis_is_never_reused(ar_copy, tmp_path):
     def steps(**options):
-        return set(
-            cache.cached_analysis(
-                arithjax.load(ar_copy), "thresholds", options, tmp_path / "kept"
-            ).step
-        )
+        kept = cache.AnalysisCache(arithjax.load(ar_copy), tmp_path / "kept")
+        return set(kept.table("thresholds", options).step)
 
     assert steps() == {20}
     assert steps(step=10) == {10}
