@@ -1,6 +1,7 @@
 """Sets JAX up on first use, never at import, and compiles with the options that it needs."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,10 @@ import jaxlib
 # This jaxlib gives wrong numbers from some fused reductions on a CPU; fusing only products is safe.
 _MISCOMPILING_JAXLIB = "0.10."
 _ONLY_FUSE_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+
+# Tuning a Triton kernel for each product more than doubles the time to compile. Merging products
+# that share an input costs passes over memory, to join and split them.
+_FOR_GPU = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0}
 
 _MATMUL_PRECISION = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
 
@@ -56,10 +61,27 @@ def on_cpu() -> bool:
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit`, guarded against miscompilation. Everything in arithjax compiles through it."""
-    guarded = on_cpu() and jaxlib.__version__.startswith(_MISCOMPILING_JAXLIB)
-    return jax.jit(function, compiler_options=_ONLY_FUSE_PRODUCTS if guarded else None, **options)
+    return jax.jit(function, compiler_options=_compiler_options() or None, **options)
 
 
 def precision(name: str) -> contextlib.AbstractContextManager[Any]:
     """Sets the precision of the matrix products that are traced inside."""
     return jax.default_matmul_precision(_MATMUL_PRECISION[name])
+
+
+def _compiler_options() -> dict[str, Any]:
+    if on_cpu():
+        return _ONLY_FUSE_PRODUCTS if jaxlib.__version__.startswith(_MISCOMPILING_JAXLIB) else {}
+    wanted = _FOR_GPU if jax.default_backend() == "gpu" else {}
+    chosen = os.environ.get("XLA_FLAGS", "")
+    return {name: x for name, x in wanted.items() if name not in chosen and _accepts(name, x)}
+
+
+@functools.cache
+def _accepts(option: str, value: Any) -> bool:
+    """XLA's options come and go between releases, and an unknown one is an error."""
+    try:
+        jax.jit(lambda: None).lower().compile({option: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

@@ -14,7 +14,7 @@ from arithjax import backend
 from arithjax.config.schema import Config, TrainConfig
 from arithjax.errors import InputError, unknown
 from arithjax.models.layers import Params
-from arithjax.models.tap import Tap
+from arithjax.models.tap import Rows, Tap, position_axis
 from arithjax.objectives import Decoded, Objective, make_objective
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import task_of
@@ -59,22 +59,21 @@ class Observe:
     pooled: bool
 
     def __call__(self, params: Params, seed: Array, batch: Batch, index: Array) -> list[Array]:
-        tap = _tap(self.names, self.edits, batch)
+        tap, inputs = _tap(self.names, self.edits, batch), (params, batch.prompt, batch.answer)
         with backend.precision(self.objective.config.train.precision):
-            self.objective.forward(params, batch.prompt, batch.answer, tap)
-        return [self._select(name, tap.seen[name], batch) for name in self.names]
+            if self.digit is None:
+                self.objective.forward(*inputs, tap)
+                seen = tap.seen
+            else:
+                seen = self.objective.observe_at(*inputs, batch.positions[self.digit], tap)
+        return [self._pool(n, seen[n], batch) if self.pooled else seen[n] for n in self.names]
 
-    def _select(self, name: str, activation: Array, batch: Batch) -> Array:
-        axis = _position_axis(name)
-        if self.digit is not None:
-            take = functools.partial(jnp.take, axis=axis)
-            return jax.vmap(take)(activation, batch.positions[self.digit])
-        if self.pooled:
-            tokens = self.objective.tokens_at(name, batch.prompt, batch.answer)
-            real = ~self.objective.format.vocabulary.is_padding(tokens)
-            weights = real / real.sum(axis=1, keepdims=True)
-            return jax.vmap(lambda w, x: jnp.tensordot(w, x, (0, axis)))(weights, activation)
-        return activation
+    def _pool(self, name: str, activation: Array, batch: Batch) -> Array:
+        tokens = self.objective.tokens_at(name, batch.prompt, batch.answer)
+        real = ~self.objective.format.vocabulary.is_padding(tokens)
+        weights = real / real.sum(axis=1, keepdims=True)
+        mean = functools.partial(jnp.tensordot, axes=(0, position_axis(name)), precision="highest")
+        return jax.vmap(mean)(weights, activation)
 
 
 def objective_for(config: Config) -> Objective:
@@ -112,28 +111,44 @@ def full_name(name: str, names: Sequence[str]) -> str:
     return matches[0]
 
 
-def _position_axis(name: str) -> int:
-    """For one problem: patterns are (head, query, key), and all else has positions first."""
-    return 1 if name.endswith("pattern") else 0
-
-
 def _tap(keep: Sequence[str], edits: Sequence[EditSite], batch: Batch) -> Tap:
-    def apply_all(name: str, activation: Array) -> Array:
-        for site, values in zip(edits, batch.edit_values, strict=True):
-            if site.name == name:
-                position = None if site.digit is None else batch.positions[site.digit]
-                activation = jax.vmap(functools.partial(_apply, site))(activation, position, values)
+    def edits_of(name: str) -> list[tuple[EditSite, tuple[Any, ...]]]:
+        return [pair for pair in zip(edits, batch.edit_values, strict=True) if pair[0].name == name]
+
+    def on_sequences(name: str, activation: Array) -> Array:
+        for site, values in edits_of(name):
+            position = None if site.digit is None else batch.positions[site.digit]
+            activation = jax.vmap(functools.partial(_apply_at, site))(activation, position, values)
         return activation
 
-    return Tap(keep, {site.name: functools.partial(apply_all, site.name) for site in edits})
+    def on_rows(name: str, rows: Rows, vectors: Array) -> Array:
+        for site, values in edits_of(name):
+            assert site.digit is not None
+            own = tuple(value[rows.example] for value in values)
+            edited = jax.vmap(functools.partial(_apply, site))(vectors, own)
+            at_digit = rows.position == batch.positions[site.digit][rows.example]
+            vectors = jnp.where(at_digit[:, None], edited, vectors)
+        return vectors
+
+    names = {site.name for site in edits}
+    at_digits = names - {site.name for site in edits if site.digit is None}
+    return Tap(
+        keep,
+        {name: functools.partial(on_sequences, name) for name in names},
+        {name: functools.partial(on_rows, name) for name in at_digits},
+    )
 
 
-def _apply(site: EditSite, activation: Array, position: Array | None, values: tuple) -> Array:
-    axis = _position_axis(site.name)
-    before = activation if position is None else jnp.take(activation, position, axis)
+def _apply_at(site: EditSite, activation: Array, position: Array | None, values: tuple) -> Array:
+    if position is None:
+        return _apply(site, activation, values)
+    axis = position_axis(site.name)
+    after = _apply(site, jnp.take(activation, position, axis), values)
+    return jax.lax.dynamic_update_index_in_dim(activation, after, position, axis)
+
+
+def _apply(site: EditSite, before: Array, values: tuple) -> Array:
     after = jnp.asarray(site.function(before, *values), before.dtype)
     if after.shape != before.shape:
         raise InputError(f"The edit of {site.name} gave shape {after.shape}, not {before.shape}.")
-    if position is None:
-        return after
-    return jax.lax.dynamic_update_index_in_dim(activation, after, position, axis)
+    return after

@@ -10,3 +10,13 @@ def test_the_reduction_that_jaxlib_0_10_miscompiles_comes_out_right(optimized):
     matrix = m.astype(np.float32)
     ours = backend.jit(jax.vmap(lambda v: ((matrix @ v) ** 2).sum()))(x.astype(np.float32))
     np.testing.assert_allclose(ours, ((x @ m.T) ** 2).sum(axis=1), rtol=1e-3, atol=1e-5)
+
+
+def test_gpu_options_yield_to_the_user_and_to_an_xla_that_lacks_them(monkeypatch):
+    wanted = backend._FOR_GPU
+    monkeypatch.setattr(backend, "_FOR_GPU", wanted | {"xla_gpu_since_removed": True})
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setenv("XLA_FLAGS", "")
+    assert backend._compiler_options() == wanted
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=true")
+    assert list(backend._compiler_options()) == ["xla_gpu_dot_merger_threshold_mb"]

@@ -4,6 +4,8 @@ With tokens on the minor axis, a norm or a softmax adds whole vectors instead of
 one, and no weight gradient needs its activations transposed.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -33,23 +35,23 @@ _add_bias.defvjp(
 )
 
 
-@jax.custom_vjp
-def standardize(x: Array) -> Array:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def standardize(x: Array, axis: int = 0) -> Array:
     """LayerNorm without its scale and bias."""
-    return _standardize_forward(x)[0]
+    return _standardize_forward(x, axis)[0]
 
 
-def _standardize_forward(x: Array) -> tuple[Array, tuple[Array, Array]]:
-    centered = x - x.mean(axis=0, keepdims=True)
-    factor = jax.lax.rsqrt(jnp.square(centered).mean(axis=0, keepdims=True) + NORM_EPS)
+def _standardize_forward(x: Array, axis: int) -> tuple[Array, tuple[Array, Array]]:
+    centered = x - x.mean(axis, keepdims=True)
+    factor = jax.lax.rsqrt(jnp.square(centered).mean(axis, keepdims=True) + NORM_EPS)
     standard = centered * factor
     return standard, (standard, factor)
 
 
-def _standardize_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array]:
+def _standardize_backward(axis: int, saved: tuple[Array, Array], grad: Array) -> tuple[Array]:
     standard, factor = saved
-    along = (grad * standard).mean(axis=0, keepdims=True)
-    return (factor * (grad - grad.mean(axis=0, keepdims=True) - standard * along),)
+    along = (grad * standard).mean(axis, keepdims=True)
+    return (factor * (grad - grad.mean(axis, keepdims=True) - standard * along),)
 
 
 standardize.defvjp(_standardize_forward, _standardize_backward)

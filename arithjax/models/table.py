@@ -5,59 +5,48 @@ scores and the values are computed once for each possible (position, token) entr
 whose logits are wanted then pay for the softmax, the MLP and the unembedding.
 """
 
-import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import abc
+from collections.abc import Callable, Sequence
+from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
-from numpy.typing import NDArray
+from jaxtyping import Array, Bool, Float, Int
 
 from arithjax.config.schema import ModelConfig
 from arithjax.models import columns
-from arithjax.models.layers import HIDDEN_SCORE, Params, position_table
+from arithjax.models.layers import Params, position_table
+from arithjax.models.tap import Rows, Tap
 
 Entry = tuple[int, int]
+Logits = Callable[[Int[Array, "batch length"], Rows], Float[Array, "vocab row"]]
+
+# The activations that this path can read and edit.
+POST_ATTENTION, POST_MLP, LOGITS = SITES = "layer_0.post_attention", "layer_0.post_mlp", "logits"
 
 # The table's few large products run faster, a multiplication, than the plain model's many small.
 _RATE_ADVANTAGE = 2
+_IN_NO_SEQUENCE = (0, -1)
 
 
-class Rows(NamedTuple):
-    """The (example, position) pairs whose logits are wanted."""
-
-    example: Array | NDArray[np.integer]
-    position: Array | NDArray[np.integer]
-
-
-class Tabulated(NamedTuple):
-    """What depends on the weights alone."""
-
-    embedding: Float[Array, "model query"]
-    scores: Float[Array, "head entry query"]
-    values: Float[Array, "head channel entry"]
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
+class Table(abc.ABC):
     """The (position, token) entries that can occur. The last `n_queries` can be read from."""
 
-    config: ModelConfig
-    causal: bool
-    position: NDArray[np.int32]
-    token: NDArray[np.int32]
-    n_queries: int
+    # Both counts are rounded up to a multiple of this.
+    multiple: ClassVar[int] = 1
 
-    @classmethod
-    def of(
-        cls, config: ModelConfig, causal: bool, entries: Sequence[Entry], queries: Sequence[Entry]
-    ) -> "Table":
+    def __init__(
+        self, config: ModelConfig, causal: bool, entries: Sequence[Entry], queries: Sequence[Entry]
+    ) -> None:
+        self.config, self.causal = config, causal
         ordered = [*sorted(set(entries) - set(queries)), *queries]
-        position, token = np.array(ordered, np.int32).T
-        return cls(config, causal, position, token, len(queries))
+        filler = [_IN_NO_SEQUENCE] * (-len(ordered) % self.multiple)
+        self.position, self.token = np.array([*filler, *ordered], np.int32).T
+        self.n_queries = len(queries) + -len(queries) % self.multiple
+
+    @abc.abstractmethod
+    def tabulate(self, params: Params, tap: Tap) -> Logits:
+        """Does the work that depends on the weights alone, and gives the rest as a function."""
 
     def pays_off(self, examples: int, length: int, rows: int) -> bool:
         """Whether the model has this path, and its multiplications favour it over the plain."""
@@ -68,9 +57,16 @@ class Table:
         table += rows * ((queries * heads + width) * entries + (queries + width) * width + mlp)
         return config.n_layers == 1 and config.norm == "pre" and table < _RATE_ADVANTAGE * plain
 
-    def tabulate(self, params: Params) -> Tabulated:
-        layer, embed = params["layer_0"], params["embed"]
-        attention, heads = layer["attention"], self.config.n_heads
+    def project(
+        self, params: Params
+    ) -> tuple[
+        Float[Array, "model query"],
+        Float[Array, "model entry"],
+        Float[Array, "head channel query"],
+        Float[Array, "head channel entry"],
+    ]:
+        """The embeddings that can be read from; and attention's input, queries and values."""
+        layer, embed, heads = params["layer_0"], params["embed"], self.config.n_heads
         length = int(self.position.max()) + 1
         vectors = jnp.concatenate([embed["token"], position_table(embed, length)])
         picks = np.eye(len(vectors), dtype=vectors.dtype)
@@ -78,46 +74,18 @@ class Table:
             picks[:, self.token] + picks[:, len(embed["token"]) + self.position]
         )
 
-        norm = layer["attention_norm"]
+        norm, attention = layer["attention_norm"], layer["attention"]
         normed = columns.standardize(embedding) * norm["scale"][:, None] + norm["bias"][:, None]
         values = columns.dense(attention["value"], normed).reshape(heads, -1, len(self.token))
         queries = columns.dense(attention["query"], normed[:, -self.n_queries :])
         queries = queries.reshape(heads, -1, self.n_queries) * values.shape[1] ** -0.5
-        # Queries are fewer than keys, so the key matrix is applied to them. The key bias adds the
-        # same to all of a query's scores, which a softmax ignores.
-        key_kernel = attention["key"]["kernel"].reshape(len(normed), heads, -1)
-        scores = [normed.T @ (key_kernel[:, head] @ queries[head]) for head in range(heads)]
-        return Tabulated(embedding[:, -self.n_queries :], jnp.stack(scores), values)
+        return embedding[:, -self.n_queries :], normed, queries, values
 
-    def logits(
-        self, params: Params, tabulated: Tabulated, tokens: Int[Array, "batch length"], rows: Rows
-    ) -> Float[Array, "vocab row"]:
+    def locate(
+        self, tokens: Int[Array, "batch length"], rows: Rows
+    ) -> tuple[Bool[Array, "query row"], Bool[Array, "entry row"]]:
+        """Each row's own entry, and the entries that it attends to."""
         present = tokens[rows.example].T[self.position] == self.token[:, None]
-        position = self.position[:, None] - jnp.asarray(rows.position)[None]
-        query = (present & (position == 0))[-self.n_queries :].astype(tabulated.scores.dtype)
-        visible = present & (position <= 0) if self.causal else present
-
-        mixed = []
-        for scores, values in zip(tabulated.scores, tabulated.values, strict=True):
-            scores = self._look_up(scores, query, rows)
-            pattern = jax.nn.softmax(jnp.where(visible, scores, HIDDEN_SCORE), axis=0)
-            mixed.append(values @ pattern)
-        layer = params["layer_0"]
-        x = self._look_up(tabulated.embedding, query, rows)
-        x += columns.dense(layer["attention"]["output"], jnp.concatenate(mixed))
-        return columns.unembed(params, x + columns.mlp_update(layer, x))
-
-    def _look_up(
-        self, table: Float[Array, "value query"], query: Float[Array, "query row"], rows: Rows
-    ) -> Float[Array, "value row"]:
-        """`table @ query`. Where the rows' positions are static, each run of rows at one position
-        is multiplied by that position's few queries alone."""
-        if not isinstance(rows.position, np.ndarray):
-            return table @ query
-        edges = [0, *np.flatnonzero(np.diff(rows.position)) + 1, len(rows.position)]
-        blocks = []
-        for start, stop in itertools.pairwise(edges):
-            own = np.flatnonzero(self.position[-self.n_queries :] == rows.position[start])
-            near = slice(own.min(), own.max() + 1)
-            blocks.append(table[:, near] @ query[near, start:stop])
-        return jnp.concatenate(blocks, axis=1)
+        offset = self.position[:, None] - jnp.asarray(rows.position)[None]
+        own = (present & (offset == 0))[-self.n_queries :]
+        return own, present & (offset <= 0) if self.causal else present

@@ -1,6 +1,7 @@
 """What the trainer and the analyses need from a model and its objective, for one seed."""
 
 import abc
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from arithjax.config.schema import Config
 from arithjax.errors import InputError
 from arithjax.models.layers import Params
-from arithjax.models.tap import NO_TAP, Tap
+from arithjax.models.tap import NO_TAP, Tap, position_axis
 from arithjax.tasks import Problems, Task
 
 
@@ -57,6 +58,16 @@ class Objective(abc.ABC):
     @abc.abstractmethod
     def tokens_at(self, name: str, prompt: Array, answer: Array) -> Int[Array, "batch position"]:
         """The input tokens at the positions of the activation `name`."""
+
+    def observe_at(
+        self, params: Params, prompt: Array, answer: Array, position: Array, tap: Tap
+    ) -> dict[str, Array]:
+        """The activations that `tap` keeps, at one answer position of each problem."""
+        self.forward(params, prompt, answer, tap)
+        return {
+            name: jax.vmap(functools.partial(jnp.take, axis=position_axis(name)))(whole, position)
+            for name, whole in tap.seen.items()
+        }
 
     def prepare(self, frozen: Params, problems: Problems) -> Any:
         """A fixed training set, with whatever can be computed once from the frozen weights."""

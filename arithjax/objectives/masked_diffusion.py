@@ -7,8 +7,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from arithjax.config.schema import Config
 from arithjax.models.layers import Params
-from arithjax.models.table import Rows, Table
-from arithjax.models.tap import NO_TAP, Tap
+from arithjax.models.table import Table
+from arithjax.models.tap import NO_TAP, Rows, Tap
 from arithjax.objectives.base import Decoded, cross_entropy
 from arithjax.objectives.masking import draw_masks, random_ranks, ranks
 from arithjax.objectives.single_stack import SingleStack
@@ -45,7 +45,7 @@ class MaskedDiffusion(SingleStack):
 
     def table(self, answer_choices: Choices) -> Table:
         masks = [(self.answer_start + index, self.mask) for index in range(len(answer_choices))]
-        return Table.of(self.config.model, self.causal, self.entries(answer_choices), masks)
+        return self.table_of(self.entries(answer_choices), masks)
 
     def default_input(self, answer: np.ndarray) -> np.ndarray:
         # A visible lower digit would give the carry away.
@@ -56,7 +56,7 @@ class MaskedDiffusion(SingleStack):
         tokens = self.sequence(batch.prompt, jnp.where(masked, self.mask, batch.answer))
         example, index = jnp.nonzero(masked, size=rows)
         read = self.reader(params, self.task.answer_choices, batch.size, rows)
-        logits = read(tokens, Rows(example, self.answer_start + index))
+        logits = read(tokens)(Rows(example, self.answer_start + index))
         weights = jnp.where(jnp.arange(rows) < masked.sum(), weight[example], 0)
         return cross_entropy(logits, batch.answer[example, index], weights)
 
@@ -72,11 +72,18 @@ class MaskedDiffusion(SingleStack):
         examples = np.arange(batch)[:, None]
 
         def unmask(state: Decoded, step: Array) -> tuple[Decoded, None]:
-            index = self._candidates(key, decoder, batch, step * per_step, width)
-            rows = Rows(np.repeat(examples, width), self.answer_start + index.ravel())
-            logits = read(self.sequence(prompt, state.answer), rows).reshape(-1, batch, width)
-            probs = jnp.exp(self.answer_log_probs(logits))
-            fill = state.answer[examples, index] == self.mask
+            masked, left = state.answer == self.mask, length - step * per_step
+            index = _candidates(key, decoder, masked, step * per_step, width)
+            logits_of = read(self.sequence(prompt, state.answer))
+
+            def score(column: Array, probs: Array) -> Array:
+                logits = logits_of(Rows(examples[:, 0], self.answer_start + index[:, column]))
+                return probs.at[:, :, column].set(jnp.exp(self.answer_log_probs(logits)))
+
+            # A candidate at a time, so that the table path does no work for filled positions.
+            unscored = jnp.zeros((self.vocab_size, batch, width), state.confidence.dtype)
+            probs = jax.lax.fori_loop(0, left if decoder in CERTAINTY else width, score, unscored)
+            fill = masked[examples, index]
             if decoder in CERTAINTY:
                 fill &= ranks(jnp.where(fill, -CERTAINTY[decoder](probs), jnp.inf)) < per_step
             target = jnp.where(fill, index, length)
@@ -92,15 +99,16 @@ class MaskedDiffusion(SingleStack):
         start = Decoded(blank + self.mask, blank, blank.astype(jnp.float32))
         return jax.lax.scan(unmask, start, jnp.arange(steps))[0]
 
-    def _candidates(
-        self, key: PRNGKeyArray, decoder: str, batch: int, filled: Array, width: int
-    ) -> Array:
-        """The `width` answer positions that may be filled next, once `filled` have been."""
-        length = self.format.answer_length
-        order = jnp.tile(jnp.arange(length), (batch, 1))
-        if decoder == "random":
-            order = random_ranks(key, (batch, length))
-        if decoder == "right_to_left":
-            order = order[:, ::-1]
-        # A slice that would run past the end is moved back, onto positions already filled.
-        return jax.lax.dynamic_slice_in_dim(order, filled, width, axis=1)
+
+def _candidates(key: PRNGKeyArray, decoder: str, masked: Array, filled: Array, width: int) -> Array:
+    """The `width` answer positions that may be filled next, once `filled` have been."""
+    if decoder in CERTAINTY:
+        return jnp.argsort(~masked, axis=1, stable=True)
+    batch, length = masked.shape
+    order = jnp.tile(jnp.arange(length), (batch, 1))
+    if decoder == "random":
+        order = random_ranks(key, (batch, length))
+    if decoder == "right_to_left":
+        order = order[:, ::-1]
+    # A slice that would run past the end is moved back, onto positions already filled.
+    return jax.lax.dynamic_slice_in_dim(order, filled, width, axis=1)

@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from arithjax.config.schema import Config
 from arithjax.models.layers import Params
-from arithjax.models.table import Rows, Table
-from arithjax.models.tap import NO_TAP, Tap
+from arithjax.models.table import Table
+from arithjax.models.tap import NO_TAP, Rows, Tap
 from arithjax.objectives.base import Decoded, Objective, cross_entropy
 from arithjax.objectives.single_stack import SingleStack
 from arithjax.tasks import Problems, Task
@@ -78,7 +78,7 @@ class Autoregressive(NextToken, SingleStack):
         # Nothing is predicted from the last position, and no other position sees it.
         entries = [entry for entry in self.entries(answer_choices) if entry[0] < self.length - 1]
         queries = [entry for entry in entries if entry[0] >= self._first_scored]
-        return Table.of(self.config.model, self.causal, entries, queries)
+        return self.table_of(entries, queries)
 
     def loss(self, params: Params, batch: Problems, key: PRNGKeyArray) -> Float[Array, ""]:
         tokens = self.sequence(*batch)
@@ -92,13 +92,12 @@ class Autoregressive(NextToken, SingleStack):
     def next_logits(self, params: Params, prompt: Array, tap: Tap) -> NextLogits:
         examples = np.arange(len(prompt))
         read = self.reader(params, self.decoded_choices, len(prompt), len(prompt), tap)
-        return lambda answer, index: read(
-            self.sequence(prompt, answer),
-            Rows(examples, jnp.full(len(prompt), self.first_prediction + index)),
+        return lambda answer, index: read(self.sequence(prompt, answer))(
+            Rows(examples, jnp.full(len(prompt), self.first_prediction + index))
         )
 
     def _logits(self, params: Params, tokens: Array, positions: range) -> Array:
         batch = len(tokens)
         rows = Rows(np.tile(np.arange(batch), len(positions)), np.repeat(positions, batch))
         read = self.reader(params, self.task.answer_choices, batch, len(rows.example))
-        return read(tokens, rows).reshape(-1, len(positions), batch)
+        return read(tokens)(rows).reshape(-1, len(positions), batch)

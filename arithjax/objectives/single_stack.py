@@ -1,24 +1,30 @@
 """The sequence `<bos> prompt <eoi> answer <eos>`, and the cheapest way to its logits."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from arithjax import backend
 from arithjax.config.schema import Config
 from arithjax.models import short
 from arithjax.models.layers import Params
-from arithjax.models.table import Entry, Rows, Table
-from arithjax.models.tap import NO_TAP, Tap
+from arithjax.models.table import SITES, Entry, Table
+from arithjax.models.table_accelerator import AcceleratorTable
+from arithjax.models.table_cpu import CpuTable
+from arithjax.models.tap import NO_TAP, Rows, Tap
 from arithjax.models.transformer import Stack
 from arithjax.objectives.base import Objective
 from arithjax.tasks import Task
 from arithjax.tasks.format import Choices
 from arithjax.tasks.tokens import BOS, EOI, EOS
 
-Reader = Callable[[Int[Array, "batch length"], Rows], Float[Array, "vocab row"]]
+# From sequences, a function that gives the logits of any of their rows.
+Reader = Callable[[Int[Array, "batch length"]], Callable[[Rows], Float[Array, "vocab row"]]]
 
 
 class SingleStack(Objective):
@@ -43,6 +49,19 @@ class SingleStack(Objective):
     def forward(self, params: Params, prompt: Array, answer: Array, tap: Tap) -> Array:
         return jnp.asarray(self.model.apply({"params": params}, self.sequence(prompt, answer), tap))
 
+    def observe_at(
+        self, params: Params, prompt: Array, answer: Array, position: Array, tap: Tap
+    ) -> dict[str, Array]:
+        # The caller may put any token in the answer's place.
+        entries = self.entries((tuple(range(self.vocab_size)),) * self.format.answer_length)
+        queries = [entry for entry in entries if entry[0] >= self.first_prediction]
+        table, count = self.table_of(entries, queries), len(prompt)
+        if not self._suits(table, count, count, tap):
+            return super().observe_at(params, prompt, answer, position, tap)
+        tokens, rows = self.sequence(prompt, answer), Rows(np.arange(count), position)
+        table.tabulate(params, tap)(tokens, rows)
+        return tap.seen
+
     def tokens_at(self, name: str, prompt: Array, answer: Array) -> Array:
         return self.sequence(prompt, answer)
 
@@ -58,21 +77,25 @@ class SingleStack(Objective):
         choices = (bos, *self.format.prompt_choices, eoi, *answer_choices, self._closing)
         return [(position, token) for position, tokens in enumerate(choices) for token in tokens]
 
+    def table_of(self, entries: list[Entry], queries: list[Entry]) -> Table:
+        kind = CpuTable if backend.on_cpu() else AcceleratorTable
+        return kind(self.config.model, self.causal, entries, queries)
+
     def reader(
         self, params: Params, answer_choices: Choices, examples: int, rows: int, tap: Tap = NO_TAP
     ) -> Reader:
-        """A function that gives the logits of about `rows` rows of `examples` sequences."""
+        """The cheapest reader for about `rows` rows of `examples` sequences."""
+        if self._suits(table := self.table(answer_choices), examples, rows, tap):
+            logits_of = table.tabulate(params, tap)
+            return lambda tokens: functools.partial(logits_of, tokens)
         model, fast = self.config.model, self.config.train.fast_path and tap.idle
-        if fast and (table := self.table(answer_choices)).pays_off(examples, self.length, rows):
-            tabulated = table.tabulate(params)
-            return lambda tokens, rows: table.logits(params, tabulated, tokens, rows)
 
-        def read_from_all(tokens: Array, rows: Rows) -> Array:
+        def read_from_all(tokens: Array) -> Callable[[Rows], Array]:
             if fast and short.applies(model, self.length):
                 logits = short.single_stack(model, params, tokens, causal=self.causal)
             else:
                 logits = jnp.asarray(self.model.apply({"params": params}, tokens, tap)).T
-            return logits[:, rows.position, rows.example]
+            return lambda rows: logits[:, rows.position, rows.example]
 
         return read_from_all
 
@@ -80,3 +103,7 @@ class SingleStack(Objective):
     def decoded_choices(self) -> Choices:
         """A decoder can put any of the answer's tokens anywhere."""
         return (self.format.answer_alphabet,) * self.format.answer_length
+
+    def _suits(self, table: Table, examples: int, rows: int, tap: Tap) -> bool:
+        possible = self.config.train.fast_path and tap.fits_rows(SITES)
+        return possible and table.pays_off(examples, self.length, rows)

@@ -5,14 +5,23 @@ import numpy as np
 import pytest
 from helpers import KEY, assert_close, draw, learner, random_params
 
-from arithjax import backend
-from arithjax.models.table import Rows, Table
+from arithjax import backend, inference
+from arithjax.edits import add_direction, project_out
+from arithjax.models.table import SITES, Table
+from arithjax.models.table_accelerator import AcceleratorTable
+from arithjax.models.table_cpu import CpuTable
+from arithjax.objectives import single_stack
 from arithjax.training import paths
 
 
 @pytest.fixture(autouse=True)
 def the_table_wherever_it_applies(monkeypatch):
     monkeypatch.setattr(Table, "pays_off", lambda table, *_: table.config.n_layers == 1)
+
+
+def use(table, monkeypatch):
+    for name in "CpuTable", "AcceleratorTable":
+        monkeypatch.setattr(single_stack, name, table)
 
 
 def both(spec, overrides):
@@ -35,7 +44,7 @@ def both(spec, overrides):
         ("collatz:scratch", {"task": {"base": 2, "max_n": 400}, "model.d_model": 48}),
     ],
 )
-def test_loss_gradients_and_decoding(spec, overrides):
+def test_loss_gradients_and_decoding(spec, overrides, monkeypatch):
     fast, plain = both(f"{spec},tiny", overrides)
     params, batch = random_params(fast.shapes), draw(fast, 13)
 
@@ -43,23 +52,41 @@ def test_loss_gradients_and_decoding(spec, overrides):
         decoded = objective.decode(params, batch.prompt, KEY, objective.decoders[0])
         return jax.value_and_grad(objective.loss)(params, batch, KEY), decoded
 
-    assert_close(*(backend.jit(lambda one=one: results(one.objective))() for one in (fast, plain)))
+    expected = backend.jit(lambda: results(plain.objective))()
+    has_table = spec != "collatz:scratch" and fast.config.model.n_layers == 1
+    for table in [CpuTable, AcceleratorTable][: 1 + has_table]:
+        use(table, monkeypatch)
+        assert_close(backend.jit(lambda: results(fast.objective))(), expected)
 
 
 @pytest.mark.parametrize("variant", ["ar", "mdm"])
-def test_table_logits(variant):
+def test_the_table_reads_and_edits_activations_at_a_digit(variant, monkeypatch):
     fast, plain = both(f"c2:{variant},tiny", {})
-    params, batch = random_params(fast.shapes), draw(fast, 5)
-    objective = fast.objective
-    tokens = objective.sequence(batch.prompt, objective.default_input(batch.answer))
-    rows = Rows(np.tile(np.arange(5), 8), objective.first_prediction + np.repeat(np.arange(8), 5))
-    choices = objective.task.answer_choices
-    assert_close(
-        *(
-            backend.jit(lambda o=one.objective: o.reader(params, choices, 5, 40)(tokens, rows))()
-            for one in (fast, plain)
-        )
+    params, problems = random_params(fast.shapes), draw(fast, 5)
+    generator = np.random.default_rng(0)
+    edits = [
+        project_out(SITES[0], generator.normal(size=(1, 5, 16)), digit=2),
+        add_direction(SITES[0], generator.normal(size=(1, 5, 16)), digit=3),
+        add_direction(SITES[1], generator.normal(size=(1, 5, 16)), digit=2),
+    ]
+    sites = tuple(inference.EditSite(edit.name, edit.function, edit.digit) for edit in edits)
+    batch = inference.Batch(
+        problems.prompt,
+        generator.integers(16, size=(5, 8), dtype=np.int32),
+        {digit: fast.objective.position_of(digit, np.zeros((5, 8), int)) for digit in (2, 3)},
+        [(edit.values[0][0],) for edit in edits],
     )
+
+    def results(objective):
+        observe = inference.Observe(objective, sites, SITES, 2, pooled=False)
+        decode = inference.Decode(objective, sites, objective.decoders[-1])
+        return backend.jit(lambda b: [query(params, 0, b, 0) for query in (observe, decode)])(batch)
+
+    expected = results(plain.objective)
+    monkeypatch.setattr(fast.objective, "model", None)
+    for table in CpuTable, AcceleratorTable:
+        use(table, monkeypatch)
+        assert_close(results(fast.objective), expected)
 
 
 def test_encoding_a_fixed_set_once_changes_nothing():

@@ -7,6 +7,7 @@ import pytest
 from helpers import assert_close, assert_same, learner, random_params
 
 from arithjax import backend
+from arithjax.objectives import single_stack
 from arithjax.training import optimizer, paths
 from arithjax.training.capacity import Machine, plan_ensemble
 from arithjax.training.cohort import fresh_state
@@ -84,7 +85,7 @@ def test_an_ensemble_of_any_layout_gives_each_member_its_own_result(size, held, 
 
 def test_less_memory_gives_more_chunks():
     one = learner("c2:mdm")
-    assert plan_ensemble(one, 30, Machine(memory_gb=4)).chunk_size == 30
+    assert plan_ensemble(one, 30, Machine(1, memory_gb=4)).chunk_size == 30
     assert plan_ensemble(one, 30, Machine(memory_gb=0.1)).chunk_size < 15
 
 
@@ -92,7 +93,8 @@ def test_less_memory_gives_more_chunks():
     ("spec", "precision"),
     [("c2_resampled:mdm", "bfloat16"), ("c2:ar", "tf32"), ("collatz:quick", "float32")],
 )
-def test_a_stretch_lowers_for_cuda_and_tpu_with_no_call_to_the_host(spec, precision):
+def test_a_stretch_lowers_for_cuda_and_tpu_with_no_call_to_the_host(spec, precision, monkeypatch):
+    monkeypatch.setattr(single_stack, "CpuTable", single_stack.AcceleratorTable)
     one = learner(spec, {"train.precision": precision, "seeds": "0-3"})
     frozen, state = fresh_state(
         one.config, jax.tree.map(lambda x: np.zeros((4, *x.shape), x.dtype), one.shapes)
