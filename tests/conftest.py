@@ -8,6 +8,9 @@ import pytest
 # Set before jax is imported, and inherited by the processes that tests start.
 os.environ |= {
     "JAX_NUM_CPU_DEVICES": "2",
+    # On a GPU, test processes share its memory, and products would default to TF32.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "JAX_DEFAULT_MATMUL_PRECISION": "highest",
     "JAX_NUMPY_RANK_PROMOTION": "raise",
     # Compiling is most of the suite's time. The `optimized` fixture turns the optimizer back on.
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",

@@ -17,6 +17,8 @@ from arithjax.training.ensemble import Ensemble
 from arithjax.training.learner import Learner
 
 _USABLE_SHARE = 0.7
+# Log-spaced checkpoints start with about ten at once. A signal waits for those still unwritten.
+_MOST_UNWRITTEN, _UNWRITTEN_SHARE = 12, 0.1
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,12 @@ def plan_ensemble(learner: Learner, size: int, machine: Machine) -> Ensemble:
     at_once = min(wanted, int(budget // (held + working)))
     most_held = int((budget - at_once * working) // held)
     return Ensemble.over(size, jax.devices(), most_held=most_held, most_at_once=at_once)
+
+
+def save_backlog(learner: Learner, seeds: int) -> int:
+    """How many saves may wait in host memory. On a CPU, writing needs the cores that train."""
+    fitting = _UNWRITTEN_SHARE * psutil.virtual_memory().total // (seeds * state_bytes(learner))
+    return 0 if backend.on_cpu() else min(int(fitting), _MOST_UNWRITTEN)
 
 
 def disk_bytes(learner: Learner, seeds: int, checkpoints: int) -> int:

@@ -15,6 +15,7 @@ from arithjax.training.job import Job
 from arithjax.training.learner import State
 from arithjax.training.logbook import Logbook, require_tensorboard
 from arithjax.training.progress import Progress, say
+from arithjax.training.saver import Saver
 from arithjax.training.signals import stop_requests
 
 # How long a signal can wait for an answer, and how much work a kill can lose.
@@ -61,6 +62,8 @@ class _Training:
                 f"up to {capacity.readable_size(disk)} of disk."
             )
         self._signals = stack.enter_context(stop_requests())
+        backlog = capacity.save_backlog(lead.learner, seeds) * len(jobs)
+        self._saver = stack.enter_context(contextlib.closing(Saver(backlog)))
         self._cohort = Cohort([job.config for job in jobs], lead.learner, ensemble)
         self._cohort.load(self._starting_states())
         # An empty stretch compiles the program, so that the first real one can be timed.
@@ -90,9 +93,11 @@ class _Training:
                 self._log(step)
             if step == next_checkpoint or unsaved > SAVE_SECONDS or signal_number:
                 self._save(step)
+            cluster.on_leader(self._saver.finish if signal_number else self._saver.check)
             if signal_number:
                 message = f"Saved at step {step:,} of {total:,}. Run the same command to go on."
                 raise Interrupted(message, int(signal_number))
+        cluster.on_leader(self._saver.finish)
 
     def _claim(self, disk: int, machine: Machine, stack: contextlib.ExitStack) -> None:
         capacity.require_disk(self._jobs[0].directory.path, disk)
@@ -125,5 +130,6 @@ class _Training:
     def _save(self, step: int) -> None:
         saves = zip(self._jobs, self._cohort.frozen, self._cohort.states(), strict=True)
         for job, frozen, state in saves:
-            cluster.on_leader(functools.partial(job.save, step, frozen, state))
+            save = functools.partial(job.save, step, frozen, state)
+            cluster.on_leader(functools.partial(self._saver.submit, save))
         self._saved_at = time.monotonic()

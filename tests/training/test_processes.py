@@ -8,8 +8,12 @@ import pytest
 from helpers import assert_close, assert_same, finish, start, train, wait_until, without_key_bias
 
 import arithjax
+from arithjax import backend
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not backend.on_cpu(), reason="counts CPU devices, and races their saves"),
+]
 
 SPEC, STEPS = "c2_resampled:mdm,tiny", 120
 OVERRIDES = {"train.steps": STEPS, "checkpoint.every": 10}

@@ -147,7 +147,8 @@ def test_tensorboard_gets_the_metrics(tmp_path):
     assert events.read_bytes().count(b"held_out_accuracy/seed_1") == 3
 
 
-def test_a_long_wait_on_a_cpu_is_announced_with_the_quick_scale(capsys):
+def test_a_long_wait_on_a_cpu_is_announced_with_the_quick_scale(capsys, monkeypatch):
+    monkeypatch.setattr(backend, "on_cpu", lambda: True)
     progress = Progress(0, 125_000, shown=True)
     progress.advance(10, seconds=2)
     progress.close()

@@ -1,0 +1,37 @@
+"""Writes saves in order on a thread of their own, so that an accelerator need not wait for disk."""
+
+import collections
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+
+class Saver:
+    """At most `backlog` saves are unwritten when a call returns. After a failed one, no other is
+    written, and the next call raises its error."""
+
+    def __init__(self, backlog: int) -> None:
+        self._backlog = backlog
+        self._pending: collections.deque[Future[None]] = collections.deque()
+        self._writer = ThreadPoolExecutor(1)
+        self._failed = False
+
+    def submit(self, save: Callable[[], None]) -> None:
+        self._pending.append(self._writer.submit(self._write, save))
+        self.check()
+
+    def check(self) -> None:
+        while self._pending and (len(self._pending) > self._backlog or self._pending[0].done()):
+            self._pending.popleft().result()
+
+    def finish(self) -> None:
+        while self._pending:
+            self._pending.popleft().result()
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _write(self, save: Callable[[], None]) -> None:
+        if not self._failed:
+            self._failed = True
+            save()
+            self._failed = False
