@@ -19,34 +19,31 @@ from arithjax.tasks import resolve
 from arithjax.training.job import Job
 from arithjax.training.loop import SAVE_SECONDS
 
-_BASE = {"seeds": range(2), "train.epochs": 20, "data.size": 1600}
+_BASE: dict[str, Any] = {"seeds": (0, 1), "train.epochs": 20, "data.size": 1600}
 _TENFOLD: dict[str, dict[str, Any]] = {
     "base: 2 seeds, 20 epochs, 1,600 problems": {},
-    "10 x seeds": {"seeds": range(20)},
+    "10 x seeds": {"seeds": tuple(range(20))},
     "10 x epochs": {"train.epochs": 200},
     "10 x training set": {"data.size": 16_000},
 }
 
 
-def overhead(scale: str) -> pd.DataFrame:
+def overhead(scale: str, precision: str) -> pd.DataFrame:
     """Times an epoch, an evaluation and a save, and scales each by how often a run has it."""
     rows = []
     for variant in "ar", "mdm":
-        config = resolve(f"c2:{variant},{scale}")
+        config = resolve(preset(f"c2:{variant},{scale}", {"train.precision": precision}))
         with tempfile.TemporaryDirectory() as folder:
             rows.append({"run": f"c2:{variant},{scale}"} | _overhead(Job(config, folder)))
     return pd.DataFrame(rows)
 
 
-def scaling(scale: str) -> pd.DataFrame:
+def scaling(scale: str, precision: str) -> pd.DataFrame:
     """Whole `train` calls, each in a new process, after one that fills the compilation cache."""
     rows = []
     for label, overrides in _TENFOLD.items():
         for length in {"train.steps": 1, "train.epochs": None}, {}:
-            settings = {
-                k: tuple(v) if isinstance(v, range) else v
-                for k, v in (_BASE | overrides | length).items()
-            }
+            settings = _BASE | overrides | length | {"train.precision": precision}
             setup = functools.partial(_whole_run, f"c2:mdm,{scale}", settings)
             with contextlib.closing(Contender(label, [setup], 1, 1)) as run:
                 measured = {"seconds": run.first_step_seconds, "peak GB": run.peak_bytes / 1e9}

@@ -16,8 +16,6 @@ from arithjax.training.cohort import Cohort, fresh_state
 from arithjax.training.ensemble import Ensemble
 from arithjax.training.learner import Learner
 
-_MATRIX_SIZE = 2048
-
 
 def fresh_cohort(config: Config) -> Cohort:
     backend.initialize()
@@ -48,18 +46,20 @@ def step_flops(config: Config) -> float:
     problems = jax.eval_shape(lambda: learner.source.draw(key, config.train.batch_size))
     batch = jax.eval_shape(learner.objective.prepare, whole, problems)
     gradient = jax.grad(lambda t, f, batch: learner.objective.loss(paths.merge(f, t), batch, key))
-    costs: Any = jax.jit(gradient).lower(trainable, frozen, batch).cost_analysis()
+    # Only the CPU's backend counts a program that has not been compiled.
+    with jax.default_device(jax.devices("cpu")[0]):
+        costs: Any = jax.jit(gradient).lower(trainable, frozen, batch).cost_analysis()
     return float(costs["flops"])
 
 
 def machine_flops_per_second(precision: str) -> float:
     """The best rate of one large matrix product on every device at once."""
-    count = jax.local_device_count()
+    count, size = jax.local_device_count(), 2048 if backend.on_cpu() else 8192
     ensemble = Ensemble.over(count, jax.local_devices(), most_held=1, most_at_once=1)
-    matrices = ensemble.spread(np.ones((count, _MATRIX_SIZE, _MATRIX_SIZE), np.float32))
+    matrices = ensemble.spread(np.random.default_rng(0).random((count, size, size), np.float32))
     square, moments = ensemble.vectorize(lambda matrix: matrix @ matrix), []
     with backend.precision(precision):
         for _ in range(8):
             jax.block_until_ready(square(matrices))
             moments.append(time.perf_counter())
-    return count * 2 * _MATRIX_SIZE**3 / min(b - a for a, b in itertools.pairwise(moments))
+    return count * 2 * size**3 / min(b - a for a, b in itertools.pairwise(moments))

@@ -20,6 +20,8 @@ from arithjax.training.learner import Learner
 # A loss of (prompt or whole sequence, answer) rows.
 Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
+_PRECISION = {"float32": "highest", "tf32": "high", "bfloat16": "medium"}
+
 
 class EncoderDecoder(nn.Module):
     def __init__(self, config: Config, vocab_size: int) -> None:
@@ -47,10 +49,11 @@ class EncoderDecoder(nn.Module):
         )
 
 
-def setup(config: Config, *, compiled: bool, threads: int) -> Callable[[int], None]:
+def setup(config: Config, *, compile_mode: str | None, threads: int) -> Callable[[int], None]:
     """One seed under fused AdamW. A frozen part takes no gradient, but is computed every step."""
     warnings.simplefilter("ignore")
     torch.set_num_threads(threads)
+    torch.set_float32_matmul_precision(_PRECISION[config.train.precision])
     jax.config.update("jax_platforms", "cpu")
     device, learner = "cuda" if torch.cuda.is_available() else "cpu", Learner(config)
     problems = learner.fixed_set(jax.numpy.int32(0))
@@ -66,7 +69,7 @@ def setup(config: Config, *, compiled: bool, threads: int) -> Callable[[int], No
         torch.tensor(np.array(x), dtype=torch.long, device=device)
         for x in (inputs, problems.answer)
     )
-    loss_of = torch.compile(loss_of) if compiled else loss_of
+    loss_of = torch.compile(loss_of, mode=compile_mode) if compile_mode else loss_of
 
     settings, trainable = config.optimizer, [p for p in model.parameters() if p.requires_grad]
     betas = settings.beta1, settings.beta2

@@ -17,7 +17,7 @@ from arithjax.benchmark import growth, ours
 from arithjax.benchmark.workers import Contender, Setup
 from arithjax.config import preset
 from arithjax.config.fields import bounded
-from arithjax.config.schema import MAX_SEEDS, Config
+from arithjax.config.schema import MAX_SEEDS, Config, Precision
 from arithjax.errors import ArithjaxError, unknown
 from arithjax.tasks import resolve
 
@@ -40,6 +40,8 @@ WORKLOADS = {
 _WHOLE_RUNS = {"overhead": (growth.overhead, "paper"), "scaling": (growth.scaling, "quick")}
 # The plain model takes a minute for an epoch of 30 seeds, so its rounds are shorter.
 _PLAIN_SHARE = 5
+_ACCELERATOR_STEPS = 100
+_COMPILE_MODES = {None: "", "default": ", torch.compile", "reduce-overhead": ", compiled graphs"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Settings:
     seeds: int | None = bounded(None, 1, MAX_SEEDS)
     scale: Literal["tiny"] | None = None
     no_peers: bool = False
+    precision: Precision = "float32"
 
 
 def run_benchmarks(settings: Settings) -> None:
@@ -58,9 +61,10 @@ def run_benchmarks(settings: Settings) -> None:
     # The contenders' processes share an accelerator, so none may claim all of its memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     backend.initialize()
-    rate = ours.machine_flops_per_second("float32")
+    rate = ours.machine_flops_per_second(settings.precision)
     devices = f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}"
-    print(f"jax {jax.__version__} on {devices}: matrix products at {rate / 1e9:,.0f} GFLOP/s.")
+    products = f"{settings.precision} products at {rate / 1e9:,.0f} GFLOP/s"
+    print(f"jax {jax.__version__} on {devices}: {products}.")
     peers = not settings.no_peers and all(
         map(importlib.util.find_spec, ("torch", "transformer_lens"))
     )
@@ -69,7 +73,7 @@ def run_benchmarks(settings: Settings) -> None:
     for name in settings.only or WORKLOADS:
         if name in _WHOLE_RUNS:
             measure, scale = _WHOLE_RUNS[name]
-            _print(measure(settings.scale or scale))
+            _print(measure(settings.scale or scale, settings.precision))
         else:
             _compare(name, settings, rate, peers=peers)
 
@@ -77,19 +81,18 @@ def run_benchmarks(settings: Settings) -> None:
 def _compare(name: str, settings: Settings, machine_rate: float, *, peers: bool) -> None:
     workload = WORKLOADS[name]
     # Speed does not depend on the weights, so nothing is grafted.
-    overrides: dict[str, Any] = {"init.copy": ()} | (
-        {"seeds": tuple(range(settings.seeds))} if settings.seeds else {}
-    )
+    overrides: dict[str, Any] = {"init.copy": (), "train.precision": settings.precision}
+    if settings.seeds:
+        overrides["seeds"] = tuple(range(settings.seeds))
     config = resolve(preset(f"{workload.preset},{settings.scale or workload.scale}", overrides))
-    print(
-        f"\n{name}: {len(config.seeds)} seeds, {settings.rounds} rounds",
-        flush=True,
-    )
+    print(f"\n{name}: {len(config.seeds)} seeds, {settings.rounds} rounds", flush=True)
     with contextlib.ExitStack() as stack:
         contenders = []
         for entry in _entries(config, workload, peers=peers):
             try:
-                contenders.append(stack.enter_context(contextlib.closing(Contender(*entry))))
+                contender = stack.enter_context(contextlib.closing(Contender(*entry)))
+                contender.warm_up()
+                contenders.append(contender)
             except ArithjaxError as error:
                 # torch.compile needs a C++ compiler, which a machine may lack.
                 if "compile" not in entry[0]:
@@ -109,7 +112,7 @@ def _compare(name: str, settings: Settings, machine_rate: float, *, peers: bool)
             "s an epoch": one.median * config.steps_per_epoch,
             "x tuned": one.median / tuned.median,
             "compile s": one.first_step_seconds,
-            "peak GB": one.peak_bytes / 1e9,
+            "peak host GB": one.peak_bytes / 1e9,
         }
         for one in contenders
     ]
@@ -131,14 +134,17 @@ def _entries(
     config: Config, workload: Workload, *, peers: bool
 ) -> Iterator[tuple[str, list[Setup], int, int]]:
     plain = dataclasses.replace(config, train=dataclasses.replace(config.train, fast_path=False))
-    seeds, steps, cores = len(config.seeds), workload.steps, backend.cpu_count()
+    seeds, cores, on_cpu = len(config.seeds), backend.cpu_count(), backend.on_cpu()
+    steps = workload.steps if on_cpu else _ACCELERATOR_STEPS
     yield "arithjax, tuned", [functools.partial(ours.setup, config)], seeds, steps
     yield "arithjax, plain", [functools.partial(ours.setup, plain)], seeds, steps // _PLAIN_SHARE
     peer = "TransformerLens" if config.model.architecture == "single_stack" else "nn.Transformer"
-    for processes in sorted({1, cores if backend.on_cpu() else 1}) if peers else ():
-        for compiled in False, True:
-            setup = functools.partial(_peer, config, compiled=compiled, threads=cores // processes)
-            name = peer + ", torch.compile" * compiled + ", a process a core" * (processes > 1)
+    for processes in sorted({1, cores if on_cpu else 1}) if peers else ():
+        for mode, label in _COMPILE_MODES.items():
+            if on_cpu and mode == "reduce-overhead":
+                continue
+            setup = functools.partial(_peer, config, compile_mode=mode, threads=cores // processes)
+            name = peer + label + ", a process a core" * (processes > 1)
             yield name, [setup] * processes, processes, steps
 
 

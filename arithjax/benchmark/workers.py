@@ -14,6 +14,7 @@ from typing import Any
 from arithjax.errors import ArithjaxError
 
 _EXIT_SECONDS = 20
+_WARM_UP_STEPS = 3
 
 # Builds a model, and gives the function that trains it for a number of steps.
 Setup = Callable[[], Callable[[int], object]]
@@ -37,6 +38,10 @@ class Contender:
             theirs.close()
         self._answers()
         self.first_step_seconds = self._train(1)
+
+    def warm_up(self) -> None:
+        """torch.compile goes on compiling, and recording graphs, after the first step."""
+        self._train(_WARM_UP_STEPS)
 
     def time_round(self) -> None:
         self.step_seconds.append(self._train(self._steps) / (self._steps * self._seeds))

@@ -168,4 +168,5 @@ def _benchmark_flags(parser: _Parser) -> None:
     parser.flag("--rounds", "timed rounds for each contender (default: 5)", default=5, metavar="N")
     parser.flag("--seeds", "seeds (default: the preset's)", metavar="N")
     parser.flag("--scale", "tiny, to try the benchmark out")
+    parser.flag("--precision", "float32 (the default), tf32 or bfloat16", default="float32")
     parser.flag("--no-peers", "leave PyTorch out", action="store_true")
