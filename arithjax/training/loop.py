@@ -63,7 +63,7 @@ class _Training:
             )
         self._signals = stack.enter_context(stop_requests())
         backlog = capacity.save_backlog(lead.learner, seeds) * len(jobs)
-        self._saver = stack.enter_context(contextlib.closing(Saver(backlog)))
+        self._saver = stack.enter_context(Saver(backlog))
         self._cohort = Cohort([job.config for job in jobs], lead.learner, ensemble)
         self._cohort.load(self._starting_states())
         # An empty stretch compiles the program, so that the first real one can be timed.

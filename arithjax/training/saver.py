@@ -15,6 +15,13 @@ class Saver:
         self._writer = ThreadPoolExecutor(1)
         self._failed = False
 
+    def __enter__(self) -> "Saver":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Writes what is waiting, unless the user has asked to stop at once."""
+        self._writer.shutdown(cancel_futures=isinstance(error, KeyboardInterrupt))
+
     def submit(self, save: Callable[[], None]) -> None:
         self._pending.append(self._writer.submit(self._write, save))
         self.check()
@@ -26,9 +33,6 @@ class Saver:
     def finish(self) -> None:
         while self._pending:
             self._pending.popleft().result()
-
-    def close(self) -> None:
-        self._writer.shutdown()
 
     def _write(self, save: Callable[[], None]) -> None:
         if not self._failed:

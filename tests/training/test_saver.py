@@ -1,6 +1,7 @@
 """Saving behind the trainer's back, as on an accelerator."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import assert_same, train
@@ -11,6 +12,7 @@ from arithjax.errors import StorageError
 from arithjax.storage.snapshots import Snapshots
 from arithjax.training import capacity
 from arithjax.training.cohort import Cohort
+from arithjax.training.saver import Saver
 
 
 @pytest.fixture
@@ -55,3 +57,20 @@ def test_a_failed_save_fails_the_run_and_is_the_last(ar, held_back, tmp_path):
     run = train("c2:ar,tiny", tmp_path)
     assert run.metrics.equals(ar.metrics)
     assert_same_checkpoints(run, ar)
+
+
+@pytest.mark.parametrize(("error", "expected"), [(KeyboardInterrupt, []), (MemoryError, ["next"])])
+def test_only_a_second_ctrl_c_drops_the_waiting_saves(error, expected, monkeypatch):
+    leaving, written, shutdown = threading.Event(), [], ThreadPoolExecutor.shutdown
+
+    def release_during_shutdown(self, **options):
+        shutdown(self, wait=False, **options)
+        leaving.set()
+        shutdown(self)
+
+    monkeypatch.setattr(ThreadPoolExecutor, "shutdown", release_during_shutdown)
+    with pytest.raises(error), Saver(backlog=2) as saver:
+        saver.submit(leaving.wait)
+        saver.submit(lambda: written.append("next"))
+        raise error
+    assert written == expected
