@@ -14,8 +14,8 @@ def measure(subject: Subject, step: int) -> list[Row]:
     sample = subject.held_out(site)
     vectors, labels = subject.vectors(step, sample, site), subject.sides(sample.features[0])
     probed = np.zeros((len(run.seeds), vectors[0].shape[1]))
-    for index in subject.healthy(step):
-        probed[index] = fit_probe(vectors[index], labels).weights[0]
+    for index, probe in subject.in_parallel(step, lambda x: fit_probe(x, labels), vectors).items():
+        probed[index] = probe.weights[0]
     random = [
         np.random.default_rng([seed, step]).normal(size=probed.shape[1]) for seed in run.seeds
     ]

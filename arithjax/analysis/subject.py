@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import joblib
 import numpy as np
@@ -20,6 +20,7 @@ from arithjax.tasks.tokens import MASK
 from arithjax.training.paths import finite_seeds
 
 Row = dict[str, Any]
+T = TypeVar("T")
 
 _DEFAULT_DIGIT = 2
 _FEW_VALUES = 32
@@ -48,16 +49,19 @@ class Subject:
     def each_seed(
         self, step: int, function: Callable[..., Iterable[Row]], *by_seed: Sequence[Any] | NDArray
     ) -> list[Row]:
-        """The rows that `function` makes of each healthy seed's arguments, fitted in parallel."""
+        """The rows that `function` makes of each healthy seed's arguments."""
+        found = self.in_parallel(step, lambda *arguments: list(function(*arguments)), *by_seed)
+        return [{"seed": self.run.seeds[i]} | row for i, rows in found.items() for row in rows]
+
+    def in_parallel(
+        self, step: int, function: Callable[..., T], *by_seed: Sequence[Any] | NDArray
+    ) -> dict[int, T]:
+        """`function` of each healthy seed's arguments, by that seed's index."""
         indices = self.healthy(step)
-        calls = [
-            joblib.delayed(lambda *arguments: list(function(*arguments)))(*(v[i] for v in by_seed))
-            for i in indices
-        ]
+        calls = [joblib.delayed(function)(*(values[i] for values in by_seed)) for i in indices]
         with threadpool_limits(1):
             results = joblib.Parallel(backend.cpu_count(), prefer="threads")(calls)
-        seeds = [self.run.seeds[index] for index in indices]
-        return [{"seed": s} | row for s, found in zip(seeds, results, strict=True) for row in found]
+        return dict(zip(indices, results, strict=True))
 
     def last_layer(self, name: str) -> str:
         """An activation of the last layer before the logits."""
