@@ -264,7 +264,11 @@ def _transfer(report: Report, results: Results) -> None:
     for value in results.by_seed("accuracy", "gcd", "always_one_baseline", kind="all").iloc[:1]:
         rows.insert(2, {"Run": "GCD, always answering 1", "Ours": f"{value:.3f}"})
     report.table("transfer", "Final exact match.", rows)
-    report.figure("transfer", "Section 5.5: a line for each seed.", figures.transfer(results))
+    caption = (
+        "Section 5.5: a line for each seed, on the training log's share of the held-out problems. "
+        "The table and the baseline use them all."
+    )
+    report.figure("transfer", caption, figures.transfer(results))
 
 
 _SECTIONS = {
