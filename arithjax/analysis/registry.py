@@ -24,7 +24,7 @@ def analyze(run: Run | PathLike, name: str, **options: Any) -> pd.DataFrame:
     mean. docs/analyses.md lists the analyses and their options.
     """
     run = run if isinstance(run, Run) else Run(run)
-    module, entry = module_of(name), ANALYSES[normalize_name(name)]
+    module, entry = _module_of(name), ANALYSES[normalize_name(name)]
     for option in options:
         if option not in ("step", *entry.options):
             raise unknown(f"option of {name}", option, ("step", *entry.options))
@@ -69,7 +69,7 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([table[_COLUMNS], groupings.astype(dict.fromkeys(whole, "Int64"))], axis=1)
 
 
-def module_of(name: str) -> ModuleType:
+def _module_of(name: str) -> ModuleType:
     if normalize_name(name) not in ANALYSES:
         raise unknown("analysis", name, ANALYSES)
     return importlib.import_module(f"{__package__}.{ANALYSES[normalize_name(name)].module}")

@@ -1,7 +1,6 @@
 """Keeps a study's analyses, under a key that changes with anything that they depend on."""
 
 import hashlib
-import inspect
 import io
 import json
 from collections.abc import Mapping
@@ -10,11 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax import __version__
-from arithjax.analysis.registry import analyze, module_of, tidy
+from arithjax.analysis.registry import analyze, tidy
 from arithjax.reporting.tables import to_csv
 from arithjax.run import Run
 from arithjax.storage import RunDirectory, files
+
+_PACKAGE = Path(__file__).parents[1]
+# No analysis imports these, so work on a figure or a report need not repeat any.
+_PRESENTATION = ("benchmark", "cli", "reporting", "studies")
 
 
 class AnalysisCache:
@@ -24,6 +26,7 @@ class AnalysisCache:
         self._run, self._folder = run, folder
         checkpoints = RunDirectory(run.path).checkpoints
         self._digests = {step: checkpoints.digest_if_intact(step) for step in run.steps}
+        self._code = _source_digests()
 
     def table(self, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
         """Always read back from its CSV, so that a fresh table and a kept one are the same."""
@@ -31,8 +34,8 @@ class AnalysisCache:
         inputs = {
             "checkpoints": self._digests,
             "config": self._run.config.to_dict() | {"init": None},
-            "options": options,
-            "code": [__version__, inspect.getsource(module_of(name))],
+            "analysis": [name, options],
+            "code": self._code,
         }
 
         def key(csv: bytes) -> bytes:
@@ -45,3 +48,13 @@ class AnalysisCache:
             files.write_file(table_path, csv)
             files.write_file(key_path, key(csv))
         return tidy(pd.read_csv(io.BytesIO(csv), low_memory=False))
+
+
+def _source_digests() -> dict[str, str]:
+    """An analysis also runs its helpers, the tasks, the models and the decoders."""
+    sources = [path.relative_to(_PACKAGE) for path in _PACKAGE.rglob("*.py")]
+    return {
+        path.as_posix(): hashlib.sha256((_PACKAGE / path).read_bytes()).hexdigest()
+        for path in sources
+        if path.parts[0] not in _PRESENTATION
+    }

@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pandas as pd
 import pytest
@@ -101,6 +102,22 @@ def test_a_stale_analysis_is_never_reused(ar_copy, tmp_path):
     assert steps() == {20}
     arithjax.train(arithjax.preset("c2:ar,tiny", {"train.epochs": 6}), ar_copy, progress=False)
     assert steps() == {24}
+
+
+@pytest.mark.parametrize(
+    ("edited", "renewed"),
+    [("analysis/svm.py", True), ("models/table.py", True), ("reporting/style.py", False)],
+)
+def test_an_edit_of_the_code_renews_what_it_can_change(edited, renewed, ar, tmp_path, monkeypatch):
+    package = shutil.copytree(cache._PACKAGE, tmp_path / "package")
+    monkeypatch.setattr(cache, "_PACKAGE", package)
+    cache.AnalysisCache(ar, tmp_path / "kept").table("thresholds", {})
+
+    (package / edited).write_text("")
+    table = pd.DataFrame({"seed": [0], "step": [99], "metric": ["steps"], "value": [1]})
+    monkeypatch.setattr(cache, "analyze", lambda *_: table)
+    kept = cache.AnalysisCache(ar, tmp_path / "kept").table("thresholds", {})
+    assert set(kept.step) == {99 if renewed else 20}
 
 
 def test_claims_pair_seeds_and_judge_direction_and_size_apart(ar):
