@@ -14,9 +14,22 @@ from arithjax.reporting.tables import to_csv
 from arithjax.run import Run
 from arithjax.storage import RunDirectory, files
 
-_PACKAGE = Path(__file__).parents[1]
 # No analysis imports these, so work on a figure or a report need not repeat any.
 _PRESENTATION = ("benchmark", "cli", "reporting", "studies")
+
+
+def source_digests(package: Path) -> dict[str, str]:
+    """An analysis also runs its helpers, the tasks, the models and the decoders."""
+    sources = [path.relative_to(package) for path in package.rglob("*.py")]
+    return {
+        path.as_posix(): hashlib.sha256((package / path).read_bytes()).hexdigest()
+        for path in sources
+        if path.parts[0] not in _PRESENTATION and (package / path).is_file()
+    }
+
+
+# Taken at import: a file that is edited while a study trains is not the code that then runs.
+_CODE = source_digests(Path(__file__).parents[1])
 
 
 class AnalysisCache:
@@ -26,7 +39,6 @@ class AnalysisCache:
         self._run, self._folder = run, folder
         checkpoints = RunDirectory(run.path).checkpoints
         self._digests = {step: checkpoints.digest_if_intact(step) for step in run.steps}
-        self._code = _source_digests()
 
     def table(self, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
         """Always read back from its CSV, so that a fresh table and a kept one are the same."""
@@ -35,7 +47,7 @@ class AnalysisCache:
             "checkpoints": self._digests,
             "config": self._run.config.to_dict() | {"init": None},
             "analysis": [name, options],
-            "code": self._code,
+            "code": _CODE,
         }
 
         def key(csv: bytes) -> bytes:
@@ -48,13 +60,3 @@ class AnalysisCache:
             files.write_file(table_path, csv)
             files.write_file(key_path, key(csv))
         return tidy(pd.read_csv(io.BytesIO(csv), low_memory=False))
-
-
-def _source_digests() -> dict[str, str]:
-    """An analysis also runs its helpers, the tasks, the models and the decoders."""
-    sources = [path.relative_to(_PACKAGE) for path in _PACKAGE.rglob("*.py")]
-    return {
-        path.as_posix(): hashlib.sha256((_PACKAGE / path).read_bytes()).hexdigest()
-        for path in sources
-        if path.parts[0] not in _PRESENTATION
-    }

@@ -3,7 +3,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import cli, learner
+from helpers import ROOT, cli, learner
 
 import arithjax
 from arithjax.studies import cache
@@ -109,11 +109,11 @@ def test_a_stale_analysis_is_never_reused(ar_copy, tmp_path):
     [("analysis/svm.py", True), ("models/table.py", True), ("reporting/style.py", False)],
 )
 def test_an_edit_of_the_code_renews_what_it_can_change(edited, renewed, ar, tmp_path, monkeypatch):
-    package = shutil.copytree(cache._PACKAGE, tmp_path / "package")
-    monkeypatch.setattr(cache, "_PACKAGE", package)
     cache.AnalysisCache(ar, tmp_path / "kept").table("thresholds", {})
 
+    package = shutil.copytree(ROOT / "arithjax", tmp_path / "package")
     (package / edited).write_text("")
+    monkeypatch.setattr(cache, "_CODE", cache.source_digests(package))
     table = pd.DataFrame({"seed": [0], "step": [99], "metric": ["steps"], "value": [1]})
     monkeypatch.setattr(cache, "analyze", lambda *_: table)
     kept = cache.AnalysisCache(ar, tmp_path / "kept").table("thresholds", {})
