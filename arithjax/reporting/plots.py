@@ -13,6 +13,7 @@ from arithjax.reporting.style import Look
 
 _MOST_MARKERS = 20
 _DODGE = 0.008
+_MARGIN = 0.02
 _LABEL_CHARACTERS_AN_INCH = 9
 
 
@@ -77,8 +78,8 @@ def step_axis(axes: Axes, *, log: bool = False) -> None:
 
 def share_axis(axes: Axes, label: str) -> None:
     """For values that lie between 0 and 1, though their intervals may not."""
-    low, _ = axes.get_ylim()
-    axes.set(ylabel=label, ylim=(max(low, -0.02), 1.02))
+    low = max(axes.get_ylim()[0], -_MARGIN)
+    axes.set(ylabel=label, ylim=(low, 1 + _MARGIN * (1 - max(low, 0))))
 
 
 def select(table: pd.DataFrame, metric: str, **groups: Any) -> pd.DataFrame:

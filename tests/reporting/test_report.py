@@ -1,8 +1,10 @@
 import csv
 
 import pandas as pd
+import pytest
 
 from arithjax.reporting import style
+from arithjax.reporting.plots import share_axis
 from arithjax.reporting.report import Report
 from arithjax.reporting.tables import number, to_csv
 
@@ -30,6 +32,17 @@ def test_text_stays_text_in_html_latex_csv_and_figures(tmp_path):
     with (tmp_path / "report/tables/table.csv").open() as file:
         assert list(csv.reader(file)) == [[f"'{HOSTILE}", "n"], [f"'{HOSTILE}", "-1"]]
     assert (tmp_path / "report/figures/figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize("values", [(-0.4, 1.3), (0.97, 1.1), (0.998, 1), (1, 1)])
+def test_an_axis_of_shares_shows_1_and_no_tick_beyond(values):
+    _, (axes,) = style.panels()
+    axes.plot(values)
+    share_axis(axes, "exact match")
+    low, high = axes.get_ylim()
+    ticks = [round(tick, 9) for tick in axes.get_yticks() if low <= tick <= high]
+    assert min(ticks) >= 0
+    assert max(ticks) <= 1 < high
 
 
 def test_numbers():
