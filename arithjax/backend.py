@@ -40,20 +40,6 @@ def initialize() -> None:
             jax.config.update("jax_compilation_cache_dir", str(cache))
 
 
-def join_cluster(
-    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
-) -> None:
-    """Joins the other processes of a job. Under Slurm or on a TPU pod it needs no arguments."""
-    initialize()
-    jax.distributed.initialize(coordinator, processes, process_id)
-
-
-def in_cluster() -> bool:
-    """Whether this is one of several tasks that `srun` started, or a host of a TPU pod."""
-    slurm_tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))
-    return slurm_tasks > 1 or "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
-
-
 def on_cpu() -> bool:
     initialize()
     return jax.default_backend() == "cpu"

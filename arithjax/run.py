@@ -2,9 +2,8 @@
 
 import copy
 import functools
-import numbers
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +14,23 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from arithjax import backend, inference
+from arithjax.arguments import Edits, ProblemsLike, batch_of, site_of, tokens_of
 from arithjax.batching import map_seeds
 from arithjax.config.fields import build, coerce, normalize_name
 from arithjax.config.naming import default_workdir
 from arithjax.config.schema import Config
-from arithjax.edits import Edit
 from arithjax.errors import InputError, unknown
 from arithjax.models.layers import Params
 from arithjax.objectives import Decoded
 from arithjax.storage import RunDirectory
 from arithjax.tasks import Problems, Task, import_tasks, resolve, task_of
-from arithjax.training.capacity import Machine
 from arithjax.training.job import Job
 from arithjax.training.learner import Learner
 from arithjax.training.loop import train_jobs
+from arithjax.training.machine import Machine
 from arithjax.training.paths import finite_seeds
 
 PathLike = str | os.PathLike[str]
-# Decimal text ("12+345"), numbers or tuples of them; or tokens, perhaps with a seed axis first.
-ProblemsLike = str | int | Iterable[str | int | Iterable[int]] | Problems
-Edits = Edit | Iterable[Edit]
 
 
 def train(config: Any, workdir: PathLike | None = None, **machine: Any) -> "Run":
@@ -179,7 +175,8 @@ class Run:
         name = normalize_name(self.decoders[0] if decoder is None else decoder)
         if name not in self.decoders:
             raise unknown("decoder", decoder, self.decoders)
-        sites, batch = self._batch(self._tokens(problems), edits, None)
+        tokens = self._tokens(problems)
+        sites, batch = batch_of(tokens, edits, None, self._objective, len(self.seeds))
         query = inference.Decode(self._objective, sites, name)
         return map_seeds(query, self._read(self.checkpoint(step)), self.seeds, batch)
 
@@ -211,12 +208,12 @@ class Run:
             ]
         names = [names] if isinstance(names, str) else list(names)
         tokens = self._tokens(problems)
-        sites, batch = self._batch(tokens, edits, digit)
+        sites, batch = batch_of(tokens, edits, digit, self._objective, len(self.seeds))
         answer = (
             self._objective.default_input(tokens.answer) if answer_input is None else answer_input
         )
         batch = batch._replace(answer=self._tokens(Problems(tokens.prompt, answer)).answer)
-        full_names = tuple(self._full_name(name, digit) for name in names)
+        full_names = tuple(site_of(name, digit, self._objective) for name in names)
         query = inference.Observe(self._objective, sites, full_names, digit, pooled)
         values = map_seeds(query, self._read(self.checkpoint(step)), self.seeds, batch)
         return dict(zip(names, values, strict=True))
@@ -225,48 +222,5 @@ class Run:
     def _learner(self) -> Learner:
         return Learner(self.config)
 
-    def _full_name(self, name: str, digit: int | None) -> str:
-        full = inference.full_name(name, self.activation_names)
-        if digit is not None and full.startswith("encoder."):
-            raise InputError(f"No position of {full} predicts a digit: leave `digit` out.")
-        return full
-
     def _tokens(self, problems: ProblemsLike) -> Problems:
-        """Checked tokens, (seed or 1, problem, position)."""
-        if not isinstance(problems, Problems):
-            listed: Any = [problems] if isinstance(problems, str | numbers.Number) else problems
-            operands = [self.task.parse(problem) for problem in listed]
-            if not operands:
-                raise InputError("Give at least one problem.")
-            problems = self.task.encode(operands)
-        problems = Problems(*(np.array(part, ndmin=3) for part in problems))
-        self._objective.check(problems)
-        if {len(part) for part in problems} - {1, len(self.seeds)}:
-            raise InputError(f"The problems' seed axis must have length {len(self.seeds)}.")
-        return Problems(*(part.astype(np.int32) for part in problems))
-
-    def _batch(
-        self, tokens: Problems, edits: Edits, digit: int | None
-    ) -> tuple[tuple[inference.EditSite, ...], inference.Batch]:
-        edits = [edits] if isinstance(edits, Edit) else list(edits)
-        axes = len(self.seeds), tokens.prompt.shape[1]
-        values = [tuple(map(np.asarray, edit.values)) for edit in edits]
-        for edit, arrays in zip(edits, values, strict=True):
-            for array in arrays:
-                if array.ndim < 2 or any(
-                    n not in (1, m) for n, m in zip(array.shape, axes, strict=False)
-                ):
-                    raise InputError(
-                        f"The edit of {edit.name} has a value of shape {array.shape}; its first "
-                        f"axes must be (seed, problem) = {axes}, or of length 1."
-                    )
-        digits = {
-            wanted for wanted in (digit, *(edit.digit for edit in edits)) if wanted is not None
-        }
-        positions = {
-            wanted: self._objective.position_of(wanted, tokens.answer) for wanted in digits
-        }
-        sites = [
-            inference.EditSite(self._full_name(e.name, e.digit), e.function, e.digit) for e in edits
-        ]
-        return tuple(sites), inference.Batch(*tokens, positions, values)
+        return tokens_of(problems, self._objective, len(self.seeds))

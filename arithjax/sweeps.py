@@ -15,14 +15,15 @@ from arithjax.config.fields import build, flatten
 from arithjax.config.naming import default_workdir, settings_name
 from arithjax.config.schema import Config
 from arithjax.errors import InputError
-from arithjax.reporting import plots, style, tables
+from arithjax.reporting import style, tables
+from arithjax.reporting.logs import sweep_curves
 from arithjax.run import PathLike
 from arithjax.storage import files
 from arithjax.tasks import resolve
 from arithjax.training import cluster
-from arithjax.training.capacity import Machine
 from arithjax.training.job import Job
 from arithjax.training.loop import train_jobs
+from arithjax.training.machine import Machine
 from arithjax.training.progress import say
 
 MAX_POINTS = 1000
@@ -88,14 +89,5 @@ def _grid(config: Any, over: Mapping[str, Iterable[Any]]) -> list[Config]:
 def _save(folder: Path, final: pd.DataFrame, logs: list[pd.DataFrame]) -> None:
     files.write_file(folder / "sweep.csv", tables.to_csv(final))
     with style.styled():
-        figure, (accuracy, loss) = style.panels(2, height=4 + 0.12 * len(logs))
-        for index, log in enumerate(logs):
-            diverged = plots.select(log, "diverged_at")["seed"].nunique()
-            label = log["run"].iloc[0] + (f" ({diverged} diverged)" if diverged else "")
-            for axes, metric in (accuracy, "held_out_accuracy"), (loss, "loss"):
-                plots.curve(axes, plots.select(log, metric), "step", label, style.nth_look(index))
-                plots.step_axis(axes)
-        plots.share_axis(accuracy, "held-out exact match")
-        loss.set(ylabel="training loss", ylim=(0, None))
-        style.legend_below(figure, columns=2)
+        figure = sweep_curves(logs)
     style.save(figure, folder / "sweep.png")

@@ -10,6 +10,7 @@ import numpy as np
 import arithjax
 from arithjax import backend
 from arithjax.cli import main
+from arithjax.objectives import single_stack
 from arithjax.tasks import resolve
 from arithjax.training.learner import Learner
 
@@ -23,6 +24,12 @@ def train(spec, workdir, overrides=None, **machine):
 
 def learner(spec, overrides=None):
     return Learner(resolve(arithjax.preset(spec, overrides)))
+
+
+def use_table(kind, monkeypatch):
+    """One form of the table path, whatever the device."""
+    for name in "CpuTable", "AcceleratorTable":
+        monkeypatch.setattr(single_stack, name, kind)
 
 
 def random_params(shapes, scale=0.3):

@@ -18,14 +18,15 @@ def svm_accuracy(vectors: NDArray, labels: ArrayLike) -> float:
     """The 5-fold accuracy of a one-vs-rest linear SVM, over the classes that fill every fold."""
     labels = np.asarray(labels)
     classes, counts = np.unique(labels, return_counts=True)
-    if (counts >= FOLDS).sum() < 2:
+    classes = classes[counts >= FOLDS]
+    if len(classes) < 2:
         raise NotEnoughData(f"The SVM needs two answer digits with {FOLDS} or more examples each.")
-    keep = np.isin(labels, classes[counts >= FOLDS])
+    keep = np.isin(labels, classes)
     vectors, labels, scores = vectors[keep].astype(float), labels[keep], []
     for fit, test in StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(vectors, labels):
         weights = fit_svm(vectors[fit], labels[fit])
         best = (vectors[test] @ weights[:, :-1].T + weights[:, -1]).argmax(axis=1)
-        scores.append((np.unique(labels)[best] == labels[test]).mean())
+        scores.append((classes[best] == labels[test]).mean())
     return float(np.mean(scores))
 
 
@@ -39,10 +40,9 @@ def measure(subject: Subject, step: int) -> list[Row]:
         }
         return rows(metrics, site=site.rpartition(".")[2])
 
+    after_mlp = [] if subject.options.site else [subject.last_layer("post_mlp")]
     found = []
-    for site in [subject.site()] + (
-        [] if subject.options.site else [subject.last_layer("post_mlp")]
-    ):
+    for site in subject.site(), *after_mlp:
         sample = subject.training(site)
         vectors = subject.vectors(step, sample, site)
         found += subject.each_seed(

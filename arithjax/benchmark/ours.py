@@ -11,10 +11,11 @@ import numpy as np
 from arithjax import backend
 from arithjax.config.schema import Config
 from arithjax.training import paths
-from arithjax.training.capacity import Machine, plan_ensemble
+from arithjax.training.capacity import plan_ensemble
 from arithjax.training.cohort import Cohort, fresh_state
 from arithjax.training.ensemble import Ensemble
 from arithjax.training.learner import Learner
+from arithjax.training.machine import Machine
 
 
 def fresh_cohort(config: Config) -> Cohort:

@@ -136,13 +136,13 @@ def _config(flags: Namespace) -> Any:
 
 def _machine(flags: Namespace) -> dict[str, Any]:
     """Joins the job's other processes, if there are any, and gives the machine's settings."""
-    from arithjax import backend
+    from arithjax.training import cluster
 
     given = [flags.coordinator, flags.processes, flags.process_id]
     if given.count(None) not in (0, 3):
         raise InputError("Give all of --coordinator, --processes and --process-id, or none.")
-    if flags.coordinator or backend.in_cluster():
-        backend.join_cluster(*given)
+    if flags.coordinator or cluster.detected():
+        cluster.join(*given)
     settings = {
         name: getattr(flags, name) for name in ("seeds_at_once", "memory_gb", "tensorboard")
     }

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from arithjax.analysis.gaussian import error_rate, theory_check
 from arithjax.reporting import style
-from arithjax.reporting.plots import curve, points, seed_lines, select, share_axis, step_axis
+from arithjax.reporting.logs import learning_curves
+from arithjax.reporting.plots import curve, points, select, share_axis, step_axis
 from arithjax.reporting.style import GREY, Look, nth_look
 from arithjax.run import Run
 
@@ -60,25 +61,13 @@ def analysis_figure(run: Run, name: str, table: pd.DataFrame) -> Figure:
         if name == "accuracy":
             figure = _accuracy(run, table)
         elif name == "thresholds":
-            figure = learning_curves(run)
+            figure = learning_curves(run.metrics)
         else:
             figure = _generic(run, name, table)
         seeds = table.loc[table["metric"] != "diverged_at", "seed"].nunique()
         at = f", step {table['step'].max():,}" if table["step"].nunique() == 1 else ""
         figure.suptitle(f"{name} of {run.path.name[:50]}: {seeds} seed(s){at}", fontsize=11)
         style.legend_below(figure, columns=2 * len(figure.axes[:2]))
-    return figure
-
-
-def learning_curves(run: Run) -> Figure:
-    figure, (axes,) = style.panels()
-    log = run.metrics
-    for index, split in enumerate(("train", "held_out")):
-        table = select(log, f"{split}_accuracy")
-        label = f"{split.replace('_', '-')}, a line for each seed"
-        seed_lines(axes, table, label, nth_look(index))
-    step_axis(axes)
-    share_axis(axes, "exact match")
     return figure
 
 

@@ -1,13 +1,10 @@
 """A claim: a quantity measured on each seed, and the threshold that it is said to pass."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from arithjax.analysis.statistics import Estimate, Verdict, estimate, verdict
-from arithjax.reporting.report import Report
-from arithjax.reporting.tables import interval, number
 
 
 class Claim(NamedTuple):
@@ -52,20 +49,3 @@ def direction_and_size(
         above(statement, quantity, values, no_effect, published),
         above("... by as much as published", quantity, values, published, published),
     ]
-
-
-def add_claims(report: Report, name: str, caption: str, claims: Iterable[Claim]) -> None:
-    rows: list[dict[str, Any]] = [
-        {
-            "Claim": claim.statement,
-            "Measured on each seed": claim.quantity,
-            "Holds if": f"{'>' if claim.above else '<'} {claim.threshold:.3g}",
-            "Published": "" if claim.published is None else number(claim.published),
-            "Ours [95% interval]": interval(claim.result),
-            "Seeds": claim.result.seeds,
-            "Verdict": claim.verdict,
-        }
-        for claim in claims
-    ]
-    if rows:
-        report.table(name, caption, rows)

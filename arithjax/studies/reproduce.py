@@ -24,9 +24,9 @@ from arithjax.studies.condition import Condition
 from arithjax.studies.results import Results
 from arithjax.tasks import resolve
 from arithjax.training import cluster
-from arithjax.training.capacity import Machine
 from arithjax.training.job import Job
 from arithjax.training.loop import train_jobs
+from arithjax.training.machine import Machine
 from arithjax.training.progress import say
 
 _MARKER = "study.json"

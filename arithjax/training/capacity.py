@@ -2,7 +2,6 @@
 
 import math
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,33 +9,15 @@ import jax
 import psutil
 
 from arithjax import backend
-from arithjax.config.fields import bounded
 from arithjax.errors import InputError, StorageError
 from arithjax.training import cluster, paths
 from arithjax.training.ensemble import Ensemble
 from arithjax.training.learner import Learner
+from arithjax.training.machine import Machine
 
 _USABLE_SHARE = 0.7
 # Log-spaced checkpoints start with about ten at once. A signal waits for those still unwritten.
 _MOST_UNWRITTEN, _UNWRITTEN_SHARE = 12, 0.1
-
-
-@dataclass(frozen=True)
-class Machine:
-    """Settings that suit a run to a machine. They are no part of its config.
-
-    Attributes:
-      seeds_at_once: how many seeds are vmapped together on a device. By default one on a CPU,
-        and as many as fit on an accelerator.
-      memory_gb: the memory to plan for on each device. By default, most of what there is.
-      progress: whether to show a progress bar and notes.
-      tensorboard: whether to log the metrics for TensorBoard too.
-    """
-
-    seeds_at_once: int | None = bounded(None, 1, 10**6)
-    memory_gb: float | None = bounded(None, 1e-6, 10**6)
-    progress: bool = True
-    tensorboard: bool = False
 
 
 def size_in_bytes(tree: Any) -> int:

@@ -1,12 +1,28 @@
-"""Keeps the processes of a multi-host job in step. In one process these do nothing special."""
+"""Joins the processes of a multi-host job, and keeps them in step. One process needs no joining."""
 
+import os
 from collections.abc import Callable
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from arithjax import backend
 from arithjax.errors import ArithjaxError
+
+
+def join(
+    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
+) -> None:
+    """Joins the other processes of a job. Under Slurm or on a TPU pod it needs no arguments."""
+    backend.initialize()
+    jax.distributed.initialize(coordinator, processes, process_id)
+
+
+def detected() -> bool:
+    """Whether this is one of several tasks that `srun` started, or a host of a TPU pod."""
+    slurm_tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))
+    return slurm_tasks > 1 or "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
 
 
 def is_leader() -> bool:

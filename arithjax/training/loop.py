@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from arithjax.errors import Interrupted
 from arithjax.models.layers import Params
 from arithjax.training import capacity, cluster, paths
-from arithjax.training.capacity import Machine
 from arithjax.training.cohort import Cohort, fresh_state, program_of
 from arithjax.training.job import Job
 from arithjax.training.learner import State
 from arithjax.training.logbook import Logbook, require_tensorboard
+from arithjax.training.machine import Machine
 from arithjax.training.progress import Progress, say
 from arithjax.training.saver import Saver
 from arithjax.training.signals import stop_requests

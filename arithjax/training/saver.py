@@ -27,11 +27,13 @@ class Saver:
         self.check()
 
     def check(self) -> None:
-        while self._pending and (len(self._pending) > self._backlog or self._pending[0].done()):
-            self._pending.popleft().result()
+        self._collect(self._backlog)
 
     def finish(self) -> None:
-        while self._pending:
+        self._collect(0)
+
+    def _collect(self, most_left: int) -> None:
+        while self._pending and (len(self._pending) > most_left or self._pending[0].done()):
             self._pending.popleft().result()
 
     def _write(self, save: Callable[[], None]) -> None:

@@ -3,25 +3,20 @@
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, assert_close, draw, learner, random_params
+from helpers import KEY, assert_close, draw, learner, random_params, use_table
 
 from arithjax import backend, inference
 from arithjax.edits import add_direction, project_out
 from arithjax.models.table import SITES, Table
 from arithjax.models.table_accelerator import AcceleratorTable
 from arithjax.models.table_cpu import CpuTable
-from arithjax.objectives import single_stack
+from arithjax.models.tap import NO_TAP, Rows
 from arithjax.training import paths
 
 
 @pytest.fixture(autouse=True)
 def the_table_wherever_it_applies(monkeypatch):
     monkeypatch.setattr(Table, "pays_off", lambda table, *_: table.config.n_layers == 1)
-
-
-def use(table, monkeypatch):
-    for name in "CpuTable", "AcceleratorTable":
-        monkeypatch.setattr(single_stack, name, table)
 
 
 def both(spec, overrides):
@@ -55,8 +50,26 @@ def test_loss_gradients_and_decoding(spec, overrides, monkeypatch):
     expected = backend.jit(lambda: results(plain.objective))()
     has_table = spec != "collatz:scratch" and fast.config.model.n_layers == 1
     for table in [CpuTable, AcceleratorTable][: 1 + has_table]:
-        use(table, monkeypatch)
+        use_table(table, monkeypatch)
         assert_close(backend.jit(lambda: results(fast.objective))(), expected)
+
+
+@pytest.mark.parametrize("variant", ["ar", "mdm"])
+def test_the_table_gives_the_logits_of_every_answer_position(variant, monkeypatch):
+    one = learner(f"c2:{variant},tiny")
+    objective, params, (prompt, answer) = one.objective, random_params(one.shapes), draw(one, 5)
+    answer = objective.default_input(answer)
+    rows = Rows(np.tile(np.arange(5), 8), objective.first_prediction + np.repeat(np.arange(8), 5))
+
+    def from_table():
+        table = objective.table(objective.task.answer_choices)
+        return table.tabulate(params, NO_TAP)(objective.sequence(prompt, answer), rows).T
+
+    expected = backend.jit(lambda: objective.forward(params, prompt, answer, NO_TAP)[rows])()
+    for table in CpuTable, AcceleratorTable:
+        use_table(table, monkeypatch)
+        # A new function each time, or JAX would reuse the first form's trace.
+        assert_close(backend.jit(lambda: from_table())(), expected)
 
 
 @pytest.mark.parametrize("variant", ["ar", "mdm"])
@@ -85,7 +98,7 @@ def test_the_table_reads_and_edits_activations_at_a_digit(variant, monkeypatch):
     expected = results(plain.objective)
     monkeypatch.setattr(fast.objective, "model", None)
     for table in CpuTable, AcceleratorTable:
-        use(table, monkeypatch)
+        use_table(table, monkeypatch)
         assert_close(results(fast.objective), expected)
 
 

@@ -4,15 +4,16 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import assert_close, assert_same, learner, random_params
+from helpers import assert_close, assert_same, learner, random_params, use_table
 
 from arithjax import backend
-from arithjax.objectives import single_stack
+from arithjax.models.table_accelerator import AcceleratorTable
 from arithjax.training import optimizer, paths
-from arithjax.training.capacity import Machine, plan_ensemble
+from arithjax.training.capacity import plan_ensemble
 from arithjax.training.cohort import fresh_state
 from arithjax.training.ensemble import Ensemble
 from arithjax.training.learner import Member
+from arithjax.training.machine import Machine
 from arithjax.training.optimizer import Hyperparameters, Moments
 
 
@@ -94,7 +95,7 @@ def test_less_memory_gives_more_chunks():
     [("c2_resampled:mdm", "bfloat16"), ("c2:ar", "tf32"), ("collatz:quick", "float32")],
 )
 def test_a_stretch_lowers_for_cuda_and_tpu_with_no_call_to_the_host(spec, precision, monkeypatch):
-    monkeypatch.setattr(single_stack, "CpuTable", single_stack.AcceleratorTable)
+    use_table(AcceleratorTable, monkeypatch)
     one = learner(spec, {"train.precision": precision, "seeds": "0-3"})
     frozen, state = fresh_state(
         one.config, jax.tree.map(lambda x: np.zeros((4, *x.shape), x.dtype), one.shapes)

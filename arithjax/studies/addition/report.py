@@ -6,11 +6,9 @@ from arithjax.reporting.report import Report
 from arithjax.reporting.tables import interval
 from arithjax.studies.addition import claims, figures
 from arithjax.studies.addition.conditions import MAIN, RETRAINED, SEQUENCE
-from arithjax.studies.claims import add_claims
 from arithjax.studies.published import ADDITION
-from arithjax.studies.results import Results, add_preamble, add_runs
-
-_BANDS = "Bands and bars are 95% intervals over seeds."
+from arithjax.studies.results import Results
+from arithjax.studies.sections import BANDS, add_preamble, add_runs, add_verdicts
 
 
 def addition_report(results: Results) -> Report:
@@ -21,11 +19,7 @@ def addition_report(results: Results) -> Report:
         "size, and that AR's loss covers only the answer. Where the paper gives a claim no "
         "number, its threshold is ours. MDM decodes in random order unless another is named."
     )
-    report.heading("Verdicts")
-    add_claims(report, "claims", "The paper's claims.", claims.paper_claims(results))
-    add_claims(
-        report, "further_claims", "Questions beyond the paper.", claims.further_claims(results)
-    )
+    add_verdicts(report, claims.paper_claims(results), claims.further_claims(results))
     with style.styled():
         for section in _accuracy, _failures, _geometry, _svm, _alignment, _theorem, _retraining:
             section(report, results)
@@ -41,14 +35,14 @@ def _accuracy(report: Report, results: Results) -> None:
     report.heading("Accuracy by carry count")
     report.figure(
         "figure_2",
-        f"Figure 2, and the same problems by cascade length. {_BANDS} Published, at six carries: "
+        f"Figure 2, and the same problems by cascade length. {BANDS} Published, at six carries: "
         f"MDM + C2 leads AR + C2 by about {ADDITION['mdm_lead']}, and the resampled models lead "
         f"it by about {ADDITION['resampled_lead_over_mdm']}.",
         figures.accuracy_by_carries(results, MAIN),
     )
     if "loss_span" in results.parts:
         names = ["ar_c2", "ar_resampled", "mdm_c2", *SEQUENCE]
-        caption = f"AR with its loss on the answer, and on the whole sequence. {_BANDS}"
+        caption = f"AR with its loss on the answer, and on the whole sequence. {BANDS}"
         report.figure("loss_span", caption, figures.accuracy_by_carries(results, names))
     _accuracy_table(report, results, "accuracy", _base_runs(results))
 
@@ -200,12 +194,12 @@ def _alignment(report: Report, results: Results) -> None:
             {"direction_share": "Along the carry direction", "groups_used": "Groups used"},
         ),
     )
-    caption = f"Alignment over training, and against accuracy with a point for each seed. {_BANDS}"
+    caption = f"Alignment over training, and against accuracy with a point for each seed. {BANDS}"
     report.figure("alignment", caption, figures.alignment_panels(results, _base_runs(results)))
     caption = "The first seed's pair group with the most examples on its rarer side, by carry."
     report.figure("pair_group", caption, figures.pair_group(results))
     caption = (
-        f"The causal test: the vector that predicts c_2 is moved towards the other carry. {_BANDS}"
+        f"The causal test: the vector that predicts c_2 is moved towards the other carry. {BANDS}"
     )
     report.figure("steering", caption, figures.steering(results))
 
@@ -228,7 +222,7 @@ def _retraining(report: Report, results: Results) -> None:
     report.figure(
         "figure_3",
         "Figure 3: after retraining on resampled data with the embeddings and attention frozen. "
-        f"{_BANDS} The published order is tested among the verdicts.",
+        f"{BANDS} The published order is tested among the verdicts.",
         figures.accuracy_by_carries(results, RETRAINED, both_orders=True),
     )
     _accuracy_table(report, results, "retraining", list(RETRAINED))

@@ -6,7 +6,6 @@ from arithjax.reporting import style
 from arithjax.reporting.report import Report
 from arithjax.reporting.tables import interval
 from arithjax.run import Run
-from arithjax.studies.claims import add_claims
 from arithjax.studies.collatz import claims, figures, measures
 from arithjax.studies.collatz.conditions import (
     BASES,
@@ -19,10 +18,10 @@ from arithjax.studies.collatz.conditions import (
     paper_optimizer_name,
 )
 from arithjax.studies.published import COLLATZ
-from arithjax.studies.results import Results, add_preamble, add_runs
+from arithjax.studies.results import Results
+from arithjax.studies.sections import BANDS, add_preamble, add_runs, add_verdicts
 from arithjax.training.paths import leaves
 
-_BANDS = "Bands and bars are 95% intervals over seeds."
 _POINTS = "Small dots are seeds, large dots their means, and lines 95% intervals."
 
 
@@ -35,11 +34,7 @@ def collatz_report(results: Results) -> Report:
         "no number, its threshold is ours. In a ratio of steps, a seed that never reaches 70% "
         "counts as reaching it at the last step."
     )
-    report.heading("Verdicts")
-    add_claims(report, "claims", "The paper's claims.", claims.paper_claims(results))
-    add_claims(
-        report, "further_claims", "Questions beyond the paper.", claims.further_claims(results)
-    )
+    add_verdicts(report, claims.paper_claims(results), claims.further_claims(results))
     with style.styled():
         for part, section in _SECTIONS.items():
             if part in results.parts:
@@ -61,11 +56,11 @@ def _probes(report: Report, results: Results) -> None:
     step = measures.plateau_step(results)
     report.figure(
         "probe_against_accuracy",
-        f"Figure 1. {_BANDS} Published, at step 2,000: probe {COLLATZ['early_parity_probe']}, "
+        f"Figure 1. {BANDS} Published, at step 2,000: probe {COLLATZ['early_parity_probe']}, "
         f"exact match {COLLATZ['early_accuracy']}.",
         figures.probe_against_accuracy(results),
     )
-    caption = f"Figures 4A and 10: probes on the pooled final encoder states. {_BANDS}"
+    caption = f"Figures 4A and 10: probes on the pooled final encoder states. {BANDS}"
     report.figure("probes", caption, figures.probes_over_training(results))
     caption = "Figure 4B: probes by layer, once the training set is fitted. Means over seeds."
     report.figure("probe_heat_map", caption, figures.probe_heat_map(results, step))
@@ -87,7 +82,7 @@ def _probes(report: Report, results: Results) -> None:
     report.table("probes", f"Probe accuracy at step {step:,}, with its controls.", rows)
     report.figure(
         "erasure",
-        f"Figure 6: parity erasure. {_BANDS} Published: the drop peaks at "
+        f"Figure 6: parity erasure. {BANDS} Published: the drop peaks at "
         f"{COLLATZ['erasure_peak_drop']} on the plateau, then falls to "
         f"{COLLATZ['erasure_late_drop']}.",
         figures.erasure(results),
@@ -97,11 +92,11 @@ def _probes(report: Report, results: Results) -> None:
 def _interventions(report: Report, results: Results) -> None:
     report.heading("Transplants and rewind")
     transplants = ["scratch", "encoder_transplant", "decoder_transplant", "random_encoder"]
-    caption = f"Figure 3, with the frozen random encoder that the paper lacks. {_BANDS}"
+    caption = f"Figure 3, with the frozen random encoder that the paper lacks. {BANDS}"
     report.figure("transplant", caption, figures.interventions(results, transplants))
     report.figure(
         "rewind",
-        f"Figure 5. {_BANDS}",
+        f"Figure 5. {BANDS}",
         figures.interventions(results, ["scratch", "decoder_rewind"]),
     )
     summary, seeds = [], []
@@ -146,7 +141,7 @@ def _interventions(report: Report, results: Results) -> None:
     report.figure("each_seed", "Figures 8 and 9: a line for each seed.", figures.each_seed(results))
     report.figure(
         "difficulty",
-        f"Final accuracy by carry depth and output length. {_BANDS}",
+        f"Final accuracy by carry depth and output length. {BANDS}",
         figures.difficulty(results),
     )
 
@@ -160,7 +155,7 @@ def _bases(report: Report, results: Results) -> None:
             local_predictability(results.runs[name].task, branch) for branch in ("even", "odd")
         ]
         rows.append(
-            {"Base": results.label(name).removeprefix("base "), **_branches(results, name)}
+            {"Base": results.label(name, str(base)), **_branches(results, name)}
             | {"Published: all, even, odd": ", ".join(f"{x:.3f}" for x in published)}
             | {
                 "Digit accuracy": f"{digits.mean():.3f}"
@@ -213,7 +208,7 @@ def _depth(report: Report, results: Results) -> None:
     labels = keys | {"width_control": "1, wide"}
     rows = [
         {
-            "Decoder layers": labels[name] + results.label(name).removeprefix(results.labels[name]),
+            "Decoder layers": results.label(name, labels[name]),
             "Parameters": f"{_parameter_count(results.runs[name]):,}",
             **_branches(results, name),
             "Published even": "" if name == "width_control" else COLLATZ["depth_even"],
@@ -233,7 +228,7 @@ def _distributions(report: Report, results: Results) -> None:
     report.heading("Training distributions")
     rows = [
         {
-            "Distribution": label + results.label(name).removeprefix(results.labels[name]),
+            "Distribution": results.label(name, label),
             **_branches(results, name),
         }
         | {

@@ -1,53 +1,16 @@
-"""One seed's weights for other tools: safetensors, and a TransformerLens model."""
+"""One seed as a TransformerLens model."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from arithjax.config.schema import Config
-from arithjax.errors import InputError, StorageError
+from arithjax.errors import InputError
+from arithjax.export.weights import seed_weights
 from arithjax.inference import objective_for
 from arithjax.models.layers import NORM_EPS, position_table
-from arithjax.run import PathLike, Run
-from arithjax.storage import files
+from arithjax.run import Run
 from arithjax.training import paths
-
-
-def to_safetensors(
-    run: Run, output: PathLike | None = None, *, seed: int | None = None, step: int | None = None
-) -> Path:
-    """Writes model.safetensors and config.json to the folder `output`, and gives that folder.
-
-    Tensors are named by their dotted paths; a kernel is (inputs, outputs).
-    """
-    seed, step = run.seeds[run.index_of(seed)], run.checkpoint(step)
-    folder = files.absolute(output or run.path / "export" / f"seed_{seed}_step_{step}")
-    vocabulary = run.task.format.vocabulary.names[: objective_for(run.config).vocab_size]
-    described = {
-        "seed": seed,
-        "step": step,
-        "vocabulary": vocabulary,
-        "config": run.config.to_dict(),
-    }
-    text = json.dumps(described, indent=2) + "\n"
-    contents = {
-        folder / "model.safetensors": safetensors.numpy.save(
-            _weights(run, seed, step), {"arithjax": text}
-        ),
-        folder / "config.json": text.encode(),
-    }
-    for path, content in contents.items():
-        with files.writing(path):
-            if path.exists() and path.read_bytes() != content:
-                raise StorageError(
-                    f"{path} exists and holds something else. Choose another output."
-                )
-    for path, content in contents.items():
-        files.write_file(path, content)
-    return folder
 
 
 def to_hooked_transformer(run: Run, seed: int | None = None, step: int | None = None) -> Any:
@@ -57,7 +20,7 @@ def to_hooked_transformer(run: Run, seed: int | None = None, step: int | None = 
         raise InputError(
             "TransformerLens needs model.architecture=single_stack and model.norm=pre."
         )
-    weights, length = _weights(run, seed, step), objective_for(run.config).length
+    weights, length = seed_weights(run, seed, step), objective_for(run.config).length
     hooked = hooked_transformer(run.config)
     import torch
 
@@ -113,8 +76,3 @@ def hooked_transformer(config: Config, device: str = "cpu") -> Any:
         device=device,
     )
     return HookedTransformer(settings)
-
-
-def _weights(run: Run, seed: int | None, step: int | None) -> dict[str, np.ndarray]:
-    index = run.index_of(seed)
-    return {path: leaf[index] for path, leaf in paths.leaves(run.params(step)).items()}

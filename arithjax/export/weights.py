@@ -1,0 +1,52 @@
+"""One seed's weights by dotted path, and as a safetensors file."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from arithjax.errors import StorageError
+from arithjax.inference import objective_for
+from arithjax.run import PathLike, Run
+from arithjax.storage import files
+from arithjax.training import paths
+
+
+def seed_weights(run: Run, seed: int | None, step: int | None) -> dict[str, np.ndarray]:
+    index = run.index_of(seed)
+    return {path: leaf[index] for path, leaf in paths.leaves(run.params(step)).items()}
+
+
+def to_safetensors(
+    run: Run, output: PathLike | None = None, *, seed: int | None = None, step: int | None = None
+) -> Path:
+    """Writes model.safetensors and config.json to the folder `output`, and gives that folder.
+
+    Tensors are named by their dotted paths; a kernel is (inputs, outputs).
+    """
+    seed, step = run.seeds[run.index_of(seed)], run.checkpoint(step)
+    folder = files.absolute(output or run.path / "export" / f"seed_{seed}_step_{step}")
+    vocabulary = run.task.format.vocabulary.names[: objective_for(run.config).vocab_size]
+    described = {
+        "seed": seed,
+        "step": step,
+        "vocabulary": vocabulary,
+        "config": run.config.to_dict(),
+    }
+    text = json.dumps(described, indent=2) + "\n"
+    contents = {
+        folder / "model.safetensors": safetensors.numpy.save(
+            seed_weights(run, seed, step), {"arithjax": text}
+        ),
+        folder / "config.json": text.encode(),
+    }
+    for path, content in contents.items():
+        with files.writing(path):
+            if path.exists() and path.read_bytes() != content:
+                raise StorageError(
+                    f"{path} exists and holds something else. Choose another output."
+                )
+    for path, content in contents.items():
+        files.write_file(path, content)
+    return folder
