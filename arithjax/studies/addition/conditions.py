@@ -33,7 +33,7 @@ SCALES = {
         "quick",
         {"train.epochs": 100, "checkpoint": {"per_decade": 0, "steps": (10, 100, 300, 1000)}},
     ),
-    # The paper's number of seeds, or its width, at what two CPU cores can do in an hour.
+    # The paper's number of seeds, or its width, at what two CPU cores can do in an hour or two.
     "ensemble": Scale("quick", {"seeds": tuple(range(30)), "train.epochs": 200}, PARTS[:2]),
     "wide": Scale("paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", "loss_span")),
     "tiny": Scale("tiny", {}),
