@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import time
@@ -88,3 +89,9 @@ def wait_until(condition, process):
         assert process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline
         time.sleep(0.002)
+
+
+def code_blocks(page, language="python"):
+    """A manual page's code, at the tiny scale."""
+    blocks = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    return [block.replace("quick", "tiny") for block in blocks]
