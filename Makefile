@@ -1,21 +1,31 @@
 PYTHON ?= python3
+# XLA's GPU compiler needs Python 3.12 or later, in an environment of its own.
+PYTHON_H100 ?= $(firstword $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.12*/bin/python) python3.12)
 VENV ?= .venv
+H100 = .venv-h100
 BIN = $(VENV)/bin
-PIP_FLAGS = --quiet --no-compile
+INSTALL = pip install --quiet --no-compile
+PYTEST = pytest -n 2 --dist worksteal
 
-.PHONY: install demo test test-fast lint
+.PHONY: install demo test test-fast test-all lint gpu-check h100
 
 install: $(VENV)/.core
 
 demo: $(VENV)/.core
 	$(BIN)/python launch/reproduce.py --study=addition --scale=quick
 
-test: lint $(VENV)/.peers
-	$(BIN)/pytest -n 2 --dist worksteal
+test: lint
+	$(BIN)/$(PYTEST) -m "not peers and not h100"
 
-# Leaves out long training, other processes and PyTorch.
+# Leaves out long training and other processes.
 test-fast: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not peers"
+	$(BIN)/$(PYTEST) -m "not slow and not peers and not h100"
+
+# Adds the PyTorch peers and the H100 compiler, whose environment also tries a newer jax.
+test-all: test $(VENV)/.peers $(H100)/.ready
+	$(BIN)/$(PYTEST) -m peers
+	$(H100)/bin/$(PYTEST) -m h100
+	JAX_PLATFORMS=cpu $(H100)/bin/$(PYTEST) -m "not slow and not peers and not h100"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -23,17 +33,34 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Uses the Python that is there if it has our dependencies, and otherwise installs them.
+gpu-check:
+	@if $(PYTHON) -c 'import arithjax.benchmark.check' 2>/dev/null; then $(PYTHON) -m arithjax check; \
+	else $(MAKE) $(VENV)/.cuda && $(BIN)/python -m arithjax check; fi
+
+h100: $(H100)/.ready
+	$(H100)/bin/python launch/benchmark.py --target=h100 --precision=bfloat16
+
 $(VENV)/.core: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install $(PIP_FLAGS) --editable .
+	$(BIN)/$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	$(BIN)/pip install $(PIP_FLAGS) --editable '.[dev]'
+	$(BIN)/$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(VENV)/.cuda: $(VENV)/.core
+	$(BIN)/$(INSTALL) --editable '.[cuda]' torch
 	touch $@
 
 # torch goes first, so that TransformerLens does not choose another version of it.
 $(VENV)/.peers: $(VENV)/.dev
-	$(BIN)/pip install $(PIP_FLAGS) torch==2.13.0
-	$(BIN)/pip install $(PIP_FLAGS) --editable '.[peers]'
+	$(BIN)/$(INSTALL) torch==2.13.0
+	$(BIN)/$(INSTALL) --editable '.[peers]'
+	touch $@
+
+$(H100)/.ready: pyproject.toml
+	test -x $(H100)/bin/python || $(PYTHON_H100) -m venv $(H100)
+	$(H100)/bin/$(INSTALL) --editable '.[dev,h100]'
 	touch $@

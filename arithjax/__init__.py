@@ -6,28 +6,42 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from arithjax import analysis, edits
+    from arithjax import analysis, config, edits, studies
+    from arithjax.analysis.base import Analysis
     from arithjax.analysis.registry import analyze
     from arithjax.config import preset
     from arithjax.errors import ArithjaxError
     from arithjax.export import to_hooked_transformer, to_safetensors
+    from arithjax.models.model import Model
+    from arithjax.objectives import Objective
+    from arithjax.optimizers import Optimizer
+    from arithjax.reporting.logs import plot_training
     from arithjax.reporting.trace import plot_trace
     from arithjax.run import Run, load, train
+    from arithjax.studies import Study
     from arithjax.studies.reproduce import reproduce
     from arithjax.sweeps import sweep
     from arithjax.tasks import Task
 
 __all__ = [
+    "Analysis",
     "ArithjaxError",
+    "Model",
+    "Objective",
+    "Optimizer",
     "Run",
+    "Study",
     "Task",
     "analysis",
     "analyze",
+    "config",
     "edits",
     "load",
     "plot_trace",
+    "plot_training",
     "preset",
     "reproduce",
+    "studies",
     "sweep",
     "to_hooked_transformer",
     "to_safetensors",
@@ -36,12 +50,18 @@ __all__ = [
 
 # Imported on first use, so that `arithjax --help` does not wait for jax.
 _MODULES = {
+    "Analysis": "analysis.base",
     "ArithjaxError": "errors",
+    "Model": "models.model",
+    "Objective": "objectives",
+    "Optimizer": "optimizers",
     "Run": "run",
+    "Study": "studies",
     "Task": "tasks",
     "analyze": "analysis.registry",
     "load": "run",
     "plot_trace": "reporting.trace",
+    "plot_training": "reporting.logs",
     "preset": "config",
     "reproduce": "studies.reproduce",
     "sweep": "sweeps",

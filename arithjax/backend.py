@@ -1,29 +1,29 @@
-"""Sets JAX up on first use, never at import, and compiles with the options that it needs."""
+"""Sets JAX up on first use, never at import, and compiles with the settings that it needs."""
 
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import jaxlib
 
-# This jaxlib gives wrong numbers from some fused reductions on a CPU; fusing only products is safe.
+from arithjax import host
+
+# This jaxlib gives wrong numbers from some fused reductions on a CPU; fusing only matmuls is safe.
 _MISCOMPILING_JAXLIB = "0.10."
-_ONLY_FUSE_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_ONLY_FUSE_MATMULS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
-# Tuning a Triton kernel for each product more than doubles the time to compile. Merging products
-# that share an input costs passes over memory, to join and split them.
-_FOR_GPU = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_dot_merger_threshold_mb": 0}
-
-_MATMUL_PRECISION = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
-
-
-def cpu_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Tuning a Triton kernel for each matmul more than doubles the time to compile. Merging matmuls
+# that share an input costs passes over memory, to join and split them. Excess precision would keep
+# in float32 what we store in bfloat16.
+GPU_OPTIONS = {
+    "xla_gpu_enable_triton_gemm": False,
+    "xla_gpu_dot_merger_threshold_mb": 0,
+    "xla_allow_excess_precision": False,
+}
 
 
 def initialize() -> None:
@@ -32,7 +32,7 @@ def initialize() -> None:
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
         # Too late if the program has already used JAX; it then keeps the devices that it has.
         with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", cpu_count())
+            jax.config.update("jax_num_cpu_devices", host.cpu_count())
     if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError, RuntimeError):
             cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "arithjax"
@@ -40,25 +40,44 @@ def initialize() -> None:
             jax.config.update("jax_compilation_cache_dir", str(cache))
 
 
-def on_cpu() -> bool:
+def platform() -> str:
+    """cpu, gpu or tpu."""
     initialize()
-    return jax.default_backend() == "cpu"
+    return jax.default_backend()
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit`, guarded against miscompilation. Everything in arithjax compiles through it."""
-    return jax.jit(function, compiler_options=_compiler_options() or None, **options)
+def on_cpu() -> bool:
+    return platform() == "cpu"
 
 
-def precision(name: str) -> contextlib.AbstractContextManager[Any]:
-    """Sets the precision of the matrix products that are traced inside."""
-    return jax.default_matmul_precision(_MATMUL_PRECISION[name])
+@contextlib.contextmanager
+def pinned() -> Iterator[None]:
+    """Overrules the settings of JAX's that would change a draw, a dtype or a matmul's rounding.
+    Some are read only when a program is lowered, so tracing under them is not enough."""
+    with (
+        jax.threefry_partitionable(True),
+        jax.enable_x64(False),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_matmul_precision("highest"),
+    ):
+        yield
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` under `pinned` settings, guarded against miscompilation. Everything in arithjax
+    compiles through it."""
+    return pinned()(jax.jit(function, compiler_options=_compiler_options() or None, **options))
+
+
+def eval_shape(function: Callable[..., Any], *arguments: Any) -> Any:
+    with pinned():
+        return jax.eval_shape(function, *arguments)
 
 
 def _compiler_options() -> dict[str, Any]:
     if on_cpu():
-        return _ONLY_FUSE_PRODUCTS if jaxlib.__version__.startswith(_MISCOMPILING_JAXLIB) else {}
-    wanted = _FOR_GPU if jax.default_backend() == "gpu" else {}
+        return _ONLY_FUSE_MATMULS if jaxlib.__version__.startswith(_MISCOMPILING_JAXLIB) else {}
+    wanted = GPU_OPTIONS if platform() == "gpu" else {}
     chosen = os.environ.get("XLA_FLAGS", "")
     return {name: x for name, x in wanted.items() if name not in chosen and _accepts(name, x)}
 

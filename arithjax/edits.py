@@ -1,7 +1,4 @@
-"""Interventions: pure functions on named activations, for `edits=` of a `Run`'s methods.
-
-A direction is (width,), or (seed, width) with one for each seed, or (seed, problem, width).
-"""
+"""Interventions: pure functions on named activations, for `edits=` of a `Run`'s methods."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +22,14 @@ class Edit:
       function: written in `jax.numpy`, for one seed and one problem.
       values: arrays with a seed axis and a problem axis first; either may have length 1.
       digit: if given, only the position that predicts this answer digit is changed.
+
+    The function is run again at every call, so it may read a loop variable or any other state. It
+    is compiled again only if it then computes something else.
+
+    Example:
+      >>> silence = arithjax.edits.Edit("mlp_units", lambda units: units.at[:, :8].set(0))
+      >>> bool(run.activations("1+2", "mlp_units", edits=silence)["mlp_units"][..., :8].any())
+      False
     """
 
     name: str
@@ -34,7 +39,17 @@ class Edit:
 
 
 def ablate_head(head: int, name: str = "head_output", *, digit: int | None = None) -> Edit:
-    """Zeroes what a head writes. `name` picks the layer: "layer_1.head_output"."""
+    """Zeroes what a head writes.
+
+    Args:
+      head: its index, from 0.
+      name: picks the layer, as in "layer_1.head_output".
+      digit: if given, only at the position that predicts this answer digit.
+
+    Example:
+      >>> run.predict("15+27", edits=arithjax.edits.ablate_head(0)).shape
+      (2, 1)
+    """
     if not name.endswith("head_output") or not isinstance(head, int | np.integer) or head < 0:
         raise InputError("ablate_head takes a head's index from 0, and a name in 'head_output'.")
     # The index travels as a shape, so that it can be checked while the model is traced.
@@ -42,16 +57,53 @@ def ablate_head(head: int, name: str = "head_output", *, digit: int | None = Non
 
 
 def patch(name: str, activation: ArrayLike, *, digit: int | None = None) -> Edit:
-    """Puts in what `Run.activations` gave for other problems, with the same `digit`."""
+    """Puts in what `Run.activations` gave for other problems.
+
+    Args:
+      name: the activation.
+      activation: (seed, problem, ...), taken with the same `name` and `digit`. To patch into
+        `predict` or `decode`, take it with `answer_input="decoded"`: by default a next-token
+        model's has seen the true answer.
+      digit: if given, only at the position that predicts this answer digit.
+
+    Example:
+      >>> own = run.activations("15+27", "post_mlp", answer_input="decoded")["post_mlp"]
+      >>> patched = run.predict("15+27", edits=arithjax.edits.patch("post_mlp", own))
+      >>> bool((patched == run.predict("15+27")).all())
+      True
+    """
     return Edit(name, _replace, (np.asarray(activation),), digit)
 
 
 def project_out(name: str, direction: ArrayLike, *, digit: int | None = None) -> Edit:
-    """Removes the component along `direction`."""
+    """Removes the component along a direction.
+
+    Args:
+      name: the activation.
+      direction: (width,), (seed, width) or (seed, problem, width), of any length.
+      digit: if given, only at the position that predicts this answer digit.
+
+    Example:
+      >>> edit = arithjax.edits.project_out("final", np.eye(16)[3])
+      >>> bool(run.activations("1+2", "final", edits=edit)["final"][..., 3].any())
+      False
+    """
     return Edit(name, _project_out, (_per_problem(direction),), digit)
 
 
 def add_direction(name: str, direction: ArrayLike, *, digit: int | None = None) -> Edit:
+    """Adds a vector.
+
+    Args:
+      name: the activation.
+      direction: (width,), (seed, width) or (seed, problem, width).
+      digit: if given, only at the position that predicts this answer digit.
+
+    Example:
+      >>> sevens = arithjax.edits.add_direction("logits", 100 * np.eye(16)[7])
+      >>> run.predict("1+2", edits=sevens).tolist()
+      [['77777777'], ['77777777']]
+    """
     return Edit(name, _add, (_per_problem(direction),), digit)
 
 

@@ -5,7 +5,15 @@ from collections.abc import Iterable
 
 
 class ArithjaxError(Exception):
-    """A request that arithjax refuses or cannot carry out."""
+    """A request that arithjax refuses or cannot carry out.
+
+    Example:
+      >>> try:
+      ...     arithjax.train("c2:ar,mdm")
+      ... except arithjax.ArithjaxError as error:
+      ...     print(error)
+      Name one variant, not ar and mdm.
+    """
 
 
 class InputError(ArithjaxError, ValueError):
@@ -17,7 +25,7 @@ class StorageError(ArithjaxError):
 
 
 class NotEnoughData(ArithjaxError):
-    """An analysis that has too little to work with."""
+    """An analysis that has too little to work with: too few problems, or no such activation."""
 
 
 class Interrupted(KeyboardInterrupt):

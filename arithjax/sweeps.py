@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,21 +11,20 @@ from typing import Any
 import pandas as pd
 
 from arithjax import backend
-from arithjax.config import make_config
+from arithjax.config import make_config, resolve
 from arithjax.config.fields import build, flatten
 from arithjax.config.naming import default_workdir, settings_name
 from arithjax.config.schema import Config
+from arithjax.ensemble import cluster
 from arithjax.errors import InputError
 from arithjax.reporting import style, tables
 from arithjax.reporting.logs import sweep_curves
-from arithjax.run import PathLike
+from arithjax.run import PathLike, Run
 from arithjax.storage import files
-from arithjax.tasks import resolve
-from arithjax.training import cluster
-from arithjax.training.job import Job
-from arithjax.training.loop import train_jobs
-from arithjax.training.machine import Machine
+from arithjax.training.loop import train_runs
+from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import say
+from arithjax.training.writer import RunWriter
 
 MAX_POINTS = 1000
 _MARKER = "sweep.json"
@@ -35,35 +35,54 @@ def sweep(
 ) -> pd.DataFrame:
     """Trains `config` at every combination of the values in `over`, each as an ordinary run.
 
+    Args:
+      config: as for `train`.
+      over: for each setting's dotted path, its values.
+      workdir: by default a readable name under runs/.
+      **machine: as for `train`.
+
     Returns:
       The final metrics: seed, step, metric, value, each swept setting, and `run`, the point's
       directory under `workdir`. They are also saved there, as sweep.csv and sweep.png.
+
+    Example:
+      >>> table = arithjax.sweep("c2:ar,tiny", {"optimizer.weight_decay": [0.1]}, "runs/decay")
+      >>> set(table.run)
+      {'weight_decay=0.1'}
     """
     backend.initialize()
-    settings, configs = build(Machine, machine), _grid(config, over)
+    settings, configs = build(MachineSettings, machine), _grid(config, over)
     folder = files.absolute(sweep_workdir(config, None, over) if workdir is None else workdir)
     files.require_own(folder, _MARKER, "sweep")
     points = [{path: flatten(one.to_dict())[path] for path in over} for one in configs]
-    jobs = [
-        Job(one, folder / settings_name(point)) for one, point in zip(configs, points, strict=True)
+    writers = [
+        RunWriter(one, folder / settings_name(point))
+        for one, point in zip(configs, points, strict=True)
     ]
 
     marker = json.dumps({"over": list(over)}) + "\n"
+    cluster.require_joined()
     cluster.on_leader(lambda: files.write_file(folder / _MARKER, marker))
-    train_jobs(jobs, settings)
+    train_runs(writers, settings)
     logs = []
-    for job, point in zip(jobs, points, strict=True):
+    for writer, point in zip(writers, points, strict=True):
         cells = {path: v if isinstance(v, int | float) else str(v) for path, v in point.items()}
-        logs.append(job.directory.metrics.table().assign(**cells, run=job.directory.path.name))
+        logs.append(
+            Run(writer.directory.path, _trained=writer.config).metrics.assign(
+                **cells, run=writer.directory.path.name
+            )
+        )
     final = pd.concat([log[log["step"] == log["step"].max()] for log in logs], ignore_index=True)
-    cluster.on_leader(lambda: _save(folder, final, logs))
+    cluster.on_leader_at_length(lambda: _save(folder, final, logs))
     if settings.progress and cluster.is_leader():
         say(f"Wrote {folder / 'sweep.csv'} and sweep.png.")
     return final
 
 
 def sweep_workdir(config: Any, spec: str | None, over: Mapping[str, Any]) -> Path:
-    base = default_workdir(resolve(config), config if isinstance(config, str) else spec)
+    base = default_workdir(
+        resolve(config), config if isinstance(config, str | os.PathLike) else spec
+    )
     return base.with_name(
         "-".join([base.name, "over", *(path.rpartition(".")[2] for path in over)])
     )
@@ -80,7 +99,7 @@ def _grid(config: Any, over: Mapping[str, Iterable[Any]]) -> list[Config]:
         for values in itertools.product(*axes)
     ]
     for path in over:
-        if path not in flatten(grid[0].to_dict()):
+        if any(path not in flatten(one.to_dict()) for one in grid):
             raise InputError(f"over takes single settings, and {path} is a group of them.")
     # Two spellings of a value are one point.
     return list(dict.fromkeys(grid))

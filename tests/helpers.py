@@ -11,9 +11,11 @@ import numpy as np
 import arithjax
 from arithjax import backend
 from arithjax.cli import main
-from arithjax.objectives import single_stack
-from arithjax.tasks import resolve
-from arithjax.training.learner import Learner
+from arithjax.config import resolve
+from arithjax.config.components import is_shipped, registered
+from arithjax.ensemble import trees
+from arithjax.models.network import BoundModel
+from arithjax.training.step import Constants, Trainer
 
 ROOT = Path(__file__).parents[1]
 KEY = jax.random.key(0)
@@ -23,14 +25,31 @@ def train(spec, workdir, overrides=None, **machine):
     return arithjax.train(arithjax.preset(spec, overrides), workdir, progress=False, **machine)
 
 
-def learner(spec, overrides=None):
-    return Learner(resolve(arithjax.preset(spec, overrides)))
+def trainer(spec, overrides=None, platform="cpu"):
+    """`platform` picks that device's kernels, which any device can run."""
+    return Trainer(resolve(arithjax.preset(spec, overrides)), platform)
 
 
-def use_table(kind, monkeypatch):
-    """One form of the table path, whatever the device."""
-    for name in "CpuTable", "AcceleratorTable":
-        monkeypatch.setattr(single_stack, name, kind)
+def loss_of(one, params, batch, **options):
+    model = BoundModel(one.network, params, **options)
+    return one.config.objective.loss(model, jax.tree.map(jax.numpy.asarray, batch), KEY)
+
+
+def decode(one, params, prompt, decoder=None):
+    objective, model = one.config.objective, BoundModel(one.network, params)
+    return objective.decode(model, prompt, KEY, decoder or objective.decoders[0])
+
+
+def start_state(one, params):
+    """One seed's constants, and its state before the first step."""
+    trainable, frozen = trees.split(params, one.config.init.freeze)
+    constants = Constants(0, one.config.optimizer.hyperparameters(), frozen)
+    return constants, backend.jit(lambda x: one.start(x, constants, 0)[0].state)(trainable)
+
+
+def shipped(kind):
+    """Without those that other tests have defined."""
+    return {name: one for name, one in registered(kind).items() if is_shipped(one)}
 
 
 def random_params(shapes, scale=0.3):
@@ -42,7 +61,7 @@ def random_params(shapes, scale=0.3):
 
 
 def draw(one, size):
-    return backend.jit(lambda: one.source.draw(KEY, size))()
+    return backend.jit(lambda: one.data.source.draw(KEY, size))()
 
 
 def assert_same(a, b):

@@ -13,10 +13,10 @@ def test_the_reduction_that_jaxlib_0_10_miscompiles_comes_out_right(optimized):
 
 
 def test_gpu_options_yield_to_the_user_and_to_an_xla_that_lacks_them(monkeypatch):
-    wanted = backend._FOR_GPU
-    monkeypatch.setattr(backend, "_FOR_GPU", wanted | {"xla_gpu_since_removed": True})
+    wanted = backend.GPU_OPTIONS
+    monkeypatch.setattr(backend, "GPU_OPTIONS", wanted | {"xla_gpu_since_removed": True})
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setenv("XLA_FLAGS", "")
     assert backend._compiler_options() == wanted
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=true")
-    assert list(backend._compiler_options()) == ["xla_gpu_dot_merger_threshold_mb"]
+    assert list(backend._compiler_options()) == [name for name in wanted if "triton" not in name]

@@ -6,13 +6,13 @@ import sys
 import sysconfig
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, code_blocks, shipped
 
 import arithjax
-from arithjax.analysis.options import ANALYSES, HELP
+from arithjax.analysis.shipped import HELP
+from arithjax.config import resolve
 from arithjax.config.fields import flatten
 from arithjax.config.presets import summaries
-from arithjax.tasks import resolve
 
 
 def page(name):
@@ -20,10 +20,7 @@ def page(name):
 
 
 def python_blocks(name):
-    return [
-        block.replace("quick", "tiny")
-        for block in re.findall(r"```python\n(.*?)```", page(name), re.DOTALL)
-    ]
+    return code_blocks(ROOT / "docs" / f"{name}.md")
 
 
 def test_the_tutorial_runs(tmp_path, monkeypatch):
@@ -98,7 +95,7 @@ def test_the_references_name_every_setting_preset_analysis_and_option():
     }
     for name, words in {
         "configuration": [*settings, *summaries()],
-        "analyses": [*ANALYSES, *(f"--{option.replace('_', '-')}" for option in HELP)],
+        "analyses": [*shipped("analysis"), *(f"--{option.replace('_', '-')}" for option in HELP)],
     }.items():
         assert not [word for word in words if f"`{word}`" not in page(name)]
 

@@ -1,13 +1,14 @@
 import json
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import assert_same, cli, learner, random_params, train
+from helpers import assert_same, cli, loss_of, random_params, train, trainer
 
 import arithjax
-from arithjax import ArithjaxError
-from arithjax.training import paths
+from arithjax import ArithjaxError, backend
+from arithjax.ensemble import trees
 
 ignore_peer_warnings = pytest.mark.filterwarnings("ignore")
 
@@ -15,7 +16,7 @@ ignore_peer_warnings = pytest.mark.filterwarnings("ignore")
 def test_safetensors_hold_one_seeds_weights_and_config(collatz, capsys, tmp_path):
     command = "export", "--workdir", collatz.path, "--output", tmp_path, "--step=10"
     assert cli(capsys, *command, "--seed=1")[0] == cli(capsys, *command, "--seed=1")[0] == 0
-    expected = {path: leaf[1] for path, leaf in paths.leaves(collatz.params(10)).items()}
+    expected = {path: leaf[1] for path, leaf in trees.leaves(collatz.params(10)).items()}
     assert_same(safetensors.numpy.load_file(tmp_path / "model.safetensors"), expected)
     assert json.loads((tmp_path / "config.json").read_text())["config"]["task"]["base"] == 8
     assert "holds something else" in cli(capsys, *command, "--seed=0")[2]
@@ -31,6 +32,9 @@ def test_safetensors_hold_one_seeds_weights_and_config(collatz, capsys, tmp_path
     [
         ("c2:ar,tiny", {"d_model": 256, "d_mlp": 512}),
         ("c2:mdm,tiny", {"n_layers": 2, "positions": "sinusoidal"}),
+        ("c2:ar,tiny", {"activation": "gelu", "positions": "rotary", "init_scale": 2}),
+        ("c2:mdm,tiny", {"activation": "silu", "positions": "none", "norm": "none"}),
+        ("c2:ar,tiny", {"d_mlp": 0, "n_layers": 2}),
     ],
 )
 def test_transformer_lens_gives_our_logits(tmp_path, spec, model):
@@ -47,14 +51,11 @@ def test_transformer_lens_gives_our_logits(tmp_path, spec, model):
 @pytest.mark.peers
 @ignore_peer_warnings
 def test_the_benchmarks_encoder_decoder_peer_is_our_model():
-    import torch
+    from arithjax.benchmark import peers
 
-    from arithjax import backend
-    from arithjax.benchmark.peers import encoder_decoder
-
-    one = learner("collatz:tiny")
-    params, batch = random_params(one.shapes), one.held_out.take(slice(16))
-    model, loss = encoder_decoder(one, "cpu")
+    one = trainer("collatz:tiny")
+    params, batch = random_params(one.network.shapes), one.data.held_out.take(slice(16))
+    model = peers.build(one.config, "plain", "cpu")
     state = {
         "unembed.weight": params["decoder"]["unembed"]["kernel"].T,
         "unembed.bias": params["decoder"]["unembed"]["bias"],
@@ -80,18 +81,57 @@ def test_the_benchmarks_encoder_decoder_peer_is_our_model():
             state |= {f"{name}.weight": norm["scale"], f"{name}.bias": norm["bias"]}
         dense = {"linear1.": layer["mlp"]["hidden"], "linear2.": layer["mlp"]["output"]}
         for theirs, ours in attentions.items():
-            fused = {
-                k: np.hstack([layer[ours][n][k] for n in ("query", "key", "value")])
-                for k in ("kernel", "bias")
+            dense |= {
+                f"{theirs}.in_proj_": fused(layer[ours]),
+                f"{theirs}.out_proj.": layer[ours]["output"],
             }
-            dense |= {f"{theirs}.in_proj_": fused, f"{theirs}.out_proj.": layer[ours]["output"]}
         for name, weights in dense.items():
             state |= {
                 f"{prefix}{name}weight": weights["kernel"].T,
                 f"{prefix}{name}bias": weights["bias"],
             }
+    assert_peer_has_our_loss(model, state, one, params, batch)
+
+
+@pytest.mark.peers
+@ignore_peer_warnings
+@pytest.mark.parametrize(
+    "model", [{}, {"activation": "gelu", "positions": "rotary", "norm": "none"}]
+)
+def test_the_benchmarks_plain_peer_is_our_model(model):
+    from arithjax.benchmark import peers
+
+    one = trainer("c2:ar,tiny", {"model": model})
+    params, batch = random_params(one.network.shapes), one.data.held_out.take(slice(16))
+    layer, state = params["layer_0"], {f"{name}s.weight": x for name, x in params["embed"].items()}
+    dense = {
+        "unembed": params["unembed"],
+        "blocks.0.attention_in": fused(layer["attention"]),
+        "blocks.0.attention_out": layer["attention"]["output"],
+        "blocks.0.mlp_in": layer["mlp"]["hidden"],
+        "blocks.0.mlp_out": layer["mlp"]["output"],
+    }
+    for name, weights in dense.items():
+        state |= {f"{name}.weight": weights["kernel"].T, f"{name}.bias": weights["bias"]}
+    for name, norm in (params | {f"blocks.0.{key}": x for key, x in layer.items()}).items():
+        if name.endswith("norm"):
+            state |= {f"{name}.weight": norm["scale"], f"{name}.bias": norm["bias"]}
+    assert_peer_has_our_loss(peers.build(one.config, "plain", "cpu"), state, one, params, batch)
+
+
+def fused(attention):
+    parts = [attention[name] for name in ("query", "key", "value")]
+    return {kind: np.hstack([part[kind] for part in parts]) for kind in ("kernel", "bias")}
+
+
+def assert_peer_has_our_loss(model, state, one, params, batch):
+    import torch
+
+    from arithjax.benchmark import peers
+
     model.load_state_dict({name: torch.tensor(np.array(value)) for name, value in state.items()})
-    theirs = loss(*(torch.tensor(part, dtype=torch.long) for part in batch)).item()
-    assert theirs == pytest.approx(
-        backend.jit(one.objective.loss)(params, batch, None).item(), rel=1e-5
-    )
+    layout, batch = one.network.layout, jax.device_put(batch)
+    arrays = batch.prompt, layout.tokens(*batch), layout.targets(*batch)
+    theirs = peers.loss(layout)(model, *(torch.tensor(np.array(x)).long() for x in arrays))
+    ours = backend.jit(lambda: loss_of(one, params, batch))()
+    assert theirs.item() == pytest.approx(ours.item(), rel=1e-5)

@@ -3,14 +3,11 @@
 import jax
 import numpy as np
 import pytest
-from helpers import draw, learner, random_params, train
+from helpers import draw, random_params, start_state, train, trainer
 
 import arithjax
 from arithjax import backend
 from arithjax.reporting.plots import select
-from arithjax.training.cohort import fresh_state
-from arithjax.training.learner import Member
-from arithjax.training.optimizer import Hyperparameters
 
 pytestmark = pytest.mark.slow
 
@@ -32,13 +29,11 @@ def test_quick_mdm_decodes_in_every_order_and_its_carry_direction_is_causal(opti
 
 
 def test_the_paper_scale_collatz_model_takes_steps():
-    one = learner("collatz:scratch", {"seeds": 0})
-    params = jax.tree.map(lambda leaf: leaf[None], jax.device_get(random_params(one.shapes, 0.05)))
-    frozen, state = jax.tree.map(lambda leaf: leaf[0], fresh_state(one.config, params))
-    member, batch = Member(0, Hyperparameters.of(one.config.optimizer), frozen), draw(one, 4)
-    step, totals = backend.jit(one.step), [0]
+    one = trainer("collatz:scratch", {"seeds": 0})
+    constants, state = start_state(one, random_params(one.network.shapes, 0.05))
+    step, batch, totals = backend.jit(one.step), draw(one, 4), [0]
     for index in 4001, 4002, 4003:
-        state = jax.device_get(step(state, member, batch, index))
+        state, _ = jax.device_get(step(state, constants, batch, None, index))
         totals.append(state.loss_sum)
     first, *_, last = np.diff(totals)
     assert 0 < last < first

@@ -8,13 +8,12 @@ on:
 jobs:
   test:
     runs-on: ubuntu-latest
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.11", "3.12"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
-      - run: make test
+          # The last is the default; the H100 compiler's environment takes 3.12.
+          python-version: |
+            3.12
+            3.11
+      - run: .ci/run

@@ -8,8 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from arithjax.analysis import shipped
+from arithjax.analysis.features import choose_features
+from arithjax.analysis.registry import ADDED_COLUMNS, COLUMNS
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, each_seed, records
 from arithjax.analysis.statistics import clopper_pearson
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.tasks.base import FEATURE_PREFIX
 
 # A metric's suffix, the problems that it covers, and the grouping that names them.
 Split = tuple[str, NDArray[np.bool_], dict[str, Any]]
@@ -20,9 +25,15 @@ def exact_match(predicted: NDArray, target: NDArray) -> NDArray[np.bool_]:
     return (predicted == target).all(axis=-1)
 
 
-def digit_accuracy(predicted: NDArray, target: NDArray, base: int) -> float:
+def digit_accuracy(predicted: NDArray, target: NDArray, is_digit: NDArray[np.bool_]) -> float:
     """The share of the targets' digits that were decoded in their own position."""
-    return float((predicted == target)[target < base].mean())
+    return float((predicted == target)[is_digit].mean())
+
+
+def column_of(feature: str) -> str:
+    """A feature's column. The prefix keeps it apart from ours and other features'."""
+    taken = feature in (*COLUMNS, *ADDED_COLUMNS, "decoder") or feature.startswith(FEATURE_PREFIX)
+    return FEATURE_PREFIX * taken + feature
 
 
 def splits(features: pd.DataFrame) -> Iterator[Split]:
@@ -30,61 +41,63 @@ def splits(features: pd.DataFrame) -> Iterator[Split]:
     everything = np.ones(len(features), bool)
     if not len(features.columns):
         yield "", everything, {}
-    elif pd.api.types.is_numeric_dtype(features.iloc[:, 0]):
+    elif pd.api.types.is_numeric_dtype(first := features.iloc[:, 0]) or (first == "all").any():
         yield "_overall", everything, {}
     else:
-        yield "", everything, {features.columns[0]: "all"}
+        yield "", everything, {column_of(features.columns[0]): "all"}
     for index, name in enumerate(features):
         for value in sorted(features[name].dropna().unique()):
-            yield (
-                f"_by_{name}" if index else "",
-                (features[name] == value).to_numpy(),
-                {name: value},
-            )
+            chosen = (features[name] == value).to_numpy()
+            yield f"_by_{name}" if index else "", chosen, {column_of(name): value}
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
-    run, task, problems = subject.run, subject.task, subject.test_problems
-    features = subject.test_features
-    parts = list(splits(features[subject.features(task.accuracy_by, features)]))
-    decoders = subject.options.decoders or run.decoders
+def measure(options: shipped.Accuracy, samples: Samples, step: int) -> list[Record]:
+    run, task, problems = samples.run, samples.task, samples.test_problems
+    features = samples.test_features
+    names = choose_features(options.features or task.accuracy_by, features, gaps=True)
+    parts, decoders = (
+        list(splits(features[list(dict.fromkeys(names))])),
+        tuple(dict.fromkeys(options.decoders)) or run.decoders,
+    )
 
-    def held_out_rows(decoder: str, predicted: NDArray) -> Iterator[Row]:
+    def held_out_records(decoder: str, predicted: NDArray) -> Iterator[Record]:
         right = exact_match(predicted, problems.answer)
         for suffix, chosen, group in parts:
             metrics = {f"exact_match{suffix}": right[chosen].mean()}
             if decoder == decoders[0] and not suffix.startswith("_by_"):
                 low, high = clopper_pearson(right[chosen].sum(), int(chosen.sum()))
                 metrics |= {f"interval_low{suffix}": low, f"interval_high{suffix}": high}
-            yield from rows(metrics, decoder=decoder, **group)
-        share = digit_accuracy(predicted, problems.answer, task.base)
-        yield from rows({"digit_accuracy": share}, decoder=decoder)
+            yield from records(metrics, {"decoder": decoder, **group})
+        share = digit_accuracy(predicted, problems.answer, task.format.is_digit(problems.answer))
+        yield from records({"digit_accuracy": share}, {"decoder": decoder})
 
-    def training_rows(predicted: NDArray, target: NDArray) -> list[Row]:
-        return rows(
-            {"train_exact_match": exact_match(predicted, target).mean()}, decoder=decoders[0]
+    def training_records(predicted: NDArray, target: NDArray) -> list[Record]:
+        return records(
+            {"train_exact_match": exact_match(predicted, target).mean()}, {"decoder": decoders[0]}
         )
 
     found = []
     for decoder in decoders:
         predicted = run.decode(problems, step=step, decoder=decoder).answer
-        found += subject.each_seed(step, functools.partial(held_out_rows, decoder), predicted)
+        found += each_seed(
+            samples.run, step, functools.partial(held_out_records, decoder), predicted
+        )
     if run.config.data.resample == "never":
         predicted = run.decode(run.training_set, step=step, decoder=decoders[0]).answer
-        found += subject.each_seed(step, training_rows, predicted, run.training_set.answer)
+        found += each_seed(samples.run, step, training_records, predicted, run.training_set.answer)
     baselines = [
         row
-        for name, right in _baselines(subject).items()
+        for name, right in _baselines(samples).items()
         for suffix, chosen, group in parts
-        for row in rows({f"{name}_baseline{suffix}": right[chosen].mean()}, **group)
+        for row in records({f"{name}_baseline{suffix}": right[chosen].mean()}, group)
     ]
-    return found + subject.each_seed(step, lambda: baselines)
+    return found + each_seed(samples.run, step, lambda: baselines)
 
 
 @functools.lru_cache(maxsize=1)
-def _baselines(subject: Subject) -> pd.DataFrame:
-    task = subject.task
+def _baselines(samples: Samples) -> pd.DataFrame:
+    task = samples.task
     return pd.DataFrame(
         {name: guess == task.answer(*operands) for name, guess in task.baselines(*operands).items()}
-        for operands in task.decode(subject.test_problems)
+        for operands in task.decode(samples.test_problems)
     )

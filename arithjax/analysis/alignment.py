@@ -6,21 +6,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis import shipped
+from arithjax.analysis.features import Contrast
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, each_seed, records
+from arithjax.analysis.sites import choose_site
 from arithjax.errors import NotEnoughData
 
-FEWEST_A_SIDE = 3
+FEWEST_A_LABEL = 3
 
 
 class Group(NamedTuple):
     """One group's vectors about their mean, and which of them have the carry."""
 
     centred: NDArray[np.float64]
-    side: NDArray[np.bool_]
+    labels: NDArray[np.bool_]
 
     @property
     def difference(self) -> NDArray[np.float64]:
-        return self.centred[self.side].mean(axis=0) - self.centred[~self.side].mean(axis=0)
+        return self.centred[self.labels].mean(axis=0) - self.centred[~self.labels].mean(axis=0)
 
     @property
     def direction(self) -> NDArray[np.float64]:
@@ -46,45 +50,50 @@ class Alignment(NamedTuple):
     groups_used: int
 
 
-def eligible_groups(vectors: NDArray, side: ArrayLike, groups: ArrayLike) -> list[Group]:
-    """The groups with at least three vectors on each side, and sides that differ."""
-    sides, labels, eligible = np.asarray(side, bool), np.asarray(groups), []
-    for label in np.unique(labels):
-        members, side = vectors[labels == label].astype(float), sides[labels == label]
-        if min(side.sum(), (~side).sum()) >= FEWEST_A_SIDE:
-            eligible.append(Group(members - members.mean(axis=0), side))
+def eligible_groups(vectors: NDArray, labels: ArrayLike, groups: ArrayLike) -> list[Group]:
+    """The groups with at least three vectors of each label, and centres that differ."""
+    labels, groups, eligible = np.asarray(labels, bool), np.asarray(groups), []
+    for group in np.unique(groups):
+        members, own = vectors[groups == group].astype(float), labels[groups == group]
+        if min(own.sum(), (~own).sum()) >= FEWEST_A_LABEL:
+            eligible.append(Group(members - members.mean(axis=0), own))
     return [group for group in eligible if group.difference.any()]
 
 
-def linear_alignment(vectors: NDArray, side: ArrayLike, groups: ArrayLike) -> Alignment:
-    return _average(require_groups([eligible_groups(vectors, side, groups)])[0])
+def linear_alignment(vectors: NDArray, labels: ArrayLike, groups: ArrayLike) -> Alignment:
+    return _average(require_groups([eligible_groups(vectors, labels, groups)])[0])
 
 
 def require_groups(by_seed: list[list[Group]]) -> list[list[Group]]:
     if not any(by_seed):
         raise NotEnoughData(
-            f"No group has {FEWEST_A_SIDE} or more training examples on each side of the contrast. "
-            "Train on a larger data.size, or choose another digit."
+            f"No group has {FEWEST_A_LABEL} or more training examples on each side of the "
+            "contrast. Train on a larger data.size, or choose another digit."
         )
     return by_seed
 
 
-def groups_by_seed(subject: Subject, step: int) -> list[list[Group]]:
-    site = subject.site(subject.contrast)
-    sample = subject.training(site)
+def groups_by_seed(
+    samples: Samples, step: int, site: str | None, contrast: str | None = None
+) -> list[list[Group]]:
+    feature = Contrast(samples, contrast)
+    site = choose_site(samples.run, site, whole_problem=feature.of_whole_problem)
+    sample = samples.training(site)
 
     def groups(vectors: NDArray, features: pd.DataFrame) -> list[Group]:
-        return eligible_groups(vectors, subject.sides(features), subject.groups(features))
+        return eligible_groups(vectors, feature.labels(features), feature.groups(features))
 
-    vectors = map(np.nan_to_num, subject.vectors(step, sample, site))
+    vectors = map(np.nan_to_num, samples.vectors(step, sample, site))
     return require_groups(list(map(groups, vectors, sample.features)))
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
-    def one_seed(groups: list[Group]) -> list[Row]:
-        return rows(_average(groups)._asdict() if groups else {"groups_used": 0})
+def measure(options: shipped.Alignment, samples: Samples, step: int) -> list[Record]:
+    def one_seed(groups: list[Group]) -> list[Record]:
+        return records(_average(groups)._asdict() if groups else {"groups_used": 0})
 
-    return subject.each_seed(step, one_seed, groups_by_seed(subject, step))
+    return each_seed(
+        samples.run, step, one_seed, groups_by_seed(samples, step, options.site, options.contrast)
+    )
 
 
 def _average(groups: list[Group]) -> Alignment:

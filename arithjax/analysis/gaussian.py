@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from arithjax.analysis import shipped
 from arithjax.analysis.alignment import Group, groups_by_seed
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, each_seed, records
 from arithjax.errors import InputError
 
 NORMS = (1, 2, 4, 8, 16)
@@ -24,6 +26,13 @@ def error_rate(alignment: ArrayLike, dim: int, perturbation_norm: ArrayLike) -> 
       alignment: P, the share of variance along the true boundary's unit normal e.
       dim: d. The other d - 1 directions share the rest of the variance equally.
       perturbation_norm: the length of what is added to e, at right angles to it.
+
+    Returns:
+      The share of Gaussian points that change side, broadcast over the arguments.
+
+    Example:
+      >>> round(float(arithjax.analysis.gaussian.error_rate(0.674, 256, 4)), 6)
+      0.054901
     """
     share, norm = np.asarray(alignment, float), np.asarray(perturbation_norm, float)
     if not ((share >= 0) & (share <= 1)).all():
@@ -75,7 +84,7 @@ def perturbed_boundary(
     noise = generator.normal(size=(_PERTURBATIONS, len(true)))
     noise -= np.outer(noise @ true, true)
     learned = true + norm * noise / np.linalg.norm(noise, axis=1, keepdims=True)
-    points = centred - (centred[group.side].mean(axis=0) - group.difference / 2)
+    points = centred - (centred[group.labels].mean(axis=0) - group.difference / 2)
     return {
         "measured_error": ((points @ learned.T >= 0) != (points @ true >= 0)[:, None]).mean(),
         "predicted_error": error_rate(min(group.direction_share, 1), len(true), norm),
@@ -83,11 +92,13 @@ def perturbed_boundary(
     }
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
-    def one_seed(groups: list[Group]) -> Iterator[Row]:
+def measure(options: shipped.GaussianTheory, samples: Samples, step: int) -> list[Record]:
+    def one_seed(groups: list[Group]) -> Iterator[Record]:
         generator = np.random.default_rng(0)
         for norm in NORMS if groups else ():
             errors = pd.DataFrame(perturbed_boundary(group, norm, generator) for group in groups)
-            yield from rows(dict(errors.mean()), perturbation_norm=norm)
+            yield from records(dict(errors.mean()), {"perturbation_norm": norm})
 
-    return subject.each_seed(step, one_seed, groups_by_seed(subject, step))
+    return each_seed(
+        samples.run, step, one_seed, groups_by_seed(samples, step, options.site, options.contrast)
+    )

@@ -6,7 +6,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis import shipped
+from arithjax.analysis.features import choose_features
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, each_seed, records
+from arithjax.analysis.sites import choose_site
 
 
 def cosine(a: NDArray, b: NDArray) -> NDArray[np.float64]:
@@ -28,16 +32,18 @@ def group_similarities(vectors: NDArray, groups: ArrayLike) -> tuple[float, floa
     return float(cosine(centres, centres.mean(axis=0)).mean()), float(np.mean(within))
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
-    site, table = subject.site(), subject.all_features
-    of_digit = [name for name in table if name not in subject.problem_features]
-    names = subject.features(of_digit if len(of_digit) > 1 else (), table)
+def measure(options: shipped.Geometry, samples: Samples, step: int) -> list[Record]:
+    site, table = choose_site(samples.run, options.site), samples.all_features
+    of_digit = [name for name in table if name not in samples.test_features]
+    names = choose_features(options.features or (of_digit if len(of_digit) > 1 else ()), table)
 
-    def one_seed(vectors: NDArray, features: pd.DataFrame) -> Iterator[Row]:
+    def one_seed(vectors: NDArray, features: pd.DataFrame) -> Iterator[Record]:
         for name in names:
             if features[name].nunique() > 1:
                 s_center, s_within = group_similarities(vectors, features[name])
-                yield from rows({"s_center": s_center, "s_within": s_within}, group=name)
+                yield from records({"s_center": s_center, "s_within": s_within}, {"group": name})
 
-    sample = subject.training(site)
-    return subject.each_seed(step, one_seed, subject.vectors(step, sample, site), sample.features)
+    sample = samples.training(site)
+    return each_seed(
+        samples.run, step, one_seed, samples.vectors(step, sample, site), sample.features
+    )

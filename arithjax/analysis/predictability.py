@@ -1,12 +1,12 @@
 """Local predictability of each branch in a base (Collatz: appendix B.4). It needs no model."""
 
-import functools
-
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import entropy
 
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis import shipped
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, each_seed, records
 from arithjax.tasks import Task
 from arithjax.tasks.base import pool
 
@@ -20,7 +20,6 @@ def conditional_entropy(given: ArrayLike, outcome: ArrayLike) -> float:
     return max(float(entropy(joint, base=2) - entropy(marginal, base=2)), 0)
 
 
-@functools.lru_cache(maxsize=64)
 def local_predictability(task: Task, branch: str) -> float:
     """The entropy of the answer's last two digits given the input's, on "even" or "odd" inputs."""
     numbers = [n for (n,) in pool(task) if n % 2 == (branch == "odd")]
@@ -30,10 +29,12 @@ def local_predictability(task: Task, branch: str) -> float:
     )
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
+def measure(options: shipped.Predictability, samples: Samples, step: int) -> list[Record]:
     found = [
         row
         for branch in ("even", "odd")
-        for row in rows({"entropy_bits": local_predictability(subject.task, branch)}, branch=branch)
+        for row in records(
+            {"entropy_bits": local_predictability(samples.task, branch)}, {"branch": branch}
+        )
     ]
-    return subject.each_seed(step, lambda: found)
+    return each_seed(samples.run, step, lambda: found)

@@ -10,8 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis import shipped
+from arithjax.analysis.features import choose_features
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, each_seed, healthy, records
+from arithjax.analysis.sites import choose_site, has_encoder, last_layer
 from arithjax.errors import NotEnoughData
+from arithjax.run import Run
 
 _FIT_SHARE = 0.8
 _FEWEST_ROWS = 10
@@ -40,47 +45,44 @@ def fit_probe(vectors: NDArray, labels: ArrayLike) -> Probe:
     return Probe(float(model.score(standard[test], labels[test])), model.coef_ / scaler.scale_)
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
-    found = []
-    for site in _sites(subject):
-        sample = subject.held_out(site)
-        vectors = subject.vectors(step, sample, site)
-        probe = functools.partial(_probe_rows, subject, site, ("accuracy", "shuffled_accuracy"))
-        found += subject.each_seed(step, probe, vectors, sample.features)
-    healthy = [subject.run.seeds[index] for index in subject.healthy(step)]
-    return found + [row for row in _untrained(subject) if row["seed"] in healthy]
-
-
-def _sites(subject: Subject) -> list[str]:
-    """The input and each layer's output: the encoder's if there is one, with its final norm."""
-    if subject.options.site:
-        return [subject.site()]
-    names = [name for name in subject.run.activation_names if not name.startswith("decoder.")]
-    sites = [name for name in names if name.endswith(("embedding", "post_mlp"))]
-    return [*sites[:-1], "encoder.final"] if subject.has_encoder else sites
-
-
-def _probe_rows(
-    subject: Subject, site: str, metrics: tuple[str, ...], vectors: NDArray, features: pd.DataFrame
-) -> Iterator[Row]:
-    targets = subject.features(subject.task.probed, features, most=2) or subject.features(
-        (), features
-    )
-    for target in targets:
-        labels = features[target].to_numpy()
-        shuffled = np.random.default_rng(1).permutation(labels)
-        for metric in metrics:
-            probe = fit_probe(vectors, shuffled if metric == "shuffled_accuracy" else labels)
-            yield from rows({metric: probe.accuracy}, site=site, target=target)
+def measure(options: shipped.Probes, samples: Samples, step: int) -> list[Record]:
+    kept = {samples.run.seeds[index] for index in healthy(samples.run, step)}
+    found = _probe(options, samples, samples.run, step, ("accuracy", "shuffled_accuracy"))
+    return found + [record for record in _untrained(options, samples) if record["seed"] in kept]
 
 
 @functools.lru_cache(maxsize=1)
-def _untrained(subject: Subject) -> list[Row]:
+def _untrained(options: shipped.Probes, samples: Samples) -> list[Record]:
     """The same probes on each seed's random initial weights, before any graft."""
-    first, untrained, found = subject.run.steps[0], subject.run.untrained(), []
-    for site in _sites(subject):
-        sample = subject.held_out(site)
-        vectors = subject.vectors(first, sample, site, untrained)
-        probe = functools.partial(_probe_rows, subject, site, ("untrained_accuracy",))
-        found += subject.each_seed(first, probe, vectors, sample.features)
+    run = samples.run
+    return _probe(options, samples, run.untrained(), run.steps[0], ("untrained_accuracy",))
+
+
+def _probe(
+    options: shipped.Probes, samples: Samples, run: Run, step: int, metrics: tuple[str, ...]
+) -> list[Record]:
+    def one_seed(site: str, vectors: NDArray, features: pd.DataFrame) -> Iterator[Record]:
+        targets = choose_features(options.features or run.task.probed, features, most=2)
+        for target in dict.fromkeys(targets or choose_features((), features)):
+            labels = features[target].to_numpy()
+            shuffled = np.random.default_rng(1).permutation(labels)
+            for metric in metrics:
+                probe = fit_probe(vectors, shuffled if metric == "shuffled_accuracy" else labels)
+                yield from records({metric: probe.accuracy}, {"site": site, "target": target})
+
+    found = []
+    for site in [choose_site(run, options.site)] if options.site else _sites(run):
+        sample = samples.held_out(site)
+        vectors = samples.vectors(step, sample, site, run)
+        found += each_seed(run, step, functools.partial(one_seed, site), vectors, sample.features)
     return found
+
+
+def _sites(run: Run) -> list[str]:
+    """The input and each layer's output: the encoder's if there is one, with its final norm."""
+    names = [name for name in run.activation_names if not name.startswith("decoder.")]
+    output = "post_mlp" if any(name.endswith("post_mlp") for name in names) else "post_attention"
+    sites = [name for name in names if name.endswith(("embedding", output))] or [
+        last_layer(run, "post_mlp")
+    ]
+    return [*sites[:-1], "encoder.final"] if has_encoder(run) else sites

@@ -1,82 +1,141 @@
-"""Applies an analysis, by name, to a run's checkpoints."""
+"""Applies an analysis to a run's checkpoints, and makes one tidy table of what it gives."""
 
-import importlib
+import dataclasses
 import warnings
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.options import ANALYSES, Options
-from arithjax.analysis.subject import Row, Subject
-from arithjax.config.fields import build, coerce, normalize_name
+from arithjax.analysis.base import Analysis
+from arithjax.analysis.seeds import healthy
+from arithjax.analysis.statistics import Estimate
+from arithjax.config.components import find
+from arithjax.config.fields import build, coerce
 from arithjax.errors import InputError, NotEnoughData, StorageError, unknown
 from arithjax.run import PathLike, Run
-from arithjax.tasks.base import find_task
 
-_COLUMNS = ["seed", "step", "metric", "value"]
+Measure = Callable[[Run, int], Any]
+
+COLUMNS = ["seed", "step", "metric", "value"]
+# The columns that summaries and studies add.
+ADDED_COLUMNS = (*Estimate._fields, "diverged", "condition")
 
 
-def analyze(run: Run | PathLike, name: str, **options: Any) -> pd.DataFrame:
-    """One analysis as a tidy table: seed, step, metric, value, and a column for each grouping.
+def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any) -> pd.DataFrame:
+    """Applies one analysis to a run. docs/analyses.md lists the analyses and their options.
 
-    A seed that has diverged has a single row, `diverged_at`, so that it is counted but enters no
-    mean. docs/analyses.md lists the analyses and their options.
+    Args:
+      run: a run, or its directory.
+      name: an analysis's name; or any `function(run, step)` that gives a table with the columns
+        `seed`, `metric` and `value`.
+      **options: `step`, which is one or more checkpoints or "all", and the analysis's own.
+
+    Returns:
+      A tidy table: seed, step, metric, value, and a column for each grouping. A seed that has
+      diverged has a single row, `diverged_at`, so that it is counted but enters no mean.
+
+    Example:
+      >>> def bias(run, step):
+      ...     largest = run.params(step)["unembed"]["bias"].max(axis=1)
+      ...     return {"seed": run.seeds, "metric": "bias", "value": largest}
+      >>> arithjax.analyze(run, bias, step=0).value.tolist()
+      [0.0, 0.0]
     """
     run = run if isinstance(run, Run) else Run(run)
-    module, entry = _module_of(name), ANALYSES[normalize_name(name)]
-    for option in options:
-        if option not in ("step", *entry.options):
-            raise unknown(f"option of {name}", option, ("step", *entry.options))
-    if not applies(name, run):
-        raise InputError(f"{name} is for the {entry.task} task, and this run's is {run.task.name}.")
-    given = {option: value for option, value in options.items() if value is not None}
-    subject = Subject(run, build(Options, given))
+    options = {option: value for option, value in options.items() if value is not None}
+    asked = coerce(options.pop("step", ()), tuple[str, ...], "step")
+    label, measure = _measure(run, name, options)
 
-    found: list[Row] = []
-    for step in _steps(run, subject.options.step):
+    tables = []
+    for step in _steps(run, asked):
         try:
-            healthy = [run.seeds[index] for index in subject.healthy(step)]
+            kept = {run.seeds[index] for index in healthy(run, step)}
         except StorageError as error:
-            if "all" not in subject.options.step:
+            if "all" not in asked:
                 raise
             warnings.warn(f"{error} Step {step:,} is left out.", stacklevel=2)
             continue
-        measured = module.measure(subject, step) if healthy else []
-        diverged = [
-            {"seed": seed, "metric": "diverged_at", "value": run.diverged.get(seed, step)}
+        table = _checked(measure(run, step) if kept else [], run, label)
+        diverged_at = run.diverged if len(kept) < len(run.seeds) else {}
+        lost = [
+            (seed, "diverged_at", diverged_at.get(seed, step))
             for seed in run.seeds
-            if seed not in healthy
+            if seed not in kept
         ]
-        found += [row | {"step": step} for row in (*measured, *diverged)]
-    if all(row["metric"] == "diverged_at" for row in found):
-        why = (
-            f"every seed has diverged ({run.diverged})" if found else "there is nothing to measure"
+        parts = (
+            table[table["seed"].isin(kept)],
+            pd.DataFrame(lost, columns=["seed", "metric", "value"]),
         )
-        raise NotEnoughData(f"No result from {name} on {run.path}: {why}.")
-    return tidy(pd.DataFrame(found))
+        tables += [part.assign(step=step) for part in parts if len(part)]
+    if all((table["metric"] == "diverged_at").all() for table in tables):
+        why = (
+            f"every seed has diverged ({run.diverged})" if tables else "there is nothing to measure"
+        )
+        raise NotEnoughData(f"No result from {label} on {run.path}: {why}.")
+    return tidy(pd.concat(tables, ignore_index=True))
 
 
-def applies(name: str, run: Run) -> bool:
-    task = ANALYSES[normalize_name(name)].task
-    return task is None or isinstance(run.task, find_task(task))
+def applies(analysis: type[Analysis], run: Run) -> bool:
+    return analysis.task is None or isinstance(run.task, find("task", analysis.task))
+
+
+def options_of(analysis: type[Analysis]) -> list[str]:
+    return ["step", *(field.name for field in dataclasses.fields(analysis))]
 
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
     """Puts the four fixed columns first, and keeps whole numbers whole in groupings with gaps."""
-    groupings = table.drop(columns=_COLUMNS)
-    whole = [name for name, x in groupings.select_dtypes("number").items() if not (x % 1).any()]
-    return pd.concat([table[_COLUMNS], groupings.astype(dict.fromkeys(whole, "Int64"))], axis=1)
+    groupings = table.drop(columns=COLUMNS)
+    numbers = groupings.select_dtypes("number").items()
+    whole = [name for name, x in numbers if not (x % 1).any() and not (x.abs() >= 2**63).any()]
+    return pd.concat([table[COLUMNS], groupings.astype(dict.fromkeys(whole, "Int64"))], axis=1)
 
 
-def _module_of(name: str) -> ModuleType:
-    if normalize_name(name) not in ANALYSES:
-        raise unknown("analysis", name, ANALYSES)
-    return importlib.import_module(f"{__package__}.{ANALYSES[normalize_name(name)].module}")
+def _measure(run: Run, name: Any, options: dict[str, Any]) -> tuple[str, Measure]:
+    if callable(name) and not isinstance(name, type):
+        if options:
+            raise unknown("option of a function", next(iter(options)), ["step"])
+        return getattr(name, "__name__", type(name).__name__), name
+    if isinstance(name, Analysis):
+        name, options = type(name), dataclasses.asdict(name) | options
+    analysis: Any = name if isinstance(name, type) else find("analysis", name)
+    for option in options.keys() - options_of(analysis):
+        raise unknown(f"option of {analysis.name}", option, options_of(analysis))
+    if not applies(analysis, run):
+        raise InputError(
+            f"{analysis.name} is for the {analysis.task} task, and this run's is {run.task.name}."
+        )
+    return analysis.name, build(analysis, options).measure
+
+
+def _checked(measured: Any, run: Run, label: str) -> pd.DataFrame:
+    table = pd.DataFrame(measured)
+    if measured is not None and table.empty:
+        return pd.DataFrame(columns=["seed", "metric", "value"])
+    if missing := [column for column in ("seed", "metric", "value") if column not in table]:
+        raise InputError(
+            f"{label} must give a table with seed, metric and value; it lacks {missing[0]}."
+        )
+    if strangers := set(table["seed"].tolist()) - set(run.seeds):
+        raise InputError(
+            f"{label} gave seed {strangers.pop()}: give values from run.seeds, not indices."
+        )
+    if taken := [column for column in table if column in ADDED_COLUMNS]:
+        raise InputError(f"{label} gave a column {taken[0]!r}, which summaries use: rename it.")
+    if table.drop(columns="value").duplicated().any():
+        raise InputError(
+            f"{label} gave a seed several values of one metric, which would count as several "
+            "seeds. Average them, or add a column that tells them apart."
+        )
+    return table.astype({"value": float})
 
 
 def _steps(run: Run, asked: tuple[str, ...]) -> list[int]:
     if "all" in asked:
+        # Warns if the last is not there.
+        if run.config.total_steps not in run.steps:
+            run.checkpoint()
         return list(run.steps)
     steps = [None if word == "last" else coerce(word, int, "step") for word in asked or ("last",)]
     return sorted({run.checkpoint(step) for step in steps})

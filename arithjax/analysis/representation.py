@@ -3,8 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from arithjax.analysis import shipped
 from arithjax.analysis.geometry import cosine
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, each_seed, records
+from arithjax.analysis.sites import choose_site
 from arithjax.errors import StorageError
 
 
@@ -20,25 +23,27 @@ def checkpoint_cosine(before: NDArray, after: NDArray) -> float:
     return float(cosine(before.astype(float), after.astype(float)).mean())
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
-    pooled = subject.has_encoder and not subject.options.site
-    site = "encoder.final" if pooled else subject.site()
-    sample = subject.held_out(site)
-    vectors = subject.vectors(step, sample, site)
-    found = subject.each_seed(
-        step, lambda x: rows({"participation_ratio": participation_ratio(x)}), vectors
+def measure(options: shipped.Representation, samples: Samples, step: int) -> list[Record]:
+    site = choose_site(samples.run, options.site, whole_problem=True)
+    sample = samples.held_out(site)
+    vectors = samples.vectors(step, sample, site)
+    found = each_seed(
+        samples.run,
+        step,
+        lambda x: records({"participation_ratio": participation_ratio(x)}),
+        vectors,
     )
 
     # Only evenly spaced checkpoints give cosines that can be compared with one another.
-    every = subject.run.config.checkpoint.every
-    if not every or step % every or not step:
+    every = samples.run.config.checkpoint.every
+    if not every or step % every or step - every not in samples.run.steps:
         return found
     try:
-        earlier = subject.vectors(step - every, sample, site)
+        earlier = samples.vectors(step - every, sample, site)
     except StorageError:
         return found
 
-    def drift(before: NDArray, after: NDArray) -> list[Row]:
-        return rows({"checkpoint_cosine": checkpoint_cosine(before, after)})
+    def drift(before: NDArray, after: NDArray) -> list[Record]:
+        return records({"checkpoint_cosine": checkpoint_cosine(before, after)})
 
-    return found + subject.each_seed(step, drift, earlier, vectors)
+    return found + each_seed(samples.run, step, drift, earlier, vectors)

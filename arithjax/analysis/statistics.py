@@ -12,8 +12,6 @@ from scipy import stats
 Verdict = Literal["supported", "contradicted", "inconclusive"]
 
 FEWEST_SEEDS_FOR_VERDICT = 4
-FEWEST_SEEDS_FOR_BOOTSTRAP = 10
-_RESAMPLES = 4000
 _TAILS = (0.025, 0.975)
 
 
@@ -28,17 +26,13 @@ class Estimate(NamedTuple):
 
 
 def estimate(values: ArrayLike) -> Estimate:
-    """The mean of per-seed values, with a Student t interval, or from 10 seeds a bootstrap one."""
+    """The mean of per-seed values, with its Student t interval."""
     sample = np.asarray(values, float)
     sample = sample[np.isfinite(sample)]
     if len(sample) < 2:
         return Estimate(float(sample[0]) if len(sample) else None, None, None, None, len(sample))
     mean, std = float(sample.mean()), float(sample.std(ddof=1))
-    if len(sample) < FEWEST_SEEDS_FOR_BOOTSTRAP:
-        low, high = mean + stats.t.ppf(_TAILS, len(sample) - 1) * std / math.sqrt(len(sample))
-    else:
-        resampled = np.random.default_rng(0).choice(sample, (_RESAMPLES, len(sample)))
-        low, high = np.quantile(resampled.mean(axis=1), _TAILS)
+    low, high = mean + stats.t.ppf(_TAILS, len(sample) - 1) * std / math.sqrt(len(sample))
     return Estimate(mean, std, float(low), float(high), len(sample))
 
 

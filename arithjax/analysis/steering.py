@@ -5,8 +5,11 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from arithjax.analysis import shipped
 from arithjax.analysis.alignment import Group, groups_by_seed
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, each_seed, records
+from arithjax.analysis.sites import choose_site, last_layer
 from arithjax.edits import add_direction
 
 # In units of the distance between the centres with and without a carry.
@@ -24,30 +27,32 @@ def flip_rate(predicted: NDArray, true: NDArray, carry_in: NDArray, base: int) -
     return float((predicted == (true + 1 - 2 * carry_in) % base).mean())
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
-    site, digit, base = subject.site(), subject.digit, subject.task.base
-    count = subject.options.size or _PROBLEMS
-    problems, cases = subject.test_problems.take(slice(count)), subject.all_features[:count]
+def measure(options: shipped.Steering, samples: Samples, step: int) -> list[Record]:
+    site, digit, base = choose_site(samples.run, options.site), samples.digit, samples.task.base
+    count = options.size or _PROBLEMS
+    problems, cases = samples.test_problems.take(slice(count)), samples.all_features[:count]
     true, carry_in = cases.answer_digit.to_numpy(), cases.carry_in.to_numpy()
 
-    by_seed = groups_by_seed(subject, step)
+    by_seed = groups_by_seed(samples, step, options.site)
     nothing = 0 * carry_direction(max(by_seed, key=len))
     carry = np.stack([carry_direction(groups) if groups else nothing for groups in by_seed])
     random = np.stack(
-        [np.random.default_rng(seed).normal(size=len(nothing)) for seed in subject.run.seeds]
+        [np.random.default_rng(seed).normal(size=len(nothing)) for seed in samples.run.seeds]
     )
     random *= (np.linalg.norm(carry, axis=1) / np.linalg.norm(random, axis=1))[:, None]
 
-    def one_seed(metric: str, strength: float, logits: NDArray, groups: list[Group]) -> list[Row]:
+    def one_seed(
+        metric: str, strength: float, logits: NDArray, groups: list[Group]
+    ) -> list[Record]:
         rate = flip_rate(logits[:, :base].argmax(axis=1), true, carry_in, base)
-        return rows({metric: rate}, strength=strength) if groups else []
+        return records({metric: rate}, {"strength": strength}) if groups else []
 
-    found, output = [], subject.last_layer("logits")
+    found, output = [], last_layer(samples.run, "logits")
     for strength in STRENGTHS:
         for metric, direction in ("flip_rate", carry), ("random_flip_rate", random):
             moves = strength * (1 - 2 * carry_in)[None, :, None] * direction[:, None]
             edit = add_direction(site, moves, digit=digit)
-            logits = subject.run.activations(problems, output, step, digit=digit, edits=edit)
+            logits = samples.run.activations(problems, output, step, digit=digit, edits=edit)
             count_flips = functools.partial(one_seed, metric, strength)
-            found += subject.each_seed(step, count_flips, logits[output], by_seed)
+            found += each_seed(samples.run, step, count_flips, logits[output], by_seed)
     return found

@@ -7,7 +7,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import StratifiedKFold
 
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis import shipped
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, each_seed, records
+from arithjax.analysis.sites import choose_site, named
 from arithjax.analysis.svm import fit_svm
 from arithjax.errors import NotEnoughData
 
@@ -30,22 +33,31 @@ def svm_accuracy(vectors: NDArray, labels: ArrayLike) -> float:
     return float(np.mean(scores))
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
-    def one_seed(site: str, vectors: NDArray, features: pd.DataFrame) -> list[Row]:
-        labels = features.answer_digit.to_numpy()
+def measure(options: shipped.SvmDecoding, samples: Samples, step: int) -> list[Record]:
+    def one_seed(
+        site: str, vectors: NDArray, features: pd.DataFrame, prompt: NDArray
+    ) -> list[Record]:
+        # A problem's copy in another fold would be remembered, not decoded.
+        first = np.sort(np.unique(prompt[: len(features)], axis=0, return_index=True)[1])
+        vectors, labels = vectors[first], features["answer_digit"].to_numpy()[first]
         shuffled = np.random.default_rng(0).permutation(labels)
         metrics = {
             "accuracy": svm_accuracy(vectors, labels),
             "shuffled_accuracy": svm_accuracy(vectors, shuffled),
         }
-        return rows(metrics, site=site.rpartition(".")[2])
+        return records(metrics, {"site": site.rpartition(".")[2]})
 
-    after_mlp = [] if subject.options.site else [subject.last_layer("post_mlp")]
+    after_mlp = [] if options.site else named(samples.run, "post_mlp")[-1:]
     found = []
-    for site in subject.site(), *after_mlp:
-        sample = subject.training(site)
-        vectors = subject.vectors(step, sample, site)
-        found += subject.each_seed(
-            step, functools.partial(one_seed, site), vectors, sample.features
+    for site in choose_site(samples.run, options.site), *after_mlp:
+        sample = samples.training(site)
+        vectors = samples.vectors(step, sample, site)
+        found += each_seed(
+            samples.run,
+            step,
+            functools.partial(one_seed, site),
+            vectors,
+            sample.features,
+            sample.problems.prompt,
         )
     return found

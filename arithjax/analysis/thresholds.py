@@ -1,32 +1,47 @@
 """The steps that each seed needs to reach an accuracy, read from the training log."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from arithjax.analysis.subject import Row, Subject, rows
+from arithjax.analysis import shipped
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, records
+from arithjax.errors import StorageError
+from arithjax.storage import RunDirectory
+
+# Early runs logged accuracies in float32, where 70 of 100 is 0.699999988.
+_ROUNDING = 2e-7
+
+
+def reaches(values: Any, threshold: float) -> Any:
+    return values >= threshold * (1 - _ROUNDING)
 
 
 def steps_to_threshold(steps: ArrayLike, values: ArrayLike, threshold: float) -> int | None:
     """The first step whose value is at least `threshold`, or None."""
-    reached = np.asarray(steps)[np.asarray(values) >= threshold]
+    reached = np.asarray(steps)[reaches(np.asarray(values), threshold)]
     return int(reached.min()) if len(reached) else None
 
 
-def measure(subject: Subject, step: int) -> list[Row]:
-    log = subject.run.metrics
-
-    def one_seed(seed: int) -> Iterator[Row]:
-        for split in "train", "held_out":
-            curve = log[
-                (log.seed == seed) & (log.metric == f"{split}_accuracy") & (log.step <= step)
-            ]
-            for threshold in subject.options.thresholds:
-                first = steps_to_threshold(curve.step, curve.value, threshold)
-                metrics = (
-                    {"never_reached": 1} if first is None else {"never_reached": 0, "steps": first}
-                )
-                yield from rows(metrics, split=split, threshold=threshold)
-
-    return subject.each_seed(step, one_seed, subject.run.seeds)
+def measure(options: shipped.Thresholds, samples: Samples, step: int) -> list[Record]:
+    run = samples.run
+    log, gap = RunDirectory(run.path).log(run.config, step)
+    if gap:
+        raise StorageError(f"{gap} Restore it, or train in a new workdir.")
+    first_steps = {}
+    for split in "train", "held_out":
+        curves = log[(log["metric"] == f"{split}_accuracy") & (log["step"] <= step)]
+        for threshold in options.thresholds:
+            reached = curves[reaches(curves["value"], threshold)]
+            first_steps[split, threshold] = reached.groupby("seed")["step"].min().to_dict()
+    return [
+        record
+        for seed in run.seeds
+        for (split, threshold), first in first_steps.items()
+        for record in records(
+            {"never_reached": 0, "steps": first[seed]} if seed in first else {"never_reached": 1},
+            {"seed": seed, "split": split, "threshold": threshold},
+        )
+    ]

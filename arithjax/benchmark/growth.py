@@ -11,13 +11,12 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.benchmark.ours import fresh_cohort
-from arithjax.benchmark.workers import Contender
-from arithjax.config import preset
+from arithjax.benchmark.ours import fresh_ensemble
+from arithjax.benchmark.workers import Contender, in_worker
+from arithjax.config import Config, preset, resolve
 from arithjax.run import train
-from arithjax.tasks import resolve
-from arithjax.training.job import Job
 from arithjax.training.loop import SAVE_SECONDS
+from arithjax.training.writer import RunWriter
 
 _BASE: dict[str, Any] = {"seeds": (0, 1), "train.epochs": 20, "data.size": 1600}
 _TENFOLD: dict[str, dict[str, Any]] = {
@@ -34,7 +33,7 @@ def overhead(scale: str, precision: str) -> pd.DataFrame:
     for variant in "ar", "mdm":
         config = resolve(preset(f"c2:{variant},{scale}", {"train.precision": precision}))
         with tempfile.TemporaryDirectory() as folder:
-            rows.append({"run": f"c2:{variant},{scale}"} | _overhead(Job(config, folder)))
+            rows.append({"run": f"c2:{variant},{scale}"} | in_worker(_overhead, config, folder))
     return pd.DataFrame(rows)
 
 
@@ -51,17 +50,21 @@ def scaling(scale: str, precision: str) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _overhead(job: Job) -> dict[str, float]:
-    config, cohort = job.config, fresh_cohort(job.config)
+def _overhead(config: Config, folder: str) -> dict[str, float]:
+    writer, ensemble = RunWriter(config, folder), fresh_ensemble(config)
 
     def seconds(action: Callable[[], object]) -> float:
         return statistics.median(timeit.repeat(action, number=1, repeat=4)[1:])
 
-    epoch = seconds(lambda: cohort.advance(0, config.steps_per_epoch))
+    epoch = seconds(lambda: ensemble.advance(0, config.steps_per_epoch))
     training = epoch * config.total_steps / config.steps_per_epoch
-    evaluation = seconds(lambda: cohort.evaluate(1)) * (config.total_steps // config.eval.every + 1)
-    save = seconds(lambda: job.save(config.total_steps, cohort.frozen[0], cohort.states()[0]))
-    saving = save * (len(job.checkpoint_steps) + training // SAVE_SECONDS)
+    evaluation = seconds(lambda: ensemble.evaluate(1)) * (
+        config.total_steps // config.eval.every + 1
+    )
+    save = seconds(
+        lambda: writer.save(config.total_steps, ensemble.frozen[0], ensemble.states()[0])
+    )
+    saving = save * (len(writer.checkpoint_steps) + training // SAVE_SECONDS)
     total = training + evaluation + saving
     return {
         "hours": total / 3600,

@@ -1,6 +1,7 @@
-"""arithjax as a contender, and what its step costs in arithmetic."""
+"""arithjax as a contender, and what its step costs in arithmetic. These run in workers."""
 
 import itertools
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,58 +10,68 @@ import jax
 import numpy as np
 
 from arithjax import backend
-from arithjax.config.schema import Config
-from arithjax.training import paths
-from arithjax.training.capacity import plan_ensemble
-from arithjax.training.cohort import Cohort, fresh_state
+from arithjax.config.schema import Config, PrecisionName
+from arithjax.ensemble.sharding import SeedSharding
+from arithjax.models.precision import Precision
+from arithjax.training.capacity import plan_sharding
+from arithjax.training.checks import require_precision
 from arithjax.training.ensemble import Ensemble
-from arithjax.training.learner import Learner
-from arithjax.training.machine import Machine
+from arithjax.training.machine import MachineSettings
+from arithjax.training.step import Trainer
 
 
-def fresh_cohort(config: Config) -> Cohort:
-    backend.initialize()
-    learner = Learner(config)
-    cohort = Cohort([config], learner, plan_ensemble(learner, len(config.seeds), Machine()))
-    cohort.load([fresh_state(config, cohort.initial_params()[0])])
-    return cohort
+def fresh_ensemble(config: Config) -> Ensemble:
+    trainer = Trainer(config)
+    ensemble = Ensemble(
+        [config], trainer, plan_sharding(trainer, len(config.seeds), MachineSettings())
+    )
+    ensemble.load(ensemble.initial_params())
+    return ensemble
 
 
-def setup(config: Config) -> Callable[[int], None]:
-    """The trainer's own stretches, sampling and shuffling included, compiled afresh."""
+def setup(config: Config, xla_flags: str = "") -> Callable[[int], None]:
+    """The trainer's own chunks of steps, sampling and shuffling included, compiled afresh."""
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {xla_flags}".strip()
     jax.config.update("jax_enable_compilation_cache", False)
-    cohort, done = fresh_cohort(config), 0
+    ensemble, done = fresh_ensemble(config), 0
 
     def train(steps: int) -> None:
         nonlocal done
-        cohort.advance(done, done + steps)
+        ensemble.advance(done, done + steps)
         done += steps
 
     return train
 
 
-def step_flops(config: Config) -> float:
-    """XLA's count for one seed's loss and gradient."""
-    learner, key = Learner(config), jax.random.key(0)
-    trainable, frozen = paths.split(learner.shapes, config.init.freeze)
-    whole = {name: part for name, part in frozen.items() if name not in trainable}
-    problems = jax.eval_shape(lambda: learner.source.draw(key, config.train.batch_size))
-    batch = jax.eval_shape(learner.objective.prepare, whole, problems)
-    gradient = jax.grad(lambda t, f, batch: learner.objective.loss(paths.merge(f, t), batch, key))
-    # Only the CPU's backend counts a program that has not been compiled.
-    with jax.default_device(jax.devices("cpu")[0]):
-        costs: Any = jax.jit(gradient).lower(trainable, frozen, batch).cost_analysis()
+def step_flops(config: Config, platform: str) -> float:
+    """XLA's count for one seed's step. It takes no device."""
+    jax.config.update("jax_platforms", "cpu")
+    trainer = Trainer(config, platform)
+
+    def step(carry: Any, constants: Any, fixed: Any) -> Any:
+        batch = trainer.data.batch(constants.seed, fixed, carry.epoch, jax.numpy.int32(0))
+        return trainer.step(carry.state, constants, *batch, jax.numpy.int32(0))
+
+    with backend.pinned():
+        costs: Any = jax.jit(step).lower(*trainer.shapes).cost_analysis()
     return float(costs["flops"])
 
 
-def machine_flops_per_second(precision: str) -> float:
-    """The best rate of one large matrix product on every device at once."""
-    count, size = jax.local_device_count(), 2048 if backend.on_cpu() else 8192
-    ensemble = Ensemble.over(count, jax.local_devices(), most_held=1, most_at_once=1)
-    matrices = ensemble.spread(np.random.default_rng(0).random((count, size, size), np.float32))
-    square, moments = ensemble.vectorize(lambda matrix: matrix @ matrix), []
-    with backend.precision(precision):
-        for _ in range(8):
-            jax.block_until_ready(square(matrices))
-            moments.append(time.perf_counter())
-    return count * 2 * size**3 / min(b - a for a, b in itertools.pairwise(moments))
+def describe_machine(precision: PrecisionName) -> dict[str, Any]:
+    """The devices, and the best rate of one large matmul on all of them at once."""
+    platform, count = backend.platform(), jax.local_device_count()
+    require_precision(precision)
+    size, arithmetic = 2048 if platform == "cpu" else 8192, Precision(precision, platform)
+    sharding = SeedSharding.over(count, jax.local_devices(), most_held=1, most_at_once=1)
+    noise: Any = np.random.default_rng(0).random((count, size, size), np.float32)
+    matrices = sharding.spread(arithmetic.store(noise))
+    square, moments = sharding.vectorize(lambda x: arithmetic.matmul("ij,jk->ik", x, x)), []
+    for _ in range(8):
+        jax.block_until_ready(square(matrices))
+        moments.append(time.perf_counter())
+    return {
+        "jax": jax.__version__,
+        "platform": platform,
+        "devices": f"{count} x {jax.local_devices()[0].device_kind}",
+        "flops": count * 2 * size**3 / min(b - a for a, b in itertools.pairwise(moments)),
+    }

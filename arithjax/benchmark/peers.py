@@ -1,130 +1,198 @@
-"""The same models, batches and losses in PyTorch: TransformerLens, and torch.nn.Transformer."""
+"""The same models, batches, losses and precision in PyTorch, under fused AdamW."""
 
+import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from arithjax.benchmark import torch_models
 from arithjax.config.schema import Config
 from arithjax.export import hooked_transformer
-from arithjax.objectives.masked_diffusion import MaskedDiffusion
-from arithjax.objectives.single_stack import SingleStack
-from arithjax.tasks.tokens import BOS, PAD
-from arithjax.training.learner import Learner
+from arithjax.models.layout import Layout, Seq2Seq
+from arithjax.models.model import Transformer
+from arithjax.optimizers import AdamW
+from arithjax.tasks.tokens import MASK, PAD
+from arithjax.training.data import Data
 
-# A loss of (prompt or whole sequence, answer) rows.
-Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+Kind = Literal["transformer_lens", "plain", "vmap"]
+# Of a model, and rows of its prompts, its input tokens and their targets.
+Loss = Callable[
+    [Callable[..., torch.Tensor], torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor
+]
 
-_PRECISION = {"float32": "highest", "tf32": "high", "bfloat16": "medium"}
-
-
-class EncoderDecoder(nn.Module):
-    def __init__(self, config: Config, vocab_size: int) -> None:
-        super().__init__()
-        model, width = config.model, config.model.d_model
-        self.tokens = nn.ModuleList(nn.Embedding(vocab_size, width) for _ in range(2))
-        self.positions = nn.ModuleList(nn.Embedding(model.max_length, width) for _ in range(2))
-        layers = model.n_layers, model.decoder_shape.n_layers
-        self.transformer = nn.Transformer(
-            width, model.n_heads, *layers, model.d_mlp, dropout=0, batch_first=True, norm_first=True
-        )
-        self.unembed = nn.Linear(width, vocab_size)
-
-    def forward(
-        self, prompt: torch.Tensor, padding: torch.Tensor, shifted: torch.Tensor
-    ) -> torch.Tensor:
-        source, target = (
-            self.tokens[half](x) + self.positions[half].weight[: x.shape[1]]
-            for half, x in enumerate((prompt, shifted))
-        )
-        causal = nn.Transformer.generate_square_subsequent_mask(shifted.shape[1], shifted.device)
-        masks = {"src_key_padding_mask": padding, "memory_key_padding_mask": padding}
-        return self.unembed(
-            self.transformer(source, target, tgt_mask=causal, tgt_is_causal=True, **masks)
-        )
+# What the benchmark's two grafting presets freeze, by the peers' names for it.
+_FROZEN = {
+    "single_stack": (".W_E", ".W_pos", ".ln1.", ".attn.", "tokens.", "positions.", ".attention_"),
+    "encoder_decoder": ("tokens.0.", "positions.0.", ".encoder."),
+}
+_GRAPH_WARM_UP = 3
 
 
-def setup(config: Config, *, compile_mode: str | None, threads: int) -> Callable[[int], None]:
-    """One seed under fused AdamW. A frozen part takes no gradient, but is computed every step."""
+def setup(
+    config: Config, kind: Kind, *, compiled: bool, graphed: bool, threads: int
+) -> Callable[[int], None]:
+    """One seed; or for "vmap", all seeds as a `torch.func` ensemble. A frozen part takes no
+    gradient, but is computed every step."""
     warnings.simplefilter("ignore")
-    torch.set_num_threads(threads)
-    torch.set_float32_matmul_precision(_PRECISION[config.train.precision])
     jax.config.update("jax_platforms", "cpu")
-    device, learner = "cuda" if torch.cuda.is_available() else "cpu", Learner(config)
-    problems = learner.fixed_set(jax.numpy.int32(0))
-    objective, inputs = learner.objective, problems.prompt
-    if isinstance(objective, SingleStack):
-        (model, loss_of), inputs = (
-            single_stack(config, objective, device),
-            objective.sequence(*problems),
-        )
-    else:
-        model, loss_of = encoder_decoder(learner, device)
-    rows, answers = (
-        torch.tensor(np.array(x), dtype=torch.long, device=device)
-        for x in (inputs, problems.answer)
-    )
-    loss_of = torch.compile(loss_of, mode=compile_mode) if compile_mode else loss_of
+    torch.set_num_threads(threads)
+    torch.set_float32_matmul_precision("high" if config.train.precision == "tf32" else "highest")
+    device, settings = "cuda" if torch.cuda.is_available() else "cpu", config.optimizer
+    assert isinstance(settings, AdamW)
+    layout = config.model.layout(config.task.format, config.objective.causal)
+    problems = jax.device_put(Data(config).fixed_sets((0,)).take(0))
+    arrays = problems.prompt, layout.tokens(*problems), layout.targets(*problems)
+    rows = [torch.tensor(np.array(x), dtype=torch.long, device=device) for x in arrays]
 
-    settings, trainable = config.optimizer, [p for p in model.parameters() if p.requires_grad]
+    seeds = (len(config.seeds),) if kind == "vmap" else ()
+    models = [build(config, kind, device) for _ in range(seeds[0] if seeds else 1)]
+    weights, loss_of = (
+        _ensemble(models, loss(layout))
+        if seeds
+        else (list(models[0].parameters()), functools.partial(loss(layout), models[0]))
+    )
+    loss_of = torch.compile(loss_of) if compiled else loss_of
+    trainable = [weight for weight in weights if weight.requires_grad]
     betas = settings.beta1, settings.beta2
     optimizer = torch.optim.AdamW(
-        trainable, settings.learning_rate, betas, settings.eps, settings.weight_decay, fused=True
+        trainable,
+        settings.learning_rate,
+        betas,
+        settings.eps,
+        settings.weight_decay,
+        fused=True,
+        capturable=graphed,
     )
+
+    def step() -> torch.Tensor:
+        batch = torch.randint(problems.size, (*seeds, config.batch_size), device=device)
+        optimizer.zero_grad()
+        # Autocast's cache of cast weights must not outlive a captured step.
+        with torch.autocast(
+            device, torch.bfloat16, config.train.precision == "bfloat16", cache_enabled=False
+        ):
+            total = loss_of(*(part[batch] for part in rows)).sum()
+        total.backward()
+        if settings.clip_norm is not None:
+            _clip(trainable, settings.clip_norm, by_seed=bool(seeds))
+        optimizer.step()
+        return total.detach()
+
+    take_step = _as_graph(step) if graphed else step
 
     def train(steps: int) -> None:
         for _ in range(steps):
-            batch = torch.randint(len(rows), (config.train.batch_size,), device=device)
-            optimizer.zero_grad()
-            loss = loss_of(rows[batch], answers[batch])
-            loss.backward()
-            if settings.clip_norm is not None:
-                nn.utils.clip_grad_norm_(trainable, settings.clip_norm, foreach=True)
-            optimizer.step()
-        loss.item()
+            total = take_step()
+        total.item()
 
     return train
 
 
-def single_stack(config: Config, objective: SingleStack, device: str) -> tuple[Any, Loss]:
-    model, start = hooked_transformer(config, device), objective.answer_start
-    for name, weight in model.named_parameters():
-        frozen = config.init.freeze and any(
-            part in name for part in (".W_E", ".W_pos", ".ln1.", ".attn.")
+def build(config: Config, kind: Kind, device: str) -> nn.Module:
+    model = config.model
+    assert isinstance(model, Transformer)
+    layout = model.layout(config.task.format, config.objective.causal)
+    if kind == "transformer_lens":
+        module = hooked_transformer(config, device)
+    else:
+        plain = (
+            torch_models.EncoderDecoder if isinstance(layout, Seq2Seq) else torch_models.SingleStack
         )
-        weight.requires_grad_(not frozen)
+        module = plain(model, layout).to(device)
+    for name, weight in module.named_parameters():
+        weight.requires_grad_(
+            not (config.init.freeze and any(x in name for x in _FROZEN[model.architecture]))
+        )
+    return module
 
-    def next_token(tokens: torch.Tensor, answer: torch.Tensor) -> torch.Tensor:
-        logits = model(tokens[:, :-1])[:, start - 1 :]
-        return functional.cross_entropy(logits.flatten(0, 1), tokens[:, start:].flatten())
 
-    def masked_diffusion(tokens: torch.Tensor, answer: torch.Tensor) -> torch.Tensor:
-        assert isinstance(objective, MaskedDiffusion)
-        count = torch.randint(1, answer.shape[1] + 1, (len(answer), 1), device=device)
+def loss(layout: Layout) -> Loss:
+    first, length, vocabulary = (
+        layout.first_prediction,
+        layout.format.answer_length,
+        layout.format.vocabulary,
+    )
+
+    def seq2seq(model: Any, prompt: Any, tokens: Any, targets: Any) -> torch.Tensor:
+        logits = model(prompt, prompt == vocabulary[PAD], tokens).float()
+        return functional.cross_entropy(
+            logits.flatten(0, 1), targets.flatten(), ignore_index=vocabulary[PAD]
+        )
+
+    def next_token(model: Any, prompt: Any, tokens: Any, targets: Any) -> torch.Tensor:
+        logits = model(tokens[:, :-1])[:, first:].float()
+        return functional.cross_entropy(logits.flatten(0, 1), targets[:, first:].flatten())
+
+    def masked_diffusion(model: Any, prompt: Any, tokens: Any, targets: Any) -> torch.Tensor:
+        answer, device = targets[:, first : first + length], tokens.device
+        count = torch.randint(1, length + 1, (len(answer), 1), device=device)
         masked = torch.rand(answer.shape, device=device).argsort(dim=1) < count
-        noised = torch.cat(
-            [tokens[:, :start], answer.masked_fill(masked, objective.mask), tokens[:, -1:]], 1
-        )
-        logits = model(noised)[:, start:-1].flatten(0, 1)
-        losses = functional.cross_entropy(logits, answer.flatten(), reduction="none")
+        noised = [
+            tokens[:, :first],
+            answer.masked_fill(masked, vocabulary[MASK]),
+            tokens[:, first + length :],
+        ]
+        logits = model(torch.cat(noised, 1))[:, first : first + length].float()
+        losses = functional.cross_entropy(logits.flatten(0, 1), answer.flatten(), reduction="none")
         return (losses.view_as(answer) * masked / count).sum() / len(answer)
 
-    return model, masked_diffusion if config.objective.name == "mdm" else next_token
+    return (
+        seq2seq
+        if isinstance(layout, Seq2Seq)
+        else next_token
+        if layout.causal
+        else masked_diffusion
+    )
 
 
-def encoder_decoder(learner: Learner, device: str) -> tuple[Any, Loss]:
-    model = EncoderDecoder(learner.config, learner.objective.vocab_size).to(device)
-    bos, pad = (learner.objective.format.vocabulary[symbol] for symbol in (BOS, PAD))
-    for part in model.tokens[0], model.positions[0], model.transformer.encoder:
-        part.requires_grad_(not learner.config.init.freeze)
+def _ensemble(
+    models: list[nn.Module], loss_of: Loss
+) -> tuple[list[torch.Tensor], Callable[..., torch.Tensor]]:
+    """The models' stacked weights, and each one's loss on a batch of its own."""
+    weights, _ = torch.func.stack_module_state(models)
 
-    def translation(prompt: torch.Tensor, answer: torch.Tensor) -> torch.Tensor:
-        logits = model(prompt, prompt == pad, functional.pad(answer[:, :-1], (1, 0), value=bos))
-        return functional.cross_entropy(logits.flatten(0, 1), answer.flatten(), ignore_index=pad)
+    def one_seed(own: dict[str, torch.Tensor], *batch: torch.Tensor) -> torch.Tensor:
+        # The fused attention kernels have no rule for vmap.
+        with sdpa_kernel(SDPBackend.MATH):
+            return loss_of(
+                lambda *inputs: torch.func.functional_call(models[0], own, inputs), *batch
+            )
 
-    return model, translation
+    return list(weights.values()), functools.partial(
+        torch.func.vmap(one_seed, randomness="different"), weights
+    )
+
+
+def _clip(weights: list[torch.Tensor], limit: float, *, by_seed: bool) -> None:
+    if not by_seed:
+        nn.utils.clip_grad_norm_(weights, limit, foreach=True)
+        return
+    norms = torch.stack([weight.grad.flatten(1).norm(dim=1) for weight in weights]).norm(dim=0)
+    factors = (limit / norms).clamp(max=1)
+    for weight in weights:
+        weight.grad.mul_(factors.view(-1, *[1] * (weight.ndim - 1)))
+
+
+def _as_graph(step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+    """The whole step as one CUDA graph: sampling, the gradient, clipping and the update."""
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(_GRAPH_WARM_UP):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph):
+        total = step()
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return total
+
+    return replay

@@ -9,11 +9,13 @@ import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from arithjax.errors import ArithjaxError
 
-_EXIT_SECONDS = 20
+T = TypeVar("T")
+
+_EXIT_SECONDS = 5
 _WARM_UP_STEPS = 3
 
 # Builds a model, and gives the function that trains it for a number of steps.
@@ -75,6 +77,25 @@ class Contender:
         return answers
 
 
+def in_worker(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls `function` in a new process. Only one process at a time can hold a TPU."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_answer, args=(function, arguments, theirs), daemon=True)
+    process.start()
+    theirs.close()
+    try:
+        succeeded, value = ours.recv()
+        process.join(_EXIT_SECONDS)
+    except EOFError:
+        succeeded, value = False, "Its process ended."
+    finally:
+        process.kill()
+    if not succeeded:
+        raise ArithjaxError(value)
+    return value
+
+
 def peak_bytes() -> int:
     """This process's peak resident memory on the host."""
     status = Path("/proc/self/status")
@@ -86,6 +107,20 @@ def peak_bytes() -> int:
     )
 
 
+def _answer(function: Callable[..., Any], arguments: tuple[Any, ...], pipe: Connection) -> None:
+    try:
+        pipe.send((True, function(*arguments)))
+    except ArithjaxError as error:
+        pipe.send((False, str(error)))
+    except Exception as error:
+        traceback.print_exc()
+        pipe.send((False, _first_line(error)))
+
+
+def _first_line(error: Exception) -> str:
+    return traceback.format_exception_only(error)[0].strip().partition("\n")[0]
+
+
 def _serve(setup: Setup, pipe: Connection) -> None:
     try:
         train = setup()
@@ -95,4 +130,4 @@ def _serve(setup: Setup, pipe: Connection) -> None:
     except (EOFError, BrokenPipeError):
         return
     except Exception as error:
-        pipe.send(traceback.format_exception_only(error)[-1].strip().partition("\n")[0])
+        pipe.send(_first_line(error))

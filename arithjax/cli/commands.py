@@ -2,24 +2,27 @@
 
 import dataclasses
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import arithjax
-from arithjax.analysis.options import ANALYSES, HELP
-from arithjax.config.fields import normalize_name
-from arithjax.errors import InputError, NotEnoughData, StorageError
+from arithjax.analysis.shipped import HELP
+from arithjax.cli.output import show
+from arithjax.cli.parsing import split_values
+from arithjax.config import components, resolve
+from arithjax.config.fields import build, normalize_name
+from arithjax.config.naming import default_workdir, slug
+from arithjax.errors import InputError, NotEnoughData, StorageError, unknown
 
 
 def train(flags: Namespace) -> None:
-    from arithjax.config.naming import default_workdir
     from arithjax.reporting.tables import summary_text
-    from arithjax.tasks import resolve
 
     config, machine = resolve(_config(flags)), _machine(flags)
     workdir = default_workdir(config, flags.config) if flags.workdir is None else flags.workdir
     run = arithjax.train(config, workdir, **machine)
     log = run.metrics
-    _print_once(summary_text(log[log["step"] == log["step"].max()]), f"The run is in {run.path}")
+    _show_once(summary_text(log[log["step"] == log["step"].max()]), f"The run is in {run.path}")
 
 
 def sweep(flags: Namespace) -> None:
@@ -33,75 +36,109 @@ def sweep(flags: Namespace) -> None:
             raise InputError(
                 f"--over takes PATH=A,B, such as optimizer.weight_decay=0,1, not {entry!r}."
             )
-        listed = [value for value in values.split(",") if value.strip()]
-        over.setdefault(path.strip().removeprefix("config."), []).extend(listed)
+        over.setdefault(path.strip().removeprefix("config."), []).extend(split_values(values))
     config, machine = _config(flags), _machine(flags)
     workdir = sweep_workdir(config, flags.config, over) if flags.workdir is None else flags.workdir
-    _print_once(summary_text(arithjax.sweep(config, over, workdir, **machine).drop(columns="run")))
+    _show_once(summary_text(arithjax.sweep(config, over, workdir, **machine).drop(columns="run")))
 
 
 def reproduce(flags: Namespace) -> None:
+    _import(flags)
     options = {"only": flags.only, "overrides": flags.overrides, **_machine(flags)}
-    _print_once(f"Report: {arithjax.reproduce(flags.study, flags.scale, flags.workdir, **options)}")
+    _show_once(f"Report: {arithjax.reproduce(flags.study, flags.scale, flags.workdir, **options)}")
 
 
 def analyze(flags: Namespace) -> None:
-    from arithjax.analysis.registry import applies
+    from arithjax.analysis.registry import applies, options_of
 
-    run, name = arithjax.load(flags.workdir, flags.task), normalize_name(flags.name)
+    run, name = _load(flags), normalize_name(flags.name)
     options = {option: value for option in HELP if (value := getattr(flags, option)) is not None}
+    options |= flags.options
     if name != "all":
         _analyze(run, name, options, flags.output)
         return
-    for name, entry in ANALYSES.items():
-        if applies(name, run):
-            print(f"\n== {name}")
-            own = {key: value for key, value in options.items() if key in ("step", *entry.options)}
+    analyses = components.registered("analysis")
+    known = dict.fromkeys(option for one in analyses.values() for option in options_of(one))
+    for option in options.keys() - known:
+        raise unknown("option", option, known)
+    for name, analysis in analyses.items():
+        if applies(analysis, run):
+            show(f"\n== {name}")
+            own = {key: value for key, value in options.items() if key in options_of(analysis)}
             try:
                 _analyze(run, name, own, flags.output)
             except NotEnoughData as error:
-                print(error)
+                show(error)
+
+
+def plot(flags: Namespace) -> None:
+    from arithjax.reporting.style import save
+
+    output, run = _figure_path("--output", flags.output), _load(flags)
+    save(arithjax.plot_training(run), output := output or run.path / "analysis" / "training.png")
+    show(f"Wrote {output}.")
 
 
 def predict(flags: Namespace) -> None:
     import pandas as pd
 
     from arithjax.reporting.style import save
-    from arithjax.storage.files import absolute
 
-    if flags.trace and not flags.trace.endswith((".png", ".pdf")):
-        raise InputError(f"--trace must end in .png or .pdf, not {flags.trace!r}.")
-    run, how = (
-        arithjax.load(flags.workdir, flags.task),
-        {"step": flags.step, "decoder": flags.decoder},
-    )
+    trace, run = _figure_path("--trace", flags.trace), _load(flags)
+    how = {"step": run.checkpoint(flags.step), "decoder": flags.decoder}
     answers = run.predict(flags.problems, **how)
     true = [str(run.task.answer(*run.task.parse(problem))) for problem in flags.problems]
     rows = ["true", *(f"seed {seed}" for seed in run.seeds)]
-    print(pd.DataFrame([true, *answers], rows, [p.strip() for p in flags.problems]).to_string())
-    if flags.trace:
-        save(arithjax.plot_trace(run, flags.problems[0], **how), absolute(flags.trace))
+    show(pd.DataFrame([true, *answers], rows, [p.strip() for p in flags.problems]).to_string())
+    if trace:
+        save(arithjax.plot_trace(run, flags.problems[0], **how), trace)
 
 
 def export(flags: Namespace) -> None:
-    run = arithjax.load(flags.workdir, flags.task)
+    run = _load(flags)
     folder = arithjax.to_safetensors(run, flags.output, seed=flags.seed, step=flags.step)
-    print(f"Wrote {folder / 'model.safetensors'} and config.json.")
+    show(f"Wrote {folder / 'model.safetensors'} and config.json.")
 
 
 def presets(flags: Namespace) -> None:
     from arithjax.config.presets import summaries
 
     for name, summary in summaries().items():
-        print(f"{name:18}{summary}")
+        show(f"{name:18}{summary}")
 
 
 def benchmark(flags: Namespace) -> None:
     from arithjax.benchmark.suite import Settings, run_benchmarks
-    from arithjax.config.fields import build
 
     names = [field.name for field in dataclasses.fields(Settings)]
     run_benchmarks(build(Settings, {name: getattr(flags, name) for name in names}))
+
+
+def check(flags: Namespace) -> None:
+    from arithjax.benchmark.check import Settings, check_machine
+
+    check_machine(
+        build(Settings, {"output": flags.output, "scale": flags.scale, "no_peers": flags.no_peers})
+    )
+
+
+def _import(flags: Namespace) -> list[Any]:
+    return [
+        defined for file in dict.fromkeys(flags.imports) for defined in components.import_file(file)
+    ]
+
+
+def _load(flags: Namespace) -> "arithjax.Run":
+    _import(flags)
+    return arithjax.load(flags.workdir)
+
+
+def _figure_path(flag: str, path: str | None) -> Path | None:
+    from arithjax.storage.files import absolute
+
+    if path and not path.endswith((".png", ".pdf")):
+        raise InputError(f"{flag} must end in .png or .pdf, not {path!r}.")
+    return absolute(path) if path else None
 
 
 def _analyze(run: "arithjax.Run", name: str, options: dict[str, Any], output: str | None) -> None:
@@ -110,38 +147,34 @@ def _analyze(run: "arithjax.Run", name: str, options: dict[str, Any], output: st
 
     folder = run.path / "analysis" if output is None else files.absolute(output)
     table = arithjax.analyze(run, name, **options)
-    print(tables.summary_text(table))
+    show(tables.summary_text(table))
     try:
-        files.write_file(folder / f"{name}.csv", tables.to_csv(table))
+        files.write_file(folder / f"{slug(name)}.csv", tables.to_csv(table))
     except StorageError as error:
         raise StorageError(f"{error} Use --output=DIR to write elsewhere.") from error
-    style.save(figures.analysis_figure(run, name, table), folder / f"{name}.png")
-    print(f"Wrote {folder / name}.csv and {name}.png.")
+    style.save(figures.analysis_figure(run, name, table), folder / f"{slug(name)}.png")
+    show(f"Wrote {folder / slug(name)}.csv and {slug(name)}.png.")
 
 
 def _config(flags: Namespace) -> Any:
-    """The preset with its overrides. A task file's task stands in, unless the config names one."""
-    if flags.task is None:
-        return arithjax.preset(flags.config, flags.overrides)
-    from arithjax.tasks import import_tasks
-
-    defined = {task.name: task for task in import_tasks(flags.task)}
+    """The preset with its overrides. An imported task stands in, unless the config names one."""
+    defined = {one.name: one for one in _import(flags) if one.kind == "task"}
     config = arithjax.preset(flags.config, flags.overrides)
-    if config.task.get("name") in defined or "task.name" in flags.overrides:
+    if not defined or config.task.get("name") in defined or "task.name" in flags.overrides:
         return config
     if len(defined) > 1:
-        raise InputError(f"{flags.task} defines {', '.join(defined)}: set --config.task.name.")
+        raise InputError(f"The tasks {', '.join(defined)} were imported: set --config.task.name.")
     return arithjax.preset(flags.config, flags.overrides, task=next(iter(defined.values())))
 
 
 def _machine(flags: Namespace) -> dict[str, Any]:
     """Joins the job's other processes, if there are any, and gives the machine's settings."""
-    from arithjax.training import cluster
+    from arithjax.ensemble import cluster
 
     given = [flags.coordinator, flags.processes, flags.process_id]
     if given.count(None) not in (0, 3):
         raise InputError("Give all of --coordinator, --processes and --process-id, or none.")
-    if flags.coordinator or cluster.detected():
+    if flags.coordinator or flags.distributed or cluster.detected():
         cluster.join(*given)
     settings = {
         name: getattr(flags, name) for name in ("seeds_at_once", "memory_gb", "tensorboard")
@@ -149,8 +182,8 @@ def _machine(flags: Namespace) -> dict[str, Any]:
     return settings | {"progress": not flags.quiet}
 
 
-def _print_once(*lines: str) -> None:
-    from arithjax.training import cluster
+def _show_once(*lines: str) -> None:
+    from arithjax.ensemble import cluster
 
     if cluster.is_leader():
-        print(*lines, sep="\n")
+        show(*lines)

@@ -1,6 +1,6 @@
-"""Typed settings, their checks, and presets. Nothing here imports jax."""
+"""Typed settings, their checks, presets, and the registry of components."""
 
-from arithjax.config.presets import choose, make_config, preset
+from arithjax.config.presets import choose, make_config, preset, resolve
 from arithjax.config.schema import Config
 
-__all__ = ["Config", "choose", "make_config", "preset"]
+__all__ = ["Config", "choose", "make_config", "preset", "resolve"]

@@ -55,12 +55,20 @@ def coerce(value: Any, hint: Any, path: str) -> Any:
         absent = value is None or normalize_name(value) in ("none", "null", "")
         return None if absent else coerce(value, arguments[0], path)
     if origin is Literal:
-        if normalize_name(value) not in arguments:
-            raise unknown(path, value, arguments)
-        return normalize_name(value)
+        choices = {normalize_name(choice): choice for choice in arguments}
+        if value not in arguments and normalize_name(value) not in choices:
+            raise unknown(path, value, map(str, arguments))
+        # Choices may differ in case alone.
+        return (
+            arguments[arguments.index(value)]
+            if value in arguments
+            else choices[normalize_name(value)]
+        )
     if origin is tuple:
         return tuple(coerce(item, arguments[0], path) for item in _items(value, arguments[0], path))
-    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+    if isinstance(hint, type) and dataclasses.is_dataclass(
+        type(value) if isinstance(value, hint) else hint
+    ):
         return build(type(value) if isinstance(value, hint) else hint, value, path + ".")
     if hint is bool and normalize_name(value) in _BOOLEANS:
         return _BOOLEANS[normalize_name(value)]

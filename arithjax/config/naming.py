@@ -9,28 +9,36 @@ from pathlib import Path
 from typing import Any
 
 from arithjax.config.fields import flatten, normalize_name
-from arithjax.config.presets import make_config, preset, split_spec
+from arithjax.config.presets import Spec, preset, split_spec
 from arithjax.config.schema import Config
+from arithjax.config.stored import LENGTH_SETTINGS, identity
 
 RUNS = Path("runs")
-# A run can be extended, so its length is no part of its name.
-LENGTH_SETTINGS = ("train.epochs", "train.steps")
 
 _LONGEST = 80
+# These come last in their groups, so that a run is looked for where the first release put it.
+_LAST = ("tokens_per_step", "clip_norm", "schedule", "warmup_steps")
 
 
-def default_workdir(config: Config, spec: str | None) -> Path:
+def default_workdir(config: Config, spec: Spec | None) -> Path:
     """runs/c2-mdm-quick, followed by the settings in which `config` differs from that preset."""
-    settings = {k: v for k, v in flatten(config.to_dict()).items() if k not in LENGTH_SETTINGS}
     if spec is None:
-        return RUNS / f"{slug(config.task.name)}-{config.objective.name}-{_fingerprint(settings)}"
+        fingerprint = _fingerprint(identity(config))
+        return RUNS / f"{slug(config.task.name)}-{slug(config.objective.name)}-{fingerprint}"
     path, options = split_spec(spec)
     words = [path.stem, *(normalize_name(word) for word in options.split(",") if word.strip())]
-    task_defaults = {
-        f"task.{field.name}": field.default for field in dataclasses.fields(config.task)
+    defaults = {
+        f"{kind}.{field.name}": field.default
+        for kind in ("task", "model", "objective", "optimizer")
+        for field in dataclasses.fields(getattr(config, kind))
     }
-    usual = task_defaults | flatten(make_config(preset(spec)).to_dict())
-    changed = {k: v for k, v in settings.items() if usual.get(k) != v}
+    usual = defaults | flatten(preset(spec).to_dict())
+    groups = {
+        kind: dict(sorted(x.items(), key=lambda item: item[0] in _LAST)) if type(x) is dict else x
+        for kind, x in config.to_dict().items()
+    }
+    settings = flatten(groups).items()
+    changed = {k: v for k, v in settings if usual.get(k) != v and k not in LENGTH_SETTINGS}
     return RUNS / "-".join([*map(slug, words), *([settings_name(changed)] if changed else [])])
 
 

@@ -1,7 +1,7 @@
 """Presets: config files with `get_config(options)`, found by path or by name."""
 
 import ast
-import dataclasses
+import os
 import runpy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,15 +9,18 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from arithjax.config.fields import flatten, normalize_name
+from arithjax.config.components import settings_of
+from arithjax.config.fields import normalize_name
+from arithjax.config.layers import as_dict, check, overlay
 from arithjax.config.schema import Config, TaskConfig
 from arithjax.errors import InputError, unknown
 
-_ALTERNATIVES = {"train.epochs": "train.steps", "train.steps": "train.epochs"}
+# A preset's name or a config file's path, then its options.
+Spec = str | os.PathLike[str]
 
 
 def preset(
-    spec: str,
+    spec: Spec,
     overrides: Mapping[str, Any] | None = None,
     *,
     task: TaskConfig | type[TaskConfig] | None = None,
@@ -28,19 +31,29 @@ def preset(
       spec: a preset's name or a config file's path, then its options: "c2:mdm,quick".
       overrides: values by dotted path, such as {"train.epochs": 10}.
       task: a task, or its class, to stand in place of the preset's.
+
+    Returns:
+      A ConfigDict for `train` or `sweep`, which check it.
+
+    Example:
+      >>> config = arithjax.preset("c2:mdm,tiny", {"model.activation": "gelu"})
+      >>> config.seeds = (0, 1, 2)
+      >>> config.model.d_model
+      16
     """
     path, options = split_spec(spec)
     get_config = runpy.run_path(str(path)).get("get_config")
     if get_config is None:
         raise InputError(f"{path} does not define get_config(options).")
-    values = as_dict(get_config(options) if options else get_config())
+    values = as_dict(_layer(get_config(options) if options else get_config()))
     if task is not None:
-        values["task"] = _task_dict(task() if isinstance(task, type) else task)
+        values["task"] = settings_of(task() if isinstance(task, type) else task)
     return make_config(values, overrides or {})
 
 
-def split_spec(spec: str) -> tuple[Path, str]:
+def split_spec(spec: Spec) -> tuple[Path, str]:
     """The file and the options that a spec names."""
+    spec = os.fspath(spec)
     name, colon, options = spec.strip().rpartition(":")
     if not colon or "/" in options or "\\" in options:
         name, options = spec.strip(), ""
@@ -64,7 +77,19 @@ def summaries() -> dict[str, str]:
 
 
 def choose(options: str, variants: Iterable[str], scales: Iterable[str]) -> tuple[str, str]:
-    """The variant and the scale that `options` names. The first of each is its default."""
+    """Reads the options of a config file's `get_config`.
+
+    Args:
+      options: words between commas, in any order.
+      variants, scales: the allowed words. The first of each is its default.
+
+    Returns:
+      The variant and the scale.
+
+    Example:
+      >>> arithjax.config.choose("quick", ["ar", "mdm"], ["paper", "quick"])
+      ('ar', 'quick')
+    """
     variants, scales = list(variants), list(scales)
     words = [normalize_name(word) for word in options.split(",") if word.strip()]
     for word in words:
@@ -80,46 +105,29 @@ def choose(options: str, variants: Iterable[str], scales: Iterable[str]) -> tupl
 
 
 def make_config(*layers: Any) -> ConfigDict:
-    """The defaults with each layer (a config, or values by dotted path) laid over the last."""
-    values: dict[str, Any] = {"task": {}}
-    for field in dataclasses.fields(Config)[1:]:
-        default: Any = field.default
-        values[field.name] = default if field.name == "seeds" else dataclasses.asdict(default)
-    for layer in layers:
-        flat = flatten(as_dict(layer))
-        for path, value in flat.items():
-            _assign(values, path, value)
-            if path in _ALTERNATIVES and value is not None and _ALTERNATIVES[path] not in flat:
-                _assign(values, _ALTERNATIVES[path], None)
-    # Types are checked once, when the config is used, with better messages than ConfigDict's.
-    return ConfigDict(values, type_safe=False)
+    """The defaults, with each layer laid over the last.
+
+    Args:
+      *layers: presets' names, configs, or dicts that are nested or have dotted paths as keys.
+
+    Returns:
+      An editable config. Where a layer names another model, objective or optimizer, only the
+      settings that it shares with the one before stay.
+
+    Example:
+      >>> arithjax.config.make_config("c2:tiny", {"train.batch_size": 8}).train.batch_size
+      8
+    """
+    return overlay(*map(_layer, layers))
 
 
-def as_dict(config: Any) -> dict[str, Any]:
-    """A preset's spec, a ConfigDict, a `Config` or a mapping, as a nested dict."""
-    if isinstance(config, str):
-        config = preset(config)
-    if not isinstance(config, ConfigDict | Config | Mapping):
-        raise InputError(f"A config is a preset's name, a ConfigDict or a dict, not {config!r}.")
-    values = dict(config) if isinstance(config, Mapping) else config.to_dict()
-    if isinstance(values.get("task"), TaskConfig):
-        values["task"] = _task_dict(values["task"])
-    return values
+def resolve(config: Any) -> Config:
+    """Checks a preset's spec, a ConfigDict, a dict or a `Config`."""
+    return check(make_config(config))
 
 
-def _task_dict(task: TaskConfig) -> dict[str, Any]:
-    if not hasattr(task, "name"):
-        raise InputError(f"The task {type(task).__name__} needs a `name`.")
-    return {"name": task.name, **dataclasses.asdict(task)}
-
-
-def _assign(values: dict[str, Any], path: str, value: Any) -> None:
-    *groups, name = path.split(".")
-    for group in groups:
-        values = values.setdefault(group, {})
-        if not isinstance(values, dict):
-            raise InputError(f"Unknown setting {path!r}: {group} has no settings under it.")
-    values[name] = value
+def _layer(config: Any) -> Any:
+    return preset(config) if isinstance(config, str | os.PathLike) else config
 
 
 def _shipped() -> dict[str, Path]:

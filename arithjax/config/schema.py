@@ -2,10 +2,20 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from arithjax.config.components import Component, settings_of
 from arithjax.config.fields import bounded
 from arithjax.errors import InputError
+
+if TYPE_CHECKING:
+    from arithjax.models.model import Model
+    from arithjax.objectives import Objective
+    from arithjax.optimizers import Optimizer
+    from arithjax.tasks import Task
+else:
+    # Those modules import this one, and jax.
+    Model = Objective = Optimizer = Task = Component
 
 MAX_SEED = 2**31 - 1
 MAX_SEEDS = 10_000
@@ -13,14 +23,14 @@ MAX_STEPS = 10**9
 MAX_SET_SIZE = 1_000_000
 MAX_CHECKPOINTS = 100_000
 
-Precision = Literal["float32", "tf32", "bfloat16"]
+PrecisionName = Literal["float32", "tf32", "bfloat16"]
 
 
-@dataclass(frozen=True)
-class TaskConfig:
+class TaskConfig(Component):
     """What all tasks share. `arithjax.Task` extends it, and each task adds its own fields."""
 
-    name: ClassVar[str]
+    kind = "task"
+
     base: int = bounded(10, 2, 1024)
     digit_order: Literal["msd_first", "lsd_first"] = "msd_first"
 
@@ -50,19 +60,25 @@ class DecoderConfig:
     n_layers: int | None = bounded(None, 1, 64)
     d_model: int | None = bounded(None, 2, 8192)
     n_heads: int | None = bounded(None, 1, 256)
-    d_mlp: int | None = bounded(None, 1, 65536)
+    d_mlp: int | None = bounded(None, 0, 65536)
 
 
-@dataclass(frozen=True)
-class ModelConfig:
+class ModelConfig(Component):
+    kind = "model"
+
+    init_scale: float = bounded(1.0, 0, 1e6)
+
+
+class TransformerConfig(ModelConfig):
     architecture: Literal["single_stack", "encoder_decoder"] = "single_stack"
     n_layers: int = bounded(1, 1, 64)
     d_model: int = bounded(256, 2, 8192)
     n_heads: int = bounded(2, 1, 256)
-    d_mlp: int = bounded(512, 1, 65536)
+    d_mlp: int = bounded(512, 0, 65536)
     decoder: DecoderConfig = DecoderConfig()
-    norm: Literal["pre", "post"] = "pre"
-    positions: Literal["learned", "sinusoidal"] = "learned"
+    activation: Literal["relu", "gelu", "silu"] = "relu"
+    norm: Literal["pre", "post", "none"] = "pre"
+    positions: Literal["learned", "sinusoidal", "rotary", "none"] = "learned"
     max_length: int | None = bounded(None, 1, 4096)
     initializer: Literal["transformer_lens", "xavier"] = "transformer_lens"
 
@@ -72,6 +88,11 @@ class ModelConfig:
                 raise InputError(
                     f"{prefix}.n_heads ({shape.n_heads}) must divide "
                     f"{prefix}.d_model ({shape.d_model})."
+                )
+            if self.positions == "rotary" and shape.d_model // shape.n_heads % 2:
+                raise InputError(
+                    f"model.positions=rotary turns pairs of channels, so {prefix}.d_model / "
+                    f"{prefix}.n_heads must be even."
                 )
         if self.architecture == "single_stack" and self.decoder != DecoderConfig():
             raise InputError("model.decoder is only for model.architecture=encoder_decoder.")
@@ -87,24 +108,44 @@ class ModelConfig:
         return dataclasses.replace(self.shape, **given)
 
 
-@dataclass(frozen=True)
-class ObjectiveConfig:
-    name: Literal["ar", "mdm"] = "ar"
-    loss_span: Literal["answer", "sequence"] = "answer"
-    masking: Literal["count", "independent", "independent_unweighted"] = "count"
+class ObjectiveConfig(Component):
+    kind = "objective"
+
     tokens_per_step: int = bounded(1, 1, 4096)
 
 
-@dataclass(frozen=True)
-class OptimizerConfig:
+class PaperObjectiveConfig(ObjectiveConfig):
+    """The settings of `ar` and `mdm`."""
+
+    loss_span: Literal["answer", "sequence"] = "answer"
+    masking: Literal["count", "independent", "independent_unweighted"] = "count"
+
+
+class OptimizerConfig(Component):
+    kind = "optimizer"
+
     learning_rate: float = bounded(1e-4, 0, 1e30)
     weight_decay: float = bounded(0.1, 0, 1000)
-    beta1: float = bounded(0.9, 0, 0.999999)
-    beta2: float = bounded(0.98, 0, 0.999999)
-    eps: float = bounded(1e-8, 1e-30, 1)
     clip_norm: float | None = bounded(None, 1e-9, 1e30)
     schedule: Literal["constant", "cosine"] = "constant"
     warmup_steps: int = bounded(0, 0, MAX_STEPS)
+    grokfast: float = bounded(0.0, 0, 1e6)
+    orthogonal_gradient: bool = False
+    fixed_norm: bool = False
+
+
+class AdamConfig(OptimizerConfig):
+    beta1: float = bounded(0.9, 0, 0.999999)
+    beta2: float = bounded(0.98, 0, 0.999999)
+    eps: float = bounded(1e-8, 1e-30, 1)
+
+
+# What a config has unless it names another, and that one's settings.
+DEFAULT_COMPONENTS: dict[str, tuple[str, Any]] = {
+    "model": ("transformer", TransformerConfig),
+    "objective": ("ar", PaperObjectiveConfig),
+    "optimizer": ("adamw", AdamConfig),
+}
 
 
 @dataclass(frozen=True)
@@ -112,7 +153,7 @@ class TrainConfig:
     batch_size: int = bounded(64, 1, MAX_SET_SIZE)
     epochs: int | None = bounded(None, 1, MAX_STEPS)
     steps: int | None = bounded(None, 1, MAX_STEPS)
-    precision: Precision = "float32"
+    precision: PrecisionName = "float32"
     fast_path: bool = True
 
 
@@ -143,16 +184,16 @@ class InitConfig:
             raise InputError("init.run is set, but init.copy names nothing to copy ('*' is all).")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Config:
     """All that decides a run's results."""
 
-    task: TaskConfig
+    task: Task
     seeds: tuple[int, ...] = bounded((0,), 0, MAX_SEED)
     data: DataConfig = DataConfig()
-    model: ModelConfig = ModelConfig()
-    objective: ObjectiveConfig = ObjectiveConfig()
-    optimizer: OptimizerConfig = OptimizerConfig()
+    model: Model
+    objective: Objective
+    optimizer: Optimizer
     train: TrainConfig = TrainConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
@@ -164,8 +205,7 @@ class Config:
                 raise InputError(message)
 
     def _rules(self) -> list[tuple[bool, str]]:
-        train, objective = self.train, self.objective
-        two_stacks = self.model.architecture == "encoder_decoder"
+        train = self.train
         return [
             (not 0 < len(self.seeds) <= MAX_SEEDS, f"seeds must list 1 to {MAX_SEEDS:,} seeds."),
             (len(set(self.seeds)) < len(self.seeds), "seeds must not list a seed twice."),
@@ -186,20 +226,11 @@ class Config:
                 self.total_steps // (self.checkpoint.every or MAX_STEPS) > MAX_CHECKPOINTS,
                 f"checkpoint.every must give at most {MAX_CHECKPOINTS:,} checkpoints.",
             ),
-            (
-                two_stacks and objective.name == "mdm",
-                "objective.name=mdm needs model.architecture=single_stack, not encoder_decoder.",
-            ),
-            (
-                objective.loss_span == "sequence" and (two_stacks or objective.name == "mdm"),
-                "objective.loss_span=sequence is only for objective.name=ar on a single stack.",
-            ),
-            (
-                objective.name == "ar"
-                and (objective.masking != "count" or objective.tokens_per_step != 1),
-                "objective.masking and objective.tokens_per_step are only for objective.name=mdm.",
-            ),
         ]
+
+    @property
+    def batch_size(self) -> int:
+        return self.train.batch_size
 
     @property
     def steps_per_epoch(self) -> int:
@@ -211,6 +242,5 @@ class Config:
         return self.train.steps or (self.train.epochs or 0) * self.steps_per_epoch
 
     def to_dict(self) -> dict[str, Any]:
-        values = dataclasses.asdict(self)
-        values["task"] = {"name": self.task.name, **values["task"]}
-        return values
+        components = {k: settings_of(v) for k, v in vars(self).items() if isinstance(v, Component)}
+        return dataclasses.asdict(self) | components

@@ -6,28 +6,40 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from arithjax.ensemble import trees
 from arithjax.errors import StorageError
-from arithjax.inference import objective_for
+from arithjax.models.network import network_for
 from arithjax.run import PathLike, Run
 from arithjax.storage import files
-from arithjax.training import paths
 
 
 def seed_weights(run: Run, seed: int | None, step: int | None) -> dict[str, np.ndarray]:
     index = run.index_of(seed)
-    return {path: leaf[index] for path, leaf in paths.leaves(run.params(step)).items()}
+    return {path: leaf[index] for path, leaf in trees.leaves(run.params(step)).items()}
 
 
 def to_safetensors(
     run: Run, output: PathLike | None = None, *, seed: int | None = None, step: int | None = None
 ) -> Path:
-    """Writes model.safetensors and config.json to the folder `output`, and gives that folder.
+    """Writes one seed's weights as model.safetensors, with config.json beside it.
 
     Tensors are named by their dotted paths; a kernel is (inputs, outputs).
+
+    Args:
+      run: the run.
+      output: the folder. By default one under the run's export/.
+      seed, step: by default the first seed, and the last checkpoint.
+
+    Returns:
+      The folder.
+
+    Example:
+      >>> sorted(path.name for path in arithjax.to_safetensors(run, "exported").iterdir())
+      ['config.json', 'model.safetensors']
     """
     seed, step = run.seeds[run.index_of(seed)], run.checkpoint(step)
     folder = files.absolute(output or run.path / "export" / f"seed_{seed}_step_{step}")
-    vocabulary = run.task.format.vocabulary.names[: objective_for(run.config).vocab_size]
+    vocabulary = run.task.format.vocabulary.names[: network_for(run.config).layout.vocab_size]
     described = {
         "seed": seed,
         "step": step,

@@ -1,29 +1,48 @@
 """The layers that both architectures are made of."""
 
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from arithjax.config.schema import ModelConfig, StackShape
-from arithjax.models.tap import Tap
-
-Params = dict[str, Any]
-
-NORM_EPS = 1e-5
-# Finite, so that a row with nothing to attend to gives no NaN.
-HIDDEN_SCORE = -1e30
+from arithjax.config.schema import StackShape, TransformerConfig
+from arithjax.models.functions import MASK_VALUE, activate, position_table, rotate, standardize
+from arithjax.models.hooks import Hooks
+from arithjax.models.precision import Precision
 
 
-class Part(nn.Module):
+class Dense(nn.Module):
+    features: int
+    kernel_init: nn.initializers.Initializer
+    precision: Precision
+    wide: bool = False
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "batch length inputs"]
+    ) -> Float[Array, "batch length outputs"]:
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        y = self.precision.matmul("bli,io->blo", x, kernel, wide=self.wide)
+        return (y + bias[None, None]).astype(y.dtype)
+
+
+class LayerNorm(nn.Module):
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch length model"]) -> Float[Array, "batch length model"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        return (standardize(x, -1)[0] * scale[None, None] + bias[None, None]).astype(x.dtype)
+
+
+class BaseModule(nn.Module):
     """A piece of one stack: it knows the stack's shape, and how weights start."""
 
-    config: ModelConfig
+    config: TransformerConfig
     shape: StackShape
+    precision: Precision
 
     @nn.nowrap
     def initializer(self, *, embedding: bool = False) -> nn.initializers.Initializer:
@@ -34,25 +53,15 @@ class Part(nn.Module):
         return nn.initializers.xavier_uniform()
 
     @nn.nowrap
-    def dense(self, features: int, name: str) -> nn.Dense:
-        return nn.Dense(features, kernel_init=self.initializer(), name=name)
+    def dense(self, features: int, name: str, *, wide: bool = False) -> Dense:
+        return Dense(features, self.initializer(), self.precision, wide, name=name)
+
+    @nn.nowrap
+    def norm(self, name: str) -> Callable[[Array], Array]:
+        return (lambda x: x) if self.config.norm == "none" else LayerNorm(name=name)
 
 
-def layer_norm(name: str) -> nn.LayerNorm:
-    return nn.LayerNorm(epsilon=NORM_EPS, use_fast_variance=False, name=name)
-
-
-def position_table(embed: Params, length: int) -> Float[Array, "length model"]:
-    """The learned position vectors if `embed` has them, and sinusoids otherwise."""
-    if "position" in embed:
-        return jnp.asarray(embed["position"][:length])
-    width = embed["token"].shape[1]
-    feature = np.arange(width)
-    angle = np.arange(length)[:, None] / 10_000 ** (feature // 2 * 2 / width)
-    return jnp.asarray(np.where(feature % 2, np.cos(angle), np.sin(angle)), embed["token"].dtype)
-
-
-class Embed(Part):
+class Embed(BaseModule):
     vocab_size: int
 
     @nn.compact
@@ -63,73 +72,82 @@ class Embed(Part):
         if self.config.positions == "learned":
             size = self.config.max_length or length
             tables["position"] = self.param("position", initializer, (size, width))
-        # A product, since a gather's gradient is a slow scatter.
-        one_hot = jax.nn.one_hot(tokens, self.vocab_size, dtype=tables["token"].dtype)
-        return one_hot @ tables["token"] + position_table(tables, length)[None]
+        x = self.precision.look_up(jnp.asarray(tables["token"]), tokens[..., None])
+        return self.precision.store(x + position_table(self.config, tables, length)[None])
 
 
-class Attention(Part):
+class Attention(BaseModule):
     @nn.compact
     def __call__(
         self,
         x: Float[Array, "batch query model"],
-        source: Float[Array, "batch key source"],
-        visible: Bool[Array, "#batch #query #key"],
-        tap: Tap,
+        attention_mask: Bool[Array, "#batch #query #key"],
+        hooks: Hooks,
+        memory: Float[Array, "batch key source"] | None = None,
     ) -> Float[Array, "batch query model"]:
-        width, heads = self.shape.d_model, self.shape.n_heads
+        width, heads, matmul = self.shape.d_model, self.shape.n_heads, self.precision.matmul
 
         def project(inputs: Array, name: str) -> Array:
             return self.dense(width, name)(inputs).reshape(*inputs.shape[:2], heads, -1)
 
+        source = x if memory is None else memory
         query, key, value = project(x, "query"), project(source, "key"), project(source, "value")
-        scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) * (width // heads) ** -0.5
-        pattern = tap("pattern", nn.softmax(jnp.where(visible[:, None], scores, HIDDEN_SCORE)))
-        mixed = jnp.einsum("bhqk,bkhd->bqhd", pattern, value)
+        if memory is None:
+            where = np.arange(x.shape[1]), x.shape[1], (1, 3)
+            query, key = rotate(self.config, query, *where), rotate(self.config, key, *where)
+        scores = matmul("bqhd,bkhd->bhqk", query, key, wide=True) * (width // heads) ** -0.5
+        pattern = hooks(
+            "pattern", nn.softmax(jnp.where(attention_mask[:, None], scores, MASK_VALUE))
+        )
+        mixed = matmul("bhqk,bkhd->bqhd", pattern, value)
 
         output = self.dense(width, "output")
         update = output(mixed.reshape(x.shape))
-        if tap.wants("head_output"):
+        if hooks.wants("head_output"):
             kernel = output.variables["params"]["kernel"].reshape(heads, -1, width)
-            written = jnp.einsum("bqhd,hdm->bqhm", mixed, kernel)
-            update += (tap("head_output", written) - written).sum(axis=2)
+            written = matmul("bqhd,hdm->bqhm", mixed, kernel, wide=True)
+            update = (update + (hooks("head_output", written) - written).sum(axis=2)).astype(
+                x.dtype
+            )
         return update
 
 
-class Mlp(Part):
+class Mlp(BaseModule):
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch length model"], tap: Tap
+        self, x: Float[Array, "batch length model"], hooks: Hooks
     ) -> Float[Array, "batch length model"]:
-        units = tap("mlp_units", nn.relu(self.dense(self.shape.d_mlp, "hidden")(x)))
+        units = hooks("mlp_units", activate(self.config, self.dense(self.shape.d_mlp, "hidden")(x)))
         return self.dense(self.shape.d_model, "output")(units)
 
 
-class Layer(Part):
-    """Self-attention, cross-attention if there is a memory, and the MLP."""
+class Layer(BaseModule):
+    """Self-attention; cross-attention if there is a memory; and the MLP if it has any units."""
 
     @nn.compact
     def __call__(
         self,
         x: Float[Array, "batch length model"],
-        visible: Bool[Array, "#batch #length #length"],
+        attention_mask: Bool[Array, "#batch #length #length"],
         memory: tuple[Array, Array] | None,
-        tap: Tap,
+        hooks: Hooks,
     ) -> Float[Array, "batch length model"]:
         def sublayer(x: Array, name: str, update: Callable[[Array], Array]) -> Array:
-            norm = layer_norm(f"{name}_norm")
-            x = x + update(norm(x)) if self.config.norm == "pre" else norm(x + update(x))
-            return tap(f"post_{name}", x)
+            norm = self.norm(f"{name}_norm")
+            x = norm(x + update(x)) if self.config.norm == "post" else x + update(norm(x))
+            return hooks(f"post_{name}", x)
 
-        attention = Attention(self.config, self.shape, name="attention")
-        x = sublayer(x, "attention", lambda h: attention(h, h, visible, tap))
+        stack = self.config, self.shape, self.precision
+        attention = Attention(*stack, name="attention")
+        x = sublayer(x, "attention", lambda h: attention(h, attention_mask, hooks))
         if memory is not None:
-            states, real = memory
-            cross = Attention(self.config, self.shape, name="cross_attention")
+            (states, padding_mask), cross = memory, Attention(*stack, name="cross_attention")
             x = sublayer(
                 x,
                 "cross_attention",
-                lambda h: cross(h, states, real[:, None], tap.within("cross_")),
+                lambda h: cross(h, padding_mask[:, None], hooks.within("cross_"), states),
             )
-        mlp = Mlp(self.config, self.shape, name="mlp")
-        return sublayer(x, "mlp", lambda h: mlp(h, tap))
+        if self.shape.d_mlp:
+            mlp = Mlp(*stack, name="mlp")
+            x = sublayer(x, "mlp", lambda h: mlp(h, hooks))
+        return x

@@ -1,15 +1,16 @@
-"""The plain models: the reference for every fast path, and what interventions run on."""
+"""The Flax transformers: the reference for every kernel, and what interventions run on."""
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from arithjax.config.schema import ModelConfig
-from arithjax.models.layers import Embed, Layer, Part, layer_norm
-from arithjax.models.tap import NO_TAP, Tap
+from arithjax.config.schema import TransformerConfig
+from arithjax.models.hooks import NO_HOOKS, Hooks
+from arithjax.models.layers import BaseModule, Embed, Layer
+from arithjax.models.precision import Precision
 
 
-class Stack(Part):
+class Stack(BaseModule):
     """Embeddings, layers and a final norm; then the unembedding, unless it is an encoder."""
 
     vocab_size: int
@@ -20,59 +21,61 @@ class Stack(Part):
     def __call__(
         self,
         tokens: Int[Array, "batch length"],
-        tap: Tap = NO_TAP,
+        hooks: Hooks = NO_HOOKS,
         *,
-        real: Bool[Array, "batch length"] | None = None,
+        padding_mask: Bool[Array, "batch length"] | None = None,
         memory: tuple[Array, Array] | None = None,
     ) -> Float[Array, "batch length features"]:
-        """`real` hides padding from attention; `memory` is an encoder's (states, real)."""
-        visible = jnp.ones((1, tokens.shape[1], tokens.shape[1]), bool)
+        """A padding mask is false at padding. `memory` is an encoder's (states, padding mask)."""
+        attention_mask = jnp.ones((1, tokens.shape[1], tokens.shape[1]), bool)
         if self.causal:
-            visible = jnp.tril(visible)
-        if real is not None:
-            visible &= real[:, None]
+            attention_mask = jnp.tril(attention_mask)
+        if padding_mask is not None:
+            attention_mask &= padding_mask[:, None]
 
-        x = tap("embedding", Embed(self.config, self.shape, self.vocab_size, name="embed")(tokens))
+        stack = self.config, self.shape, self.precision
+        x = hooks("embedding", Embed(*stack, self.vocab_size, name="embed")(tokens))
         for index in range(self.shape.n_layers):
             name = f"layer_{index}"
-            x = Layer(self.config, self.shape, name=name)(
-                x, visible, memory, tap.within(name + ".")
-            )
-        x = tap("final", layer_norm("final_norm")(x))
-        return tap("logits", self.dense(self.vocab_size, "unembed")(x)) if self.unembeds else x
+            x = Layer(*stack, name=name)(x, attention_mask, memory, hooks.within(name + "."))
+        x = hooks("final", self.norm("final_norm")(x))
+        if not self.unembeds:
+            return x
+        return hooks("logits", self.dense(self.vocab_size, "unembed", wide=True)(x))
 
 
 class EncoderDecoder(nn.Module):
-    config: ModelConfig
+    config: TransformerConfig
+    precision: Precision
     vocab_size: int
 
     def setup(self) -> None:
-        config = self.config
-        self.encoder = Stack(config, config.shape, self.vocab_size, causal=False, unembeds=False)
-        self.decoder = Stack(config, config.decoder_shape, self.vocab_size, causal=True)
+        config, rest = self.config, (self.precision, self.vocab_size)
+        self.encoder = Stack(config, config.shape, *rest, causal=False, unembeds=False)
+        self.decoder = Stack(config, config.decoder_shape, *rest, causal=True)
 
     def encode(
         self,
         prompt: Int[Array, "batch source"],
-        real: Bool[Array, "batch source"],
-        tap: Tap = NO_TAP,
+        padding_mask: Bool[Array, "batch source"],
+        hooks: Hooks = NO_HOOKS,
     ) -> Float[Array, "batch source model"]:
-        return self.encoder(prompt, tap.within("encoder."), real=real)
+        return self.encoder(prompt, hooks.within("encoder."), padding_mask=padding_mask)
 
     def decode(
         self,
         states: Float[Array, "batch source model"],
-        real: Bool[Array, "batch source"],
+        padding_mask: Bool[Array, "batch source"],
         tokens: Int[Array, "batch target"],
-        tap: Tap = NO_TAP,
+        hooks: Hooks = NO_HOOKS,
     ) -> Float[Array, "batch target vocab"]:
-        return self.decoder(tokens, tap.within("decoder."), memory=(states, real))
+        return self.decoder(tokens, hooks.within("decoder."), memory=(states, padding_mask))
 
     def __call__(
         self,
         prompt: Int[Array, "batch source"],
-        real: Bool[Array, "batch source"],
+        padding_mask: Bool[Array, "batch source"],
         tokens: Int[Array, "batch target"],
-        tap: Tap = NO_TAP,
+        hooks: Hooks = NO_HOOKS,
     ) -> Float[Array, "batch target vocab"]:
-        return self.decode(self.encode(prompt, real, tap), real, tokens, tap)
+        return self.decode(self.encode(prompt, padding_mask, hooks), padding_mask, tokens, hooks)

@@ -43,13 +43,8 @@ def _by_count(key: PRNGKeyArray, batch: int, length: int) -> Masks:
     even = np.tile(np.arange(1, length + 1, dtype=np.int32), rounds)
     extra = jax.random.randint(count_key, (leftover,), 1, length + 1, jnp.int32)
     count = jnp.concatenate([even, extra])
-    masked = random_ranks(mask_key, (batch, length)) < count[:, None]
+    masked = ranks(jax.random.uniform(mask_key, (batch, length), jnp.float32)) < count[:, None]
     return Masks(masked, 1 / (count * batch), int(even.sum()) + leftover * length)
-
-
-def random_ranks(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
-    """A random permutation of 0..n-1 in each row."""
-    return ranks(jax.random.uniform(key, shape, jnp.float32))
 
 
 def ranks(values: Array) -> Array:

@@ -8,13 +8,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithjax.analysis.gaussian import error_rate, theory_check
+from arithjax.analysis.registry import COLUMNS
 from arithjax.reporting import style
 from arithjax.reporting.logs import learning_curves
 from arithjax.reporting.plots import curve, points, select, share_axis, step_axis
-from arithjax.reporting.style import GREY, Look, nth_look
+from arithjax.reporting.style import GREY, LineStyle, nth_line
 from arithjax.run import Run
 
-_THEORY_NORM = 4
+_THEORY_NORM, _PAPER_WIDTH = 4, 256
+_MOST_PANELS = 9
 _EACH_SEED = "mean with its 95% interval, and each seed"
 
 
@@ -93,16 +95,16 @@ def _accuracy(run: Run, table: pd.DataFrame) -> Figure:
         first = select(table, "exact_match", decoder=matches["decoder"].iloc[0])
         _draw(run, axes, first, Panel("", ("exact_match",), feature))
     elif feature is None:
-        points(axes, {"exact match": (matches, nth_look(0))}, "decoder")
+        points(axes, {"exact match": (matches, nth_line(0))}, "decoder")
         axes.set_xlabel("decoder")
     else:
         series = {
-            str(name): (rows, nth_look(i))
+            str(name): (rows, nth_line(i))
             for i, (name, rows) in enumerate(matches.groupby("decoder", sort=False))
         }
         for metric in table["metric"].unique():
             if metric.endswith("_baseline"):
-                series[metric.replace("_", " ")] = select(table, metric), Look(GREY, ":")
+                series[metric.replace("_", " ")] = select(table, metric), LineStyle(GREY, ":")
         _against(axes, series, feature)
     share_axis(axes, "held-out exact match")
     return figure
@@ -111,24 +113,34 @@ def _accuracy(run: Run, table: pd.DataFrame) -> Figure:
 def _generic(run: Run, name: str, table: pd.DataFrame) -> Figure:
     if name == "probes":
         table = table[table["site"] == table["site"].dropna().iloc[-1]]
-    shown = [panel for panel in _PANELS[name] if table["metric"].isin(panel.metrics).any()]
+    panels = _PANELS.get(name) or _guess_panels(table)
+    shown = [panel for panel in panels if table["metric"].isin(panel.metrics).any()]
     figure, axes = style.panels(len(shown) + (name == "gaussian_theory"), height=4.6)
     drawn = 0
     for one, panel in zip(axes, shown, strict=False):
-        _draw(run, one, table, panel, first_look=drawn)
+        _draw(run, one, table, panel, first_line=drawn)
         drawn += len(panel.metrics)
     if name == "gaussian_theory":
-        draw_theory(axes[-1], run.config.model.d_model)
+        draw_theory(axes[-1], getattr(run.config.model, "d_model", _PAPER_WIDTH))
     if name == "probes":
         axes[0].set_title(f"at {table['site'].iloc[0]}")
     return figure
 
 
-def _draw(run: Run, axes: Axes, table: pd.DataFrame, panel: Panel, first_look: int = 0) -> None:
+def _guess_panels(table: pd.DataFrame) -> list[Panel]:
+    """For a user's analysis: a panel for each metric, against its first grouping."""
+    panels = []
+    for metric, rows in table[table["metric"] != "diverged_at"].groupby("metric", sort=False):
+        groupings = rows.drop(columns=COLUMNS).dropna(axis="columns", how="all")
+        panels.append(Panel(str(metric), (str(metric),), next(iter(groupings), None)))
+    return panels[:_MOST_PANELS]
+
+
+def _draw(run: Run, axes: Axes, table: pd.DataFrame, panel: Panel, first_line: int = 0) -> None:
     tables = {metric: select(table, metric) for metric in panel.metrics}
     series = {
-        m: (rows, nth_look(i))
-        for i, (m, rows) in enumerate(tables.items(), first_look)
+        m: (rows, nth_line(i))
+        for i, (m, rows) in enumerate(tables.items(), first_line)
         if len(rows)
     }
     if table["step"].nunique() == 1:
@@ -137,20 +149,20 @@ def _draw(run: Run, axes: Axes, table: pd.DataFrame, panel: Panel, first_look: i
         if panel.x:
             # Over training the groups are the lines; controls stay in the CSV.
             groups = enumerate(tables[panel.metrics[0]].groupby(panel.x, sort=False))
-            series = {f"{panel.x} = {value}": (rows, nth_look(i)) for i, (value, rows) in groups}
+            series = {f"{panel.x} = {value}": (rows, nth_line(i)) for i, (value, rows) in groups}
             axes.set_title(panel.metrics[0])
-        for label, (rows, look) in series.items():
-            curve(axes, rows, "step", label, look)
+        for label, (rows, line) in series.items():
+            curve(axes, rows, "step", label, line)
         step_axis(axes, log=not run.config.checkpoint.every)
     axes.set_ylabel(panel.label)
 
 
-def _against(axes: Axes, series: dict[str, tuple[pd.DataFrame, Look]], x: str) -> None:
+def _against(axes: Axes, series: dict[str, tuple[pd.DataFrame, LineStyle]], x: str) -> None:
     if all(pd.api.types.is_numeric_dtype(rows[x]) for rows, _ in series.values()):
-        for label, (rows, look) in series.items():
-            curve(axes, rows, x, label, look)
+        for label, (rows, line) in series.items():
+            curve(axes, rows, x, label, line)
     elif x == "metric":
-        points(axes, {_EACH_SEED: (pd.concat(rows for rows, _ in series.values()), nth_look(0))}, x)
+        points(axes, {_EACH_SEED: (pd.concat(rows for rows, _ in series.values()), nth_line(0))}, x)
     else:
         points(axes, series, x)
     axes.set_xlabel({"n_carry": "number of carries"}.get(x, x.replace("_", " ")))

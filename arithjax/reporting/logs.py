@@ -5,9 +5,57 @@ from collections.abc import Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
+from arithjax.errors import NotEnoughData
 from arithjax.reporting import style
 from arithjax.reporting.plots import curve, seed_lines, select, share_axis, step_axis
-from arithjax.reporting.style import nth_look
+from arithjax.reporting.style import BLUE, GREY, VERMILION, LineStyle, nth_line
+from arithjax.run import PathLike, Run
+
+# Past this, colours and dashes repeat.
+_MOST_NAMED = 32
+_TRAIN, _HELD_OUT = ("train", LineStyle(BLUE)), ("held-out", LineStyle(VERMILION, "--"))
+_PICTURE: dict[str, dict[str, tuple[str | None, LineStyle]]] = {
+    "loss": {"loss": _TRAIN, "held_out_loss": _HELD_OUT},
+    "exact match": {"train_accuracy": _TRAIN, "held_out_accuracy": _HELD_OUT},
+    "weight norm": {"weight_norm": (None, LineStyle(GREY))},
+    "gradient norm": {"gradient_norm": (None, LineStyle(GREY))},
+}
+
+
+def plot_training(run: Run | PathLike) -> Figure:
+    """The standard grokking picture: losses, accuracies and norms over training, on log axes.
+
+    Args:
+      run: a run, or its directory.
+
+    Returns:
+      A matplotlib figure with a thin line for each seed.
+
+    Example:
+      >>> arithjax.plot_training(run).savefig("training.png")
+    """
+    run = run if isinstance(run, Run) else Run(run)
+    log = run.metrics.query("step > 0")
+    # Early runs logged no norms.
+    shown = {label: lines for label, lines in _PICTURE.items() if log["metric"].isin(lines).any()}
+    if not shown:
+        raise NotEnoughData(f"{run.path} has logged no training step to draw.")
+    with style.styled():
+        figure, panels = style.panels(len(shown), columns=2, height=3.2)
+        for axes, (label, lines) in zip(panels, shown.items(), strict=True):
+            for metric, (name, line) in lines.items():
+                if len(table := select(log, metric)):
+                    seed_lines(axes, table, name, line)
+            axes.set(xscale="log", xlabel="training step", ylabel=label)
+            if label == "exact match":
+                share_axis(axes, label)
+            elif (log.loc[log["metric"].isin(lines), "value"] > 0).any():
+                axes.set_yscale("log")
+            style.plain_log_ticks(axes)
+        diverged = f", {len(run.diverged)} diverged" * bool(run.diverged)
+        figure.suptitle(f"{run.path.name[:50]}: {len(run.seeds)} seed(s){diverged}", fontsize=11)
+        style.legend_below(figure)
+    return figure
 
 
 def learning_curves(log: pd.DataFrame) -> Figure:
@@ -15,7 +63,7 @@ def learning_curves(log: pd.DataFrame) -> Figure:
     for index, split in enumerate(("train", "held_out")):
         table = select(log, f"{split}_accuracy")
         label = f"{split.replace('_', '-')}, a line for each seed"
-        seed_lines(axes, table, label, nth_look(index))
+        seed_lines(axes, table, label, nth_line(index))
     step_axis(axes)
     share_axis(axes, "exact match")
     return figure
@@ -23,14 +71,15 @@ def learning_curves(log: pd.DataFrame) -> Figure:
 
 def sweep_curves(logs: Sequence[pd.DataFrame]) -> Figure:
     """Each log has its point's name in a `run` column."""
-    figure, (accuracy, loss) = style.panels(2, height=4 + 0.12 * len(logs))
+    figure, (accuracy, loss) = style.panels(2, height=4 + 0.12 * min(len(logs), _MOST_NAMED))
     for index, log in enumerate(logs):
         diverged = select(log, "diverged_at")["seed"].nunique()
         label = log["run"].iloc[0] + (f" ({diverged} diverged)" if diverged else "")
         for axes, metric in (accuracy, "held_out_accuracy"), (loss, "loss"):
-            curve(axes, select(log, metric), "step", label, nth_look(index))
+            curve(axes, select(log, metric), "step", label, nth_line(index))
             step_axis(axes)
     share_axis(accuracy, "held-out exact match")
     loss.set(ylabel="training loss", ylim=(0, None))
-    style.legend_below(figure, columns=2)
+    if len(logs) <= _MOST_NAMED:
+        style.legend_below(figure, columns=2)
     return figure

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from arithjax.storage.files import write_file
 
@@ -30,18 +31,19 @@ _SETTINGS: Any = {
     "legend.frameon": False,
     "legend.fontsize": 9,
     "pdf.fonttype": 42,
+    "agg.path.chunksize": 10_000,
     # Labels hold users' names for tasks and features, which must not be read as TeX.
     "text.parse_math": False,
 }
 
 
-class Look(NamedTuple):
+class LineStyle(NamedTuple):
     color: str
     dash: str = "-"
 
 
-def nth_look(index: int) -> Look:
-    return Look(PALETTE[index % len(PALETTE)], _DASHES[index // len(PALETTE) % len(_DASHES)])
+def nth_line(index: int) -> LineStyle:
+    return LineStyle(PALETTE[index % len(PALETTE)], _DASHES[index // len(PALETTE) % len(_DASHES)])
 
 
 def styled() -> contextlib.AbstractContextManager[Any]:
@@ -53,6 +55,16 @@ def panels(count: int = 1, columns: int = 3, height: float = 3.9) -> tuple[Figur
     rows = -(-count // columns)
     figure = Figure((max(4.3 * columns, 6.8), height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def plain_log_ticks(axes: Axes) -> None:
+    """matplotlib labels a log axis in TeX, which is switched off here."""
+    for axis in axes.xaxis, axes.yaxis:
+        if axis.get_scale() == "log":
+            low, high = axis.get_view_interval()
+            plain = StrMethodFormatter("{x:g}")
+            axis.set_major_formatter(plain)
+            axis.set_minor_formatter(plain if high < 4 * low else NullFormatter())
 
 
 def legend_below(figure: Figure, columns: int = 3) -> None:

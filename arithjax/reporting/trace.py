@@ -15,7 +15,20 @@ def plot_trace(
     decoder: str | None = None,
     step: int | None = None,
 ) -> Figure:
-    """One seed's decoding of one problem (by default the first seed's)."""
+    """Draws one decoding: which position was filled when, and how confidently.
+
+    Args:
+      run: the run.
+      problem: as `Run.predict` takes one.
+      seed: by default the first.
+      decoder, step: as for `Run.predict`.
+
+    Returns:
+      A matplotlib figure.
+
+    Example:
+      >>> arithjax.plot_trace(run, "15+27").savefig("trace.png")
+    """
     index = run.index_of(seed)
     decoded = run.decode([problem], decoder=decoder, step=step)
     answer, order, confidence = (np.asarray(part[index, 0]) for part in decoded)

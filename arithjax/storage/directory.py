@@ -4,20 +4,29 @@ import importlib.metadata
 import json
 import os
 import platform
-import warnings
 from typing import Any
 
 import jax
+import pandas as pd
 
-from arithjax.errors import StorageError
+import arithjax
+from arithjax.config import Config, resolve, stored
+from arithjax.config.components import Component, name_of
+from arithjax.errors import InputError, StorageError
 from arithjax.storage import files
 from arithjax.storage.metrics import MetricsFile
 from arithjax.storage.snapshots import Snapshots
 
-FORMAT = 1
+# The newest format. A run is written in the oldest that can hold it.
+FORMAT = 2
 
 _DESCRIPTION = "run.json"
-_LIBRARIES = ("arithjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+def origin(config: Config) -> dict[str, Any]:
+    """What each checkpoint records of the run that made it."""
+    return {"settings": stored.identity(config), "data": config.task.digest}
 
 
 class RunDirectory:
@@ -42,14 +51,45 @@ class RunDirectory:
             for path in self.path.glob(f"{name}.*{files.PARTIAL}"):
                 path.unlink()
 
-    def last_good_checkpoint(self) -> int:
-        """The newest intact checkpoint's step, with a warning if newer ones are damaged."""
-        step, damage = self.checkpoints.newest_intact()
-        if step is None:
-            raise StorageError(damage or f"{self.path} has no checkpoint yet.")
-        if damage:
-            warnings.warn(f"{damage} Using the checkpoint at step {step:,}.", stacklevel=2)
-        return step
+    def config(self, own: Config | None = None) -> Config:
+        """What run.json says, once it has been held against what trained the weights.
+
+        Args:
+          own: a config whose components serve, where run.json names them.
+        """
+        values = self.description()["config"]
+        for kind, part in vars(own).items() if own else ():
+            group = values.get(kind)
+            if isinstance(part, Component) and isinstance(group, dict):
+                group |= {"name": name_of(type(part))} if group.get("name") == part.name else {}
+        try:
+            config = resolve(values)
+        except InputError as error:
+            raise InputError(f"{self.path / _DESCRIPTION}: {error}") from error
+        recorded, now = self.checkpoints.origin(), json.loads(json.dumps(origin(config)))
+        # Settings that a component has gained since are no edit, and a graft's source may move.
+        then = recorded["settings"] | {"init.run": config.init.run} if recorded else now["settings"]
+        if edited := stored.differences(then, now["settings"], only_known=True):
+            raise StorageError(
+                f"{self.path / _DESCRIPTION} has been edited, and no longer describes the "
+                f"checkpoints: {'; '.join(edited)}. Put their values back."
+            )
+        if recorded and recorded["data"] != now["data"]:
+            raise InputError(
+                f"The task {config.task.name!r} now gives other problems or answers than "
+                f"{self.path} was trained on. Restore its operands() and answer(), or train in "
+                "another workdir."
+            )
+        return config
+
+    def log(self, config: Config, step: int | None = None) -> tuple[pd.DataFrame, str | None]:
+        """The training log, and what it lacks up to `step`, by default the last checkpoint's."""
+        # The log is written before the checkpoint, so it is read after it.
+        last = max(self.checkpoints.steps, default=-1) if step is None else step
+        log, due = self.metrics.table(), range(0, last + 1, config.eval.every)
+        return log, self.metrics.gap(
+            log, config.seeds, [*due, *[last] * (last == config.total_steps)]
+        )
 
     def description(self) -> dict[str, Any]:
         path = self.path / _DESCRIPTION
@@ -74,17 +114,22 @@ class RunDirectory:
             raise StorageError(f"{path} is damaged, or is not an arithjax run's.") from error
         return description
 
-    def describe(self, config: dict[str, Any], parent: dict[str, Any] | None, step: int) -> None:
+    def describe(self, config: Config, parent: dict[str, Any] | None, step: int) -> None:
         """Records the config, and the software and device that train it from `step` on."""
         environments = self.description()["environments"] if self.exists else []
+        versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         now = {
             "python": platform.python_version(),
-            "libraries": {name: importlib.metadata.version(name) for name in _LIBRARIES},
+            "libraries": {"arithjax": arithjax.__version__, **versions},
             "device": jax.local_devices()[0].device_kind,
             "device_count": jax.device_count(),
         }
         if not environments or environments[-1] | now != environments[-1]:
             environments.append({"from_step": step, **now})
-        description = {"config": config, "parent": parent, "environments": environments}
-        text = json.dumps({"format": FORMAT, **description}, indent=2)
+        description = {
+            "config": stored.stored(config),
+            "parent": parent,
+            "environments": environments,
+        }
+        text = json.dumps({"format": stored.format_of(config), **description}, indent=2)
         files.write_file(self.path / _DESCRIPTION, text + "\n")

@@ -1,7 +1,10 @@
 """Writes that either happen whole or not at all, and errors that name the file."""
 
 import contextlib
+import fcntl
 import os
+import re
+import tempfile
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
@@ -12,12 +15,19 @@ from arithjax.errors import InputError, StorageError
 
 # The ending of an unfinished write.
 PARTIAL = ".partial"
-LOCK = ".lock"
+LOCK, LEASE = ".lock", ".lease"
+LEASE_SECONDS = 30
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
     if not os.fspath(path).strip():
         raise InputError("The directory's name is empty.")
+    # Path() turns "gs://" into "gs:/".
+    if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
+        raise InputError(
+            f"{os.fspath(path)} is a URL, and arithjax reads and writes only local paths. Mount "
+            "the bucket as a folder, or copy the run afterwards."
+        )
     try:
         return Path(path).expanduser().resolve()
     except (OSError, RuntimeError, ValueError) as error:
@@ -57,7 +67,10 @@ def require_own(folder: Path, marker: str, kind: str) -> None:
     with writing(folder):
         if folder.exists() and not (folder / marker).is_file():
             names = [path.name for path in folder.iterdir()] if folder.is_dir() else [folder.name]
-            if any(name != LOCK and not fnmatch(name, f"{marker}.*{PARTIAL}") for name in names):
+            if any(
+                name not in (LOCK, LEASE) and not fnmatch(name, f"{marker}.*{PARTIAL}")
+                for name in names
+            ):
                 raise StorageError(
                     f"{folder} exists and is not a {kind} directory (it has no {marker}). "
                     "Choose a new or empty directory."
@@ -66,10 +79,17 @@ def require_own(folder: Path, marker: str, kind: str) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Holds the folder's lock. The operating system frees it if the process is killed."""
-    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    """Holds the folder's lock. A killed process does not keep it."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
+        lock: filelock.BaseFileLock
+        if _has_flock(folder):
+            lock = filelock.FileLock(folder / LOCK, blocking=False)
+        else:
+            # Its holder renews it, so that another host can tell when that one has died.
+            lock = filelock.SoftFileLease(
+                folder / LEASE, lease_duration=LEASE_SECONDS, timeout=2 * LEASE_SECONDS
+            )
         try:
             lock.acquire()
         except filelock.Timeout:
@@ -78,3 +98,13 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _has_flock(folder: Path) -> bool:
+    """Some Lustre and NFS mounts do not."""
+    with tempfile.TemporaryFile(dir=folder, suffix=LOCK) as probe:
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True

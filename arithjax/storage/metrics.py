@@ -1,7 +1,8 @@
 """metrics.csv: one row for each seed, step and metric, appended as training goes."""
 
+import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,51 +13,72 @@ from arithjax.errors import StorageError
 from arithjax.storage.files import write_file, writing
 
 
-class Row(NamedTuple):
+class LogEntry(NamedTuple):
     seed: int
     step: int
     metric: str
     value: float
 
 
-_HEADER = ",".join(Row._fields)
+_HEADER = ",".join(LogEntry._fields)
+_TYPES = LogEntry.__annotations__
+# A healthy seed's entries for a step end with this one.
+LAST_METRIC = "held_out_accuracy"
 
 
 @dataclass(frozen=True)
 class MetricsFile:
     path: Path
 
-    def rows(self) -> list[Row]:
+    def table(self) -> pd.DataFrame:
         try:
             text = self.path.read_text("utf-8-sig", errors="replace") if self.path.exists() else ""
         except OSError as error:
             raise StorageError(f"{self.path} cannot be read: {error.strerror}.") from error
         # What follows the last newline is a write in progress, or one that was cut short.
-        lines = text.split("\n")[:-1]
-        if lines and lines[0] != _HEADER:
+        text = text[: text.rfind("\n") + 1] or f"{_HEADER}\n"
+        if not text.startswith(f"{_HEADER}\n"):
             raise StorageError(f"{self.path} is damaged: line 1 should be {_HEADER!r}.")
-        return [self._parse(line, n) for n, line in enumerate(lines[1:], 2) if line.strip()]
+        try:
+            # Python's own `float` reads back the very number that was written.
+            table = pd.read_csv(io.StringIO(text), converters={"value": float}, na_filter=False)
+            if isinstance(table.index, pd.RangeIndex):
+                return table.astype(_TYPES)
+        except (ValueError, OverflowError):
+            pass
+        raise StorageError(f"{self.path} is damaged at line {_first_damaged_line(text)}.")
 
-    def table(self) -> pd.DataFrame:
-        return pd.DataFrame(self.rows(), columns=Row._fields)
+    def gap(self, log: pd.DataFrame, seeds: Sequence[int], steps: Sequence[int]) -> str | None:
+        """Says which of `steps` is the first that `log` lacks for one of `seeds`, if any is."""
+        ends = log[log["metric"].isin([LAST_METRIC, "diverged_at"]) & log["seed"].isin(seeds)]
+        counts = ends.groupby("step")["seed"].nunique().reindex(steps, fill_value=0)
+        if (lacking := counts.index[counts < len(seeds)]).empty:
+            return None
+        return f"{self.path} is missing or cut: it lacks step {lacking[0]:,}."
 
-    def append(self, rows: Iterable[Row]) -> None:
+    def append(self, entries: Iterable[LogEntry]) -> None:
         with writing(self.path), self.path.open("a", encoding="utf-8") as file:
-            file.write(_text(rows))
+            file.write(_text(entries))
             file.flush()
             os.fsync(file.fileno())
 
     def keep_before(self, step: int) -> None:
         """Drops the rows that training will write again."""
-        write_file(self.path, f"{_HEADER}\n{_text(row for row in self.rows() if row.step < step)}")
+        log = self.table()
+        write_file(
+            self.path, f"{_HEADER}\n{_text(log[log['step'] < step].itertuples(index=False))}"
+        )
 
-    def _parse(self, line: str, number: int) -> Row:
+
+def _first_damaged_line(text: str) -> int:
+    for number, line in enumerate(text.splitlines()[1:], 2):
         try:
-            seed, step, metric, value = line.split(",")
-            return Row(int(seed), int(step), metric, float(value))
+            for kind, cell in zip(_TYPES.values(), line.split(","), strict=True) if line else ():
+                kind(cell)
         except ValueError:
-            raise StorageError(f"{self.path} is damaged at line {number}.") from None
+            return number
+    return 2
 
 
-def _text(rows: Iterable[Row]) -> str:
-    return "".join(f"{seed},{step},{metric},{value:.9g}\n" for seed, step, metric, value in rows)
+def _text(entries: Iterable[LogEntry]) -> str:
+    return "".join(f"{seed},{step},{metric},{value!r}\n" for seed, step, metric, value in entries)

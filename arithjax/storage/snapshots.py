@@ -1,10 +1,12 @@
 """A folder of array trees by step. Each is written whole, and checked before it is read."""
 
+import contextlib
 import hashlib
 import json
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,7 +41,8 @@ class Snapshots:
         names = [path.name for path in self.folder.glob("*")]
         return sorted(int(name) for name in names if name.isascii() and name.isdigit())
 
-    def write(self, step: int, tree: Tree) -> None:
+    def write(self, step: int, tree: Tree, origin: dict[str, Any] | None = None) -> None:
+        """`origin` says what made the tree, for `run.json` to be held against."""
         target, partial = self.folder / str(step), self.folder / f"{step}{PARTIAL}"
         shutil.rmtree(partial, ignore_errors=True)
         try:
@@ -51,7 +54,7 @@ class Snapshots:
                     for path in sorted(partial.rglob("*"))
                     if path.is_file()
                 }
-                manifest = {"digest": digest(tree), "files": files}
+                manifest = {"digest": digest(tree), "files": files, "origin": origin}
                 (partial / _MANIFEST).write_text(json.dumps(manifest, indent=1))
                 for path in partial.rglob("*"):
                     sync(path)
@@ -63,6 +66,9 @@ class Snapshots:
 
     def read(self, step: int) -> Tree:
         self.verify(step)
+        return self.read_verified(step)
+
+    def read_verified(self, step: int) -> Tree:
         path = self.folder / str(step) / _ARRAYS
         with _checkpointer() as checkpointer:
             return checkpointer.restore(path)
@@ -82,6 +88,20 @@ class Snapshots:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise StorageError(f"{path} is damaged: it is not a manifest.") from error
 
+    def origin(self) -> dict[str, Any] | None:
+        """That of the newest snapshot whose manifest is readable. Early runs have none."""
+        for step in reversed(self.steps):
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                return json.loads((self.folder / str(step) / _MANIFEST).read_bytes()).get("origin")
+        return None
+
+    def stamp(self, step: int) -> tuple[Any, ...]:
+        """Changes whenever one of the snapshot's files does, and reads none of them."""
+        with contextlib.suppress(OSError):
+            found = [(path, path.stat()) for path in sorted((self.folder / str(step)).rglob("*"))]
+            return tuple((path, x.st_ino, x.st_size, x.st_ctime_ns) for path, x in found)
+        return ()
+
     def digest_if_intact(self, step: int) -> str | None:
         try:
             return self.verify(step)
@@ -91,12 +111,14 @@ class Snapshots:
     def is_intact(self, step: int) -> bool:
         return self.digest_if_intact(step) is not None
 
-    def newest_intact(self) -> tuple[int | None, str | None]:
+    def newest_intact(
+        self, verify: Callable[[int], object] | None = None
+    ) -> tuple[int | None, str | None]:
         """The newest intact step, if any, and what is wrong with the newest of all, if anything."""
         damage = None
         for step in reversed(self.steps):
             try:
-                self.verify(step)
+                (verify or self.verify)(step)
             except StorageError as error:
                 damage = damage or str(error)
             else:

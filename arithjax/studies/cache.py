@@ -10,6 +10,8 @@ from typing import Any
 import pandas as pd
 
 from arithjax.analysis.registry import analyze, tidy
+from arithjax.config.components import find, is_shipped
+from arithjax.config.naming import slug
 from arithjax.reporting.tables import to_csv
 from arithjax.run import Run
 from arithjax.storage import RunDirectory, files
@@ -42,7 +44,11 @@ class AnalysisCache:
 
     def table(self, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
         """Always read back from its CSV, so that a fresh table and a kept one are the same."""
-        table_path, key_path = self._folder / f"{name}.csv", self._folder / f"{name}.key"
+        table_path, key_path = (self._folder / f"{slug(name)}.{end}" for end in ("csv", "key"))
+        config = self._run.config
+        # A user's code is in no digest.
+        own = config.task, config.model, config.objective
+        keeps = all(map(is_shipped, [find("analysis", name), *map(type, own)]))
         inputs = {
             "checkpoints": self._digests,
             "config": self._run.config.to_dict() | {"init": None},
@@ -51,12 +57,16 @@ class AnalysisCache:
         }
 
         def key(csv: bytes) -> bytes:
-            described = json.dumps(inputs, sort_keys=True).encode()
+            described = json.dumps(inputs, sort_keys=True, default=repr).encode()
             return hashlib.sha256(described + csv).hexdigest().encode()
 
         csv = table_path.read_bytes() if table_path.is_file() else b""
-        if not key_path.is_file() or key_path.read_bytes() != key(csv):
+        if not keeps or not key_path.is_file() or key_path.read_bytes() != key(csv):
             csv = to_csv(analyze(self._run, name, **options)).encode()
             files.write_file(table_path, csv)
             files.write_file(key_path, key(csv))
-        return tidy(pd.read_csv(io.BytesIO(csv), low_memory=False))
+        # Only an empty cell is missing: a feature's value may well be "NA" or "None".
+        table = pd.read_csv(
+            io.BytesIO(csv), low_memory=False, keep_default_na=False, na_values=[""]
+        )
+        return tidy(table)

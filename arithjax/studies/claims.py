@@ -27,7 +27,19 @@ def above(
     threshold: float = 0,
     published: float | None = None,
 ) -> Claim:
-    """`values` is indexed by seed, so a difference of two is paired."""
+    """The claim that a quantity's mean over seeds lies above a threshold.
+
+    Args:
+      statement: the claim in words.
+      quantity: what was measured on each seed.
+      values: indexed by seed, so that a difference of two is paired.
+      threshold: what the 95% interval must exclude, for a verdict.
+      published: a paper's value, to stand beside ours.
+
+    Example:
+      >>> arithjax.studies.above("It helps", "gain", [0.10, 0.12, 0.11, 0.09]).verdict
+      'supported'
+    """
     return Claim(statement, quantity, estimate(values), threshold, True, published)
 
 
@@ -38,6 +50,12 @@ def below(
     threshold: float = 0,
     published: float | None = None,
 ) -> Claim:
+    """The claim that it lies below, with the arguments of `above`.
+
+    Example:
+      >>> arithjax.studies.below("It hurts", "gain", [0.10, 0.12, 0.11, 0.09]).verdict
+      'contradicted'
+    """
     return Claim(statement, quantity, estimate(values), threshold, False, published)
 
 

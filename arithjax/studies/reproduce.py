@@ -2,62 +2,30 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from arithjax import backend
-from arithjax.config import make_config, preset
-from arithjax.config.fields import build, coerce, normalize_name
-from arithjax.config.naming import RUNS
-from arithjax.config.schema import Config
+from arithjax.config import Config, make_config, resolve
+from arithjax.config.components import find
+from arithjax.config.fields import build, coerce, flatten, normalize_name
+from arithjax.config.naming import RUNS, slug
+from arithjax.ensemble import cluster
 from arithjax.errors import InputError, NotEnoughData, unknown
-from arithjax.reporting.report import Report
 from arithjax.run import PathLike, Run
 from arithjax.storage import RunDirectory, files
-from arithjax.studies.addition import conditions as addition
-from arithjax.studies.addition.report import addition_report
+from arithjax.studies.base import Study
 from arithjax.studies.cache import AnalysisCache
-from arithjax.studies.collatz import conditions as collatz
-from arithjax.studies.collatz.report import collatz_report
 from arithjax.studies.condition import Condition
 from arithjax.studies.results import Results
-from arithjax.tasks import resolve
-from arithjax.training import cluster
-from arithjax.training.job import Job
-from arithjax.training.loop import train_jobs
-from arithjax.training.machine import Machine
+from arithjax.studies.sections import partial_report
+from arithjax.training.loop import train_runs
+from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import say
+from arithjax.training.writer import RunWriter
 
 _MARKER = "study.json"
-# The reports are written for the papers' own tasks and conditions.
-_FIXED = (
-    "task",
-    "objective",
-    "init.run",
-    "init.copy",
-    "init.freeze",
-    "model.architecture",
-    "data.resample",
-)
-
-
-class Study(NamedTuple):
-    scales: Collection[str]
-    parts: Callable[[str], Sequence[str]]
-    conditions: Callable[[str], list[Condition]]
-    report: Callable[[Results], Report]
-
-
-STUDIES = {
-    "addition": Study(
-        addition.SCALES,
-        lambda scale: addition.SCALES[scale].parts,
-        addition.conditions,
-        addition_report,
-    ),
-    "collatz": Study(collatz.SCALES, lambda _: collatz.PARTS, collatz.conditions, collatz_report),
-}
 
 
 def reproduce(
@@ -69,28 +37,46 @@ def reproduce(
     overrides: Mapping[str, Any] | None = None,
     **machine: Any,
 ) -> Path:
-    """Runs "addition" or "collatz", and gives the path of the report.
+    """Trains a study's runs, analyses them and writes its report. It resumes like a run.
 
     Args:
-      only: the parts to run. The report also keeps the parts that `workdir` already has.
+      study: "addition", "collatz", or the name of a `Study` of your own.
+      scale: one of the study's scales.
+      workdir: by default runs/STUDY-SCALE.
+      only: the parts, or single conditions, to run. The report also keeps the parts that `workdir`
+        already has.
       overrides: config values, by dotted path, for every run.
+      **machine: as for `train`.
+
+    Returns:
+      The path of the report. Its tables and figures are in report/ beside it.
+
+    Example:
+      >>> arithjax.reproduce("collatz", "tiny", only="base_8").name
+      'report.html'
     """
     backend.initialize()
-    study, scale, settings = normalize_name(study), normalize_name(scale), build(Machine, machine)
-    if study not in STUDIES:
-        raise unknown("study", study, STUDIES)
-    if scale not in STUDIES[study].scales:
-        raise unknown("scale", scale, STUDIES[study].scales)
-    folder = files.absolute(RUNS / f"{study}-{scale}" if workdir is None else workdir)
-    marker = json.dumps({"study": study, "scale": scale}) + "\n"
+    settings, scale = build(MachineSettings, machine), normalize_name(scale)
+    chosen: Study = build(study if isinstance(study, type) else find("study", study), {})
+    if scale not in chosen.scales:
+        raise unknown("scale", scale, chosen.scales)
+    folder = files.absolute(RUNS / f"{slug(chosen.name)}-{scale}" if workdir is None else workdir)
+    marker = json.dumps({"study": chosen.name, "scale": scale}) + "\n"
     _require_study(folder, marker)
+    for path in flatten(overrides or {}):
+        if any(f"{path}.".startswith(f"{fixed}.") for fixed in chosen.fixed(scale)):
+            raise InputError(f"A study sets {path} itself. To vary it, use train or sweep.")
 
-    conditions = STUDIES[study].conditions(scale)
-    configs = {one.name: _config(one, overrides or {}, folder) for one in conditions}
-    parts = _parts(only, STUDIES[study].parts(scale), conditions, configs, folder)
-    conditions = [one for one in conditions if parts & set(one.parts)]
-    # The first job is checked before anything is written; later ones may graft from it.
-    first = Job(configs[conditions[0].name], folder / "runs" / conditions[0].name)
+    everything = list(chosen.conditions(scale))
+    configs = _configs(everything, overrides or {}, folder)
+    conditions, parts = _select(only, everything, configs, folder)
+    # The first run is checked before anything is written; later ones may graft from it.
+    first = RunWriter(configs[conditions[0].name], folder / "runs" / conditions[0].name)
+    cluster.require_joined()
+
+    def write_report() -> None:
+        results = _analyse(conditions, Results(scale, parts, {}, {}, {}, []), folder, settings)
+        (chosen.report(results) if parts else partial_report(chosen.name, results)).write(folder)
 
     with contextlib.ExitStack() as stack:
         cluster.on_leader(lambda: stack.enter_context(files.locked(folder)))
@@ -98,56 +84,70 @@ def reproduce(
         for index, one in enumerate(conditions):
             if settings.progress and cluster.is_leader():
                 say(f"[{index + 1}/{len(conditions)}] {one.label}")
-            train_jobs(
-                [Job(configs[one.name], folder / "runs" / one.name) if index else first], settings
+            train_runs(
+                [RunWriter(configs[one.name], folder / "runs" / one.name) if index else first],
+                settings,
             )
-        if cluster.is_leader():
-            results = _analyse(conditions, Results(scale, parts, {}, {}, {}, []), folder, settings)
-            STUDIES[study].report(results).write(folder)
+        cluster.on_leader_at_length(write_report)
     return folder / "report.html"
 
 
 def _require_study(folder: Path, marker: str) -> None:
     files.require_own(folder, _MARKER, "study")
-    if (folder / _MARKER).exists() and (
-        held := (folder / _MARKER).read_text("utf-8", "replace")
-    ) != marker:
+    held = (
+        (folder / _MARKER).read_text("utf-8", "replace") if (folder / _MARKER).exists() else marker
+    )
+    if held != marker:
         raise InputError(
             f"{folder} holds another study or scale: {held.strip()}. Choose another workdir."
         )
 
 
-def _config(condition: Condition, overrides: Mapping[str, Any], folder: Path) -> Config:
-    for path in overrides:
-        if path.startswith(_FIXED):
-            raise InputError(f"A study sets {path} itself. To vary it, use train or sweep.")
-    source = {"init.run": folder / "runs" / condition.source} if condition.source else {}
-    return resolve(make_config(preset(condition.preset, condition.overrides), source, overrides))
+def _configs(
+    conditions: list[Condition], overrides: Mapping[str, Any], folder: Path
+) -> dict[str, Config]:
+    configs: dict[str, Config] = {}
+    if not conditions:
+        raise InputError("A study needs at least one condition.")
+    for one in conditions:
+        if one.name in configs:
+            raise InputError(f"The study has two conditions named {one.name!r}.")
+        if one.source and one.source not in configs:
+            raise unknown(f"earlier condition, as the source of {one.name},", one.source, configs)
+        for analysis in one.analyses:
+            find("analysis", analysis)
+        source = {"init.run": folder / "runs" / one.source} if one.source else {}
+        configs[one.name] = resolve(make_config(one.config(), source, overrides))
+    return configs
 
 
-def _parts(
-    only: str | Sequence[str],
-    known: Sequence[str],
-    conditions: list[Condition],
-    configs: dict[str, Config],
-    folder: Path,
-) -> set[str]:
-    asked = [normalize_name(part) for part in coerce(only, tuple[str, ...], "only")] or known
-    for part in asked:
-        if part not in known:
-            raise unknown("part", part, known)
+def _select(
+    only: str | Sequence[str], conditions: list[Condition], configs: dict[str, Config], folder: Path
+) -> tuple[list[Condition], set[str]]:
+    """The conditions to run, and the parts that will then be whole."""
+    members: dict[str, set[str]] = {}
+    for one in conditions:
+        for part in one.parts:
+            members.setdefault(part, set()).add(one.name)
+    choices = {normalize_name(name): {name} for name in configs}
+    choices |= {normalize_name(part): names for part, names in members.items()}
+    asked: set[str] = set()
+    for word in coerce(only, tuple[str, ...], "only") or choices:
+        if normalize_name(word) not in choices:
+            raise unknown("part or condition", word, choices)
+        asked |= choices[normalize_name(word)]
+    for one in reversed(conditions):
+        asked |= {one.source} if one.source and one.name in asked else set()
 
-    def trained(name: str) -> bool:
-        return configs[name].total_steps in RunDirectory(folder / "runs" / name).checkpoints.steps
-
-    done = [
-        part for part in known if all(trained(one.name) for one in conditions if part in one.parts)
-    ]
-    return {*asked, *done}
+    steps = {name: RunDirectory(folder / "runs" / name).checkpoints.steps for name in configs}
+    ready = asked | {name for name, config in configs.items() if config.total_steps in steps[name]}
+    parts = {part for part, names in members.items() if names <= ready}
+    kept = asked.union(*(members[part] for part in parts)) if parts else ready
+    return [one for one in conditions if one.name in kept], parts
 
 
 def _analyse(
-    conditions: list[Condition], results: Results, folder: Path, settings: Machine
+    conditions: list[Condition], results: Results, folder: Path, settings: MachineSettings
 ) -> Results:
     for condition in conditions:
         name, run = condition.name, Run(folder / "runs" / condition.name)

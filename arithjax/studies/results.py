@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from arithjax.analysis.statistics import estimate
+from arithjax.errors import InputError, unknown
 from arithjax.reporting.plots import select
 from arithjax.reporting.tables import interval
 from arithjax.run import Run
@@ -25,6 +26,10 @@ class Results:
     def rows(self, analysis: str, name: str, metric: str, **groups: Any) -> pd.DataFrame:
         """One metric's rows at every step; none if the analysis had too little data."""
         table = self.tables.get(analysis, {}).get(name)
+        if name not in self.runs:
+            raise unknown("condition", name, self.runs)
+        if table is None and not any(gap.startswith(f"{analysis} of ") for gap in self.gaps):
+            raise InputError(f"The condition {name!r} does not list {analysis!r} in its analyses.")
         if table is None or not set(groups) <= set(table.columns):
             return pd.DataFrame({"seed": [], "step": [], "metric": [], "value": []}).reindex(
                 columns=["seed", "step", "metric", "value", *_GROUPINGS]
@@ -32,9 +37,8 @@ class Results:
         return select(table, metric, **groups)
 
     def final(self, analysis: str, name: str, metric: str, **groups: Any) -> pd.DataFrame:
-        return self.rows(
-            analysis, name, metric, **{"step": self.runs[name].config.total_steps} | groups
-        )
+        last = self.runs[name].config.total_steps if name in self.runs else None
+        return self.rows(analysis, name, metric, **{"step": last} | groups)
 
     def by_seed(self, analysis: str, name: str, metric: str, **groups: Any) -> pd.Series:
         """Each seed's mean over the chosen rows, at the last step unless `step` is given."""

@@ -6,7 +6,6 @@ from arithjax.tasks.collatz import Collatz
 from arithjax.tasks.gcd import Gcd
 from arithjax.tasks.modular_addition import ModularAddition
 from arithjax.tasks.multiplication import Multiplication
-from arithjax.tasks.registry import import_tasks, resolve, task_of
 from arithjax.tasks.subtraction import Subtraction
 from arithjax.tasks.tokens import Problems
 
@@ -19,7 +18,4 @@ __all__ = [
     "Problems",
     "Subtraction",
     "Task",
-    "import_tasks",
-    "resolve",
-    "task_of",
 ]

@@ -1,5 +1,6 @@
 """Addition with a limit on the number of carries in training (C2 and C2-Resampled)."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
@@ -70,10 +71,15 @@ class Addition(Task):
     @functools.cached_property
     def format(self) -> Format:
         # The paper's answer has one more place than any sum needs.
-        return self._format(self.digits + 2)
+        if self._is_plain:
+            return self._format(self.digits + 2)
+        found = super().format
+        return dataclasses.replace(found, answer_width=max(found.answer_width, self.digits + 2))
 
     @property
     def answer_choices(self) -> Choices:
+        if not self._is_plain:
+            return super().answer_choices
         lowest_first = (tuple(range(self.base)),) * self.digits + ((0, 1), (0,))
         return lowest_first[::-1] if self.format.highest_first else lowest_first
 
@@ -86,17 +92,27 @@ class Addition(Task):
             raise InputError(
                 f"data.held_out must be at least {self.digits + 1}, one a carry count."
             )
-        if self.base ** (2 * self.digits) > POOL_LIMIT:
+        if self._is_plain and self.base ** (2 * self.digits) > POOL_LIMIT:
             return CarrySource(self, data)
         # So few problems can be listed, and a hash might hold out none of some carry count.
         problems = self.encode(pool(self))
-        n_carry = np.array([self.features(*row)["n_carry"] for row in pool(self)])
+        n_carry = np.array([Addition.features(self, *row)["n_carry"] for row in pool(self)])
         groups = [np.flatnonzero(n_carry == count) for count in range(self.digits + 1)]
         held_out = _deal([group[: -(-len(group) // _HELD_OUT_ODDS)] for group in groups], data)
         allowed = n_carry <= self.carry_limit
         if data.split == "disjoint":
             allowed[held_out] = False
         return PoolSource(problems, Distribution.uniform(allowed), problems.take(held_out), data)
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether these are still all sums, spelled as `CarrySource` spells them. A subclass that
+        has changed that gets its problems from a pool."""
+        own = type(self).operands is Addition.operands and type(self).answer is Addition.answer
+        return own and self.symbol == "+" and self.zero_padded
+
+    def _digested_answers(self) -> list[int]:
+        return [] if self._is_plain else super()._digested_answers()
 
     def _pair(self, place: int, a: int, b: int) -> tuple[int, int]:
         unit = self.base ** (place - 1)

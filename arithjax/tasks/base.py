@@ -1,33 +1,37 @@
 """The task interface: a task is written in Python integers, so its answers never overflow."""
 
+import decimal
 import functools
+import hashlib
 import math
 import numbers
 import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from arithjax.config.fields import normalize_name
 from arithjax.config.schema import DataConfig, TaskConfig
-from arithjax.errors import InputError, unknown
+from arithjax.errors import InputError
 from arithjax.tasks.format import Choices, Format, Operands
 from arithjax.tasks.sampling import Distribution, PoolSource, Source
 from arithjax.tasks.tokens import Problems, digits_of
 
 Features = Mapping[str, int | str]
 
+# Goes before a feature's name wherever that would collide with one of ours.
+FEATURE_PREFIX = "task."
+_FEATURE_TYPES = (numbers.Real | np.bool_, str)
+
 POOL_LIMIT = 2**18
 MAX_WIDTH = 256
 
-_TASKS: dict[str, type["Task"]] = {}
+# Longer decimal text cannot fit MAX_WIDTH digits of any base.
+_LONGEST_NUMBER = 4 * MAX_WIDTH
 
 
-@dataclass_transform(frozen_default=True)
 class Task(TaskConfig):
     """An arithmetic task. Subclass it with a `name`, `operands`, `answer` and `features`.
 
@@ -41,6 +45,16 @@ class Task(TaskConfig):
       contrast: the two-valued feature whose direction is measured and erased. By default the first.
       contrast_within: a feature within whose groups that direction is taken.
       distributions: the values that `data.distribution` may take.
+
+    Example:
+      >>> class Maximum(arithjax.Task):
+      ...     name = "maximum"
+      ...     def operands(self):
+      ...         return [range(100), range(100)]
+      ...     def answer(self, a, b):
+      ...         return max(a, b)
+      >>> Maximum().decode(Maximum().encode([(12, 7)]))
+      [(12, 7)]
     """
 
     symbol: ClassVar[str | None] = None
@@ -50,15 +64,6 @@ class Task(TaskConfig):
     contrast: ClassVar[str | None] = None
     contrast_within: ClassVar[str | None] = None
     distributions: ClassVar[tuple[str, ...]] = ("uniform",)
-
-    def __init_subclass__(cls) -> None:
-        dataclass(frozen=True)(cls)
-        if "name" not in vars(cls):
-            return
-        key = normalize_name(cls.name)
-        if key in _TASKS and _TASKS[key].__module__.startswith(f"{__package__}."):
-            raise InputError(f"The task name {cls.name!r} belongs to a task that arithjax ships.")
-        _TASKS[key] = cls
 
     def operands(self) -> Sequence[range]:
         """The values that each operand takes."""
@@ -85,8 +90,16 @@ class Task(TaskConfig):
 
     @functools.cached_property
     def format(self) -> Format:
-        answers = self._answers([*pool(self), tuple(values[-1] for values in self.operands())])
+        answers = self._pool_answers
         return self._format(self._width(max(map(abs, answers))), signed=min(answers) < 0)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Identifies the problems, their answers and how they are spelled. Runs record it."""
+        answers = self._digested_answers()
+        ranges = [(values[0], values[-1], values.step) for values in self.operands()]
+        facts = ranges, self.symbol, bool(self.zero_padded), answers
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     @property
     def answer_choices(self) -> Choices:
@@ -95,10 +108,13 @@ class Task(TaskConfig):
 
     def source(self, data: DataConfig) -> Source:
         problems = pool(self)
+        capped = f" A task draws from a pool of at most {POOL_LIMIT:,}." * (
+            len(problems) == POOL_LIMIT
+        )
         if data.held_out > len(problems):
             raise InputError(
                 f"data.held_out is {data.held_out:,}, but {self.name} has only "
-                f"{len(problems):,} distinct problems to draw from."
+                f"{len(problems):,} distinct problems to draw from.{capped}"
             )
         candidates = problems[data.held_out if data.split == "disjoint" else 0 :]
         return PoolSource(
@@ -106,12 +122,16 @@ class Task(TaskConfig):
             self.distribution(data.distribution, candidates),
             self.encode(problems[: data.held_out]),
             data,
+            capped,
         )
 
     def encode(self, operands: Sequence[Operands]) -> Problems:
         return self.format.encode(operands, self._answers(operands))
 
-    def decode(self, problems: Problems) -> list[Operands]:
+    def decode(self, problems: Problems) -> list[Any]:
+        """Each problem's operands; with a seed axis, a list of them for each seed."""
+        if np.ndim(problems.prompt) == 3:
+            return [self.decode(problems.take(seed)) for seed in range(problems.size)]
         return [self.format.read_prompt(row) for row in np.asarray(problems.prompt).tolist()]
 
     def parse(self, problem: str | int | Iterable[int]) -> Operands:
@@ -120,13 +140,19 @@ class Task(TaskConfig):
         if isinstance(problem, str):
             words = problem.strip().removesuffix("=").split(separator)
         else:
-            words = [str(n) for n in (problem if isinstance(problem, Iterable) else [problem])]
+            given = problem if isinstance(problem, Iterable) else [problem]
+            # Decimal writes an integer of any length, where `str` has a limit.
+            words = [str(decimal.Decimal(n) if type(n) is int else n) for n in given]
+        if any(len(word.strip().lstrip("0")) > _LONGEST_NUMBER for word in words):
+            raise InputError(
+                f"An operand has over {_LONGEST_NUMBER:,} digits, which no model takes."
+            )
         if len(words) != len(widths) or not all(re.fullmatch(r"\s*\d+\s*", w) for w in words):
             example = separator.join(str(values[-1]) for values in self.operands())
             raise InputError(f"Cannot read {problem!r}: write decimal numbers, as in {example!r}.")
-        operands = tuple(map(int, words))
+        operands = tuple(int(decimal.Decimal(word)) for word in words)
         sizes = [*zip(operands, widths, strict=True)]
-        for number, width in [*sizes, (self.answer(*operands), self.format.answer_width)]:
+        for number, width in [*sizes, (self._answer_to(operands), self.format.answer_width)]:
             if abs(number) >= self.base**width or (number < 0 and not self.format.signed):
                 raise InputError(
                     f"{problem!r} does not fit this model: {number} cannot be written in "
@@ -136,15 +162,53 @@ class Task(TaskConfig):
 
     def feature_table(self, problems: Problems, digit: int | None = None) -> pd.DataFrame:
         """A row of features for each problem; with `digit`, that answer digit's features too."""
-        rows = []
-        for operands in self.decode(problems):
-            row = dict(self.features(*operands))
-            if digit is not None:
-                row |= self.digit_features(digit, *operands)
-                row["answer_digit"] = abs(self.answer(*operands)) // self.base ** (digit - 1)
-                row["answer_digit"] = int(row["answer_digit"]) % self.base
-            rows.append(row)
+        if np.ndim(problems.prompt) == 3:
+            raise InputError("These problems have a seed axis: choose one with problems.take(0).")
+        rows = [self._features_of(operands, digit) for operands in self.decode(problems)]
+        for name in dict.fromkeys(name for row in rows for name in row):
+            kinds = {type(row[name]) for row in rows if name in row}
+            if not any(all(issubclass(kind, one) for kind in kinds) for one in _FEATURE_TYPES):
+                raise InputError(
+                    f"The feature {name!r} of {self.name} must be always a number or always text, "
+                    f"and is {' or '.join(sorted(kind.__name__ for kind in kinds))}."
+                )
         return pd.DataFrame(rows, index=range(problems.size))
+
+    def _features_of(self, operands: Operands, digit: int | None) -> dict[str, Any]:
+        row = dict(self.features(*operands))
+        if digit is None:
+            return row
+        of_digit = self.digit_features(digit, *operands)
+        if shared := row.keys() & of_digit.keys():
+            raise InputError(
+                f"{self.name} has {min(shared)!r} in features() and in digit_features()."
+            )
+        row |= of_digit
+        if "answer_digit" in row:
+            row[f"{FEATURE_PREFIX}answer_digit"] = row["answer_digit"]
+        return row | {
+            "answer_digit": int(abs(self.answer(*operands))) // self.base ** (digit - 1) % self.base
+        }
+
+    def _answer_to(self, operands: Operands) -> int:
+        """A problem outside the task's ranges is allowed, if it has an answer."""
+        ranges = self.operands()
+        try:
+            return self._answers([operands])[0]
+        except Exception as error:
+            if all(number in values for number, values in zip(operands, ranges, strict=True)):
+                raise
+            spans = " and ".join(f"{values[0]} to {values[-1]}" for values in ranges)
+            raise InputError(
+                f"{self.name} has no answer for {operands} ({error}): its operands are {spans}."
+            ) from error
+
+    @functools.cached_property
+    def _pool_answers(self) -> list[int]:
+        return self._answers([*pool(self), tuple(values[-1] for values in self.operands())])
+
+    def _digested_answers(self) -> list[int]:
+        return self._pool_answers
 
     def _answers(self, operands: Sequence[Operands]) -> list[int]:
         answers = [self.answer(*row) for row in operands]
@@ -166,26 +230,16 @@ class Task(TaskConfig):
         )
 
 
-def task_types() -> Mapping[str, type[Task]]:
-    """Every task that has been imported, by name."""
-    return _TASKS
-
-
-def find_task(name: str) -> type[Task]:
-    if normalize_name(name) not in _TASKS:
-        raise InputError(
-            f"{unknown('task.name', name, _TASKS)} If it is your own task, import the file that "
-            "defines it first, or pass --task=FILE."
-        )
-    return _TASKS[normalize_name(name)]
-
-
-@functools.lru_cache(maxsize=8)
 def pool(task: Task) -> list[Operands]:
     """The task's problems in a fixed random order: all of them, or a sample of POOL_LIMIT."""
     ranges = list(task.operands())
     if not ranges or not all(isinstance(r, range) and r and 0 <= r[0] <= r[-1] for r in ranges):
         raise InputError(f"{task.name}.operands() must give rising ranges, from 0 or above.")
+    return _pool(tuple(ranges))
+
+
+@functools.lru_cache(maxsize=8)
+def _pool(ranges: tuple[range, ...]) -> list[Operands]:
     sizes = [(values[-1] - values[0]) // values.step + 1 for values in ranges]
     total, generator = math.prod(sizes), random.Random(0)
     if total <= POOL_LIMIT:

@@ -99,9 +99,7 @@ class Format:
 
     def read_answer(self, answer: Sequence[int]) -> int | None:
         """The number that the tokens spell, or None if they are not how `encode` spells one."""
-        digits = [
-            token for token in answer[self.signed and self.zero_padded :] if token < self.base
-        ]
+        digits = [token for token in answer[self._sign_slots :] if token < self.base]
         if len(digits) > self.answer_width:
             return None
         negative = self.signed and answer[0] == self.vocabulary["-"]
@@ -109,13 +107,21 @@ class Format:
         spelled = self.encode([(0,) * len(self.operand_widths)], [number]).answer[0]
         return number if spelled.tolist() == list(answer) else None
 
+    def is_digit(self, answer: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """Which tokens of answers (..., token) are digits of the number."""
+        return (answer < self.base) & (np.arange(answer.shape[-1]) >= self._sign_slots)
+
     def digit_index(self, answer: NDArray[np.int32], digit: int) -> NDArray[np.int64]:
         """Where c_digit stands in each answer (c_1 is the ones digit), or -1 if it has none."""
-        is_digit = answer < self.base
-        is_digit[:, : self.signed and self.zero_padded] = False
+        is_digit = self.is_digit(answer)
         first, count = is_digit.argmax(axis=1), is_digit.sum(axis=1)
         index = first + (count - digit if self.highest_first else digit - 1)
         return np.where(digit <= count, index, -1)
+
+    @property
+    def _sign_slots(self) -> int:
+        """A zero-padded answer keeps a slot for its sign, which holds "0" unless it is negative."""
+        return int(self.signed and self.zero_padded)
 
     @property
     def _marks(self) -> list[int]:

@@ -52,7 +52,12 @@ class PoolSource:
     """Draws from a list of problems."""
 
     def __init__(
-        self, candidates: Problems, distribution: Distribution, held_out: Problems, data: DataConfig
+        self,
+        candidates: Problems,
+        distribution: Distribution,
+        held_out: Problems,
+        data: DataConfig,
+        note: str = "",
     ) -> None:
         possible = distribution.weights > 0
         self.held_out = held_out
@@ -67,7 +72,7 @@ class PoolSource:
         if possible.sum() < needed:
             raise InputError(
                 f"data.size is {data.size:,}, but only {possible.sum():,} distinct training "
-                f"problems exist beside the {held_out.size:,} held out (data.held_out)."
+                f"problems are left beside the {held_out.size:,} held out (data.held_out).{note}"
             )
 
     def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:

@@ -6,18 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 
-from arithjax import backend
+from arithjax import backend, host
+from arithjax.config.schema import Config
+from arithjax.ensemble import cluster
+from arithjax.ensemble.sharding import SeedSharding
 from arithjax.errors import InputError, StorageError
-from arithjax.training import cluster, paths
-from arithjax.training.ensemble import Ensemble
-from arithjax.training.learner import Learner
-from arithjax.training.machine import Machine
+from arithjax.training.machine import MachineSettings
+from arithjax.training.step import Trainer
 
 _USABLE_SHARE = 0.7
 # Log-spaced checkpoints start with about ten at once. A signal waits for those still unwritten.
 _MOST_UNWRITTEN, _UNWRITTEN_SHARE = 12, 0.1
+# A snapshot is some twenty files and folders of whole blocks, with metadata for each array.
+_SNAPSHOT_BYTES, _LEAF_BYTES, _LOGGED_BYTES = 100_000, 2_000, 250
 
 
 def size_in_bytes(tree: Any) -> int:
@@ -25,80 +27,94 @@ def size_in_bytes(tree: Any) -> int:
 
 
 def readable_size(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6)} MB"
+    for unit, length in ("GB", 1e9), ("MB", 1e6):
+        if size >= length:
+            return f"{size / length:,.1f} {unit}"
+    return f"{math.ceil(size / 1e3)} kB"
 
 
-def state_bytes(learner: Learner) -> int:
-    """One seed's weights, and the optimizer's two moments for those that train."""
-    trainable, _ = paths.split(learner.shapes, learner.config.init.freeze)
-    return size_in_bytes(learner.shapes) + 2 * size_in_bytes(trainable)
+def saved_shapes(trainer: Trainer) -> Any:
+    """One seed's weights, frozen ones too, and its optimizer's state."""
+    carry, constants, _ = trainer.shapes
+    return carry.state, constants.frozen
 
 
-def working_bytes(learner: Learner) -> int:
+def working_bytes(trainer: Trainer) -> int:
     """An estimate of what one seed's step or evaluation needs beyond its state."""
-    config = learner.config
-
-    def kept_for_gradient(params: Any) -> Any:
-        key = jax.random.key(0)
-        batch = learner.source.draw(key, config.train.batch_size)
-        return jax.vjp(lambda params: learner.objective.loss(params, batch, key), params)[1]
-
-    kept = size_in_bytes(jax.eval_shape(kept_for_gradient, learner.shapes))
+    config, kept = trainer.config, size_in_bytes(trainer.survey[1])
     # Evaluation keeps nothing for a gradient: about one layer's activations are alive at a time.
-    evaluated = 2 * config.eval.size / config.train.batch_size / (2 * config.model.n_layers)
-    return int(kept * max(2, evaluated)) + size_in_bytes(learner.shapes)
+    evaluated = config.eval.size / config.batch_size / getattr(config.model, "n_layers", 1)
+    return int(kept * max(2, evaluated)) + 2 * size_in_bytes(trainer.network.shapes)
 
 
-def device_bytes() -> float:
-    if backend.on_cpu():
-        return _USABLE_SHARE * psutil.virtual_memory().total / jax.local_device_count()
-    return _USABLE_SHARE * (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 8e9)
-
-
-def plan_ensemble(learner: Learner, size: int, machine: Machine) -> Ensemble:
+def plan_sharding(trainer: Trainer, size: int, machine: MachineSettings) -> SeedSharding:
     """The widest layout that fits."""
-    budget = machine.memory_gb * 1e9 if machine.memory_gb else device_bytes()
-    (budget,) = cluster.largest(budget)
-    # A stretch's input and output are both alive for a moment.
-    held, working = 2 * state_bytes(learner), working_bytes(learner)
+    # A chunk's input and output are both alive for a moment.
+    held, working = 2 * size_in_bytes(trainer.shapes), working_bytes(trainer)
+    devices, budget = _devices_and_budget(size, held + working, machine)
     if held + working > budget:
         raise InputError(
             f"One seed needs about {readable_size(held + working)}, and a device has "
             f"{readable_size(budget)}. Lower train.batch_size, eval.size or the model's size, "
             "or raise memory_gb."
         )
-    if size * held > psutil.virtual_memory().total:
+    if size * held > host.memory_bytes():
         raise InputError(
             f"{size:,} seeds need {readable_size(size * held)} of host memory to be saved, and "
-            f"there is {readable_size(psutil.virtual_memory().total)}. Use fewer seeds a run."
+            f"there is {readable_size(host.memory_bytes())}. Use fewer seeds a run."
         )
     wanted = machine.seeds_at_once or (1 if backend.on_cpu() else size)
     at_once = min(wanted, int(budget // (held + working)))
     most_held = int((budget - at_once * working) // held)
-    return Ensemble.over(size, jax.devices(), most_held=most_held, most_at_once=at_once)
+    return SeedSharding.over(size, devices, most_held=most_held, most_at_once=at_once)
 
 
-def save_backlog(learner: Learner, seeds: int) -> int:
+def _devices_and_budget(
+    size: int, needed: int, machine: MachineSettings
+) -> tuple[list[Any], float]:
+    devices = jax.devices()
+    if machine.memory_gb:
+        budget = machine.memory_gb * 1e9
+    elif not backend.on_cpu():
+        budget = _USABLE_SHARE * (jax.local_devices()[0].memory_stats() or {}).get(
+            "bytes_limit", 8e9
+        )
+    else:
+        # Cores share the host's memory, so only those that have a seed, and room for it, count.
+        usable, working = _USABLE_SHARE * host.memory_bytes(), jax.local_device_count()
+        if jax.process_count() == 1:
+            working = max(min(working, size, int(usable // needed)), 1)
+            devices = devices[:working]
+        budget = usable / working
+    # Every process must plan alike, and for the smallest.
+    return devices, -cluster.largest(-budget)[0]
+
+
+def save_backlog(trainer: Trainer, seeds: int) -> int:
     """How many saves may wait in host memory. On a CPU, writing needs the cores that train."""
-    fitting = _UNWRITTEN_SHARE * psutil.virtual_memory().total // (seeds * state_bytes(learner))
+    fitting = (
+        _UNWRITTEN_SHARE * host.memory_bytes() // (seeds * size_in_bytes(saved_shapes(trainer)))
+    )
     return 0 if backend.on_cpu() else min(int(fitting), _MOST_UNWRITTEN)
 
 
-def disk_bytes(learner: Learner, seeds: int, checkpoints: int) -> int:
+def disk_bytes(trainer: Trainer, config: Config, checkpoints: int) -> int:
     """The most that is still to be written: two resume states are kept while a third is saved."""
-    config = learner.config
-    metrics = 3 * 40 * (config.total_steps // config.eval.every + 2)
-    return seeds * (
-        checkpoints * size_in_bytes(learner.shapes) + 3 * state_bytes(learner) + metrics
+
+    def snapshot(tree: Any) -> int:
+        overhead = _SNAPSHOT_BYTES + _LEAF_BYTES * len(jax.tree.leaves(tree))
+        return len(config.seeds) * size_in_bytes(tree) + overhead
+
+    log = len(config.seeds) * _LOGGED_BYTES * (config.total_steps // config.eval.every + 2)
+    return (
+        checkpoints * snapshot(trainer.network.shapes) + 3 * snapshot(saved_shapes(trainer)) + log
     )
 
 
 def require_disk(path: Path, needed: int) -> None:
-    free = shutil.disk_usage(
-        next(folder for folder in (path, *path.parents) if folder.exists())
-    ).free
-    if needed > free:
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    if (short := needed - shutil.disk_usage(existing).free) > 0:
         raise StorageError(
-            f"{path} needs about {readable_size(needed)} of disk, and {readable_size(free)} is "
-            "free. Free some, or lower checkpoint.per_decade."
+            f"{path} needs about {readable_size(needed)} of disk, which is {readable_size(short)} "
+            "more than is free. Free some, or lower checkpoint.per_decade."
         )

@@ -1,115 +1,75 @@
-"""The edge where a function of one seed becomes a function of all of them."""
+"""The seeds of one or more runs, held on the devices together."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from arithjax import backend
-
-# One tree for each group of members that is on the devices at a time.
-Chunks = list[Any]
-
-_AXIS = "seed"
+from arithjax.config.schema import Config
+from arithjax.ensemble import trees
+from arithjax.ensemble.sharding import Chunks, SeedSharding
+from arithjax.models.functions import Params
+from arithjax.training.step import Constants, Trainer, TrainState
 
 
-@dataclass(frozen=True)
 class Ensemble:
-    """`size` members spread over `devices`, padded with copies where the counts do not divide.
+    """Takes and gives one tree for each run, seed axis first."""
 
-    Attributes:
-      per_device: how many members a device holds. If that leaves some over, they take turns in
-        chunks, and wait in host memory between turns.
-      at_once: how many of a device's members are vmapped together; the rest follow in a loop.
-    """
+    def __init__(self, configs: Sequence[Config], trainer: Trainer, sharding: SeedSharding) -> None:
+        self._trainer, self._sharding = trainer, sharding
+        self._bounds = np.cumsum([0] + [len(config.seeds) for config in configs])
+        self._seeds = np.array([seed for config in configs for seed in config.seeds], np.int32)
+        hypers = [config.optimizer.hyperparameters() for config in configs for _ in config.seeds]
+        self._hyper = jax.tree.map(lambda *values: np.array(values), *hypers)
 
-    size: int
-    devices: tuple[jax.Device, ...]
-    per_device: int
-    at_once: int
+    def initial_params(self) -> list[Params]:
+        return self._by_run(self._compiled("initial_params")(self._sharding.spread(self._seeds)))
 
-    @classmethod
-    def over(
-        cls, size: int, devices: Sequence[jax.Device], *, most_held: int, most_at_once: int
-    ) -> "Ensemble":
-        # Every process must own a share of the program, even if that share is padding.
-        if len({device.process_index for device in devices}) == 1:
-            devices = devices[:size]
-        per_device = _even_share(-(-size // len(devices)), most_held)
-        at_once = _even_share(per_device, most_at_once)
-        return cls(size, tuple(devices), -(-per_device // at_once) * at_once, at_once)
-
-    @property
-    def chunk_size(self) -> int:
-        return self.per_device * len(self.devices)
-
-    def spread(self, tree: Any) -> Chunks:
-        """`tree`, whose leaves have the member axis first, made ready for `vectorize`."""
-        chunks = []
-        for start in range(0, self.size, self.chunk_size):
-            index = np.minimum(np.arange(start, start + self.chunk_size), self.size - 1)
-            chunks.append(jax.tree.map(lambda leaf, index=index: leaf[index], tree))
-        return [self._to_devices(chunks[0])] if len(chunks) == 1 else chunks
-
-    def gather(self, chunks: Chunks) -> Any:
-        """The inverse of `spread`: NumPy arrays, the same in every process."""
-        parts = map(self._to_host, chunks)
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: self.size], *parts)
-
-    def program(self, function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-        """`function(*own, *shared)` of one member, as a function of a chunk's (own, shared)."""
-
-        def on_one_device(own: Any, shared: Any) -> Any:
-            # A vmap over one member would still turn each product into a slower, batched one.
-            batch_size = self.at_once if self.at_once > 1 else None
-            return jax.lax.map(lambda one: function(*one, *shared), own, batch_size=batch_size)
-
-        each, same = PartitionSpec(_AXIS), PartitionSpec()
-        return jax.shard_map(
-            on_one_device, mesh=self._mesh, in_specs=(each, same), out_specs=each, check_vma=False
+    def load(
+        self, params: Sequence[Params], step: int = 0, states: Sequence[TrainState] | None = None
+    ) -> None:
+        """Starts from `params`, or goes on from the `states` that were saved with them."""
+        spread, freeze = self._sharding.spread, self._trainer.config.init.freeze
+        self.frozen = [trees.split(one, freeze)[1] for one in params]
+        trainable, frozen = trees.split(_concatenate(params), freeze)
+        self._constants = spread(Constants(self._seeds, self._hyper, frozen))
+        started = self._compiled("start")(
+            spread(trainable), self._constants, shared=(np.int32(step),)
         )
+        self._carry, self._fixed = map(list, zip(*started, strict=True))
+        if states:
+            saved = zip(self._carry, spread(_concatenate(states)), strict=True)
+            self._carry = [carry._replace(state=state) for carry, state in saved]
 
-    def vectorize(
-        self, function: Callable[..., Any], *, donate_first: bool = False
-    ) -> Callable[..., Chunks]:
-        """Compiles `function`. Call the result with chunks, and `shared=` what all members get."""
-        program = self.program(function)
+    def advance(self, start: int, stop: int) -> None:
+        self._carry = jax.block_until_ready(self._call("advance", start, stop))
 
-        def on_chunk(first: Any, rest: Any, shared: Any) -> Any:
-            return program((first, *rest), shared)
+    def evaluate(self, step: int) -> list[dict[str, Any]]:
+        return self._by_run(self._call("evaluate", step))
 
-        # The name shows in profiles and in the compilation cache.
-        on_chunk.__name__ = getattr(function, "__name__", type(function).__name__)
-        compiled = backend.jit(on_chunk, donate_argnums=(0,) if donate_first else ())
+    def states(self) -> list[TrainState]:
+        return self._by_run([carry.state for carry in self._carry])
 
-        def call(*arguments: Chunks, shared: tuple[Any, ...] = ()) -> Chunks:
-            if len(arguments[0]) == 1:
-                return [compiled(arguments[0][0], [chunks[0] for chunks in arguments[1:]], shared)]
-            turns = map(self._to_devices, zip(*arguments, strict=True))
-            return [self._to_host(compiled(first, rest, shared)) for first, *rest in turns]
+    def _call(self, name: str, *steps: int) -> Chunks:
+        shared = tuple(map(np.int32, steps))
+        return self._compiled(name)(self._carry, self._constants, self._fixed, shared=shared)
 
-        return call
+    def _compiled(self, name: str) -> Callable[..., Chunks]:
+        return _compile(self._trainer, name, self._sharding)
 
-    @property
-    def _mesh(self) -> Mesh:
-        return Mesh(np.array(self.devices), (_AXIS,), axis_types=(AxisType.Auto,))
-
-    def _to_devices(self, tree: Any) -> Any:
-        sharding = NamedSharding(self._mesh, PartitionSpec(_AXIS))
-        return jax.tree.map(
-            lambda leaf: jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__), tree
-        )
-
-    def _to_host(self, tree: Any) -> Any:
-        if all(getattr(leaf, "is_fully_addressable", True) for leaf in jax.tree.leaves(tree)):
-            return jax.device_get(tree)
-        return multihost_utils.process_allgather(tree, tiled=True)
+    def _by_run(self, chunks: Chunks) -> list[Any]:
+        whole = self._sharding.gather(chunks)
+        parts = itertools.starmap(slice, itertools.pairwise(self._bounds))
+        return [jax.tree.map(lambda leaf, part=part: leaf[part], whole) for part in parts]
 
 
-def _even_share(total: int, most: int) -> int:
-    """The size of the fewest equal groups, of at most `most`, that hold `total`."""
-    return -(-total // -(-total // most))
+@functools.lru_cache(maxsize=128)
+def _compile(trainer: Trainer, name: str, sharding: SeedSharding) -> Callable[..., Chunks]:
+    return sharding.vectorize(getattr(trainer, name), donate_first=name == "advance")
+
+
+def _concatenate(parts: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

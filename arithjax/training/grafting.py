@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arithjax.config.fields import flatten
-from arithjax.config.schema import Config
+from arithjax.config.schema import Config, TransformerConfig
+from arithjax.ensemble import trees
 from arithjax.errors import InputError
-from arithjax.models.layers import Params
+from arithjax.models.functions import Params
 from arithjax.storage import RunDirectory
 from arithjax.storage.snapshots import digest
-from arithjax.tasks import resolve, task_of
-from arithjax.training import paths
 
 # Weights of the right shape would still mean something else if one of these differed.
 _MEANING = (
+    "model.name",
     "model.architecture",
+    "model.activation",
     "task.base",
     "task.digit_order",
     "model.norm",
@@ -36,7 +37,7 @@ def load_graft(config: Config, shapes: Params) -> Graft:
     """What `init.copy` takes from `init.run`, for a model whose parameters have `shapes`."""
     assert config.init.run is not None
     directory = RunDirectory(config.init.run)
-    source = resolve(directory.description()["config"])
+    source = directory.config(config)
     if missing := sorted(set(config.seeds) - set(source.seeds)):
         raise InputError(f"seeds {missing} are not in init.run, which has {list(source.seeds)}.")
     rows = [source.seeds.index(seed) for seed in config.seeds]
@@ -45,22 +46,22 @@ def load_graft(config: Config, shapes: Params) -> Graft:
     origins = []
     for entry in config.init.copy:
         pattern, _, when = entry.partition("@")
-        wanted = paths.require_match(pattern, shapes, "init.copy")
+        wanted = trees.require_match(pattern, shapes, "init.copy")
         _require_equal(config, source, _meaning(config, wanted))
-        if task_of(config).format.vocabulary != task_of(source).format.vocabulary:
+        if config.task.format.vocabulary != source.task.format.vocabulary:
             _refuse(config, source, "task", "the tasks' vocabularies differ")
         step = _source_step(when, directory, source)
-        offered = paths.leaves(directory.checkpoints.read(step))
-        needed = {path: paths.leaves(shapes)[path].shape for path in wanted}
-        if needed != {path: offered[path].shape[1:] for path in paths.under(pattern, offered)}:
+        offered = trees.leaves(directory.checkpoints.read(step))
+        needed = {path: trees.leaves(shapes)[path].shape for path in wanted}
+        if needed != {path: offered[path].shape[1:] for path in trees.under(pattern, offered)}:
             _refuse(
                 config, source, ("model", "task"), f"the weights under {pattern!r} differ in shape"
             )
         copied |= {path: offered[path][rows] for path in wanted}
         origins.append({"path": pattern, "step": step})
 
-    params = paths.tree(copied)
-    if diverged := np.array(config.seeds)[~paths.finite_seeds(params)].tolist():
+    params = trees.tree(copied)
+    if diverged := np.array(config.seeds)[~trees.finite_seeds(params)].tolist():
         raise InputError(f"seeds {diverged} have diverged in init.run. Leave them out of seeds.")
     return Graft(params, {"run": str(directory.path), "copied": origins, "digest": digest(params)})
 
@@ -89,17 +90,19 @@ def _meaning(config: Config, wanted: list[str]) -> list[str]:
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    decoder = flatten(vars(config.model.decoder_shape), "model.decoder.")
-    two_stacks = config.model.architecture == "encoder_decoder"
-    return flatten(config.to_dict()) | (decoder if two_stacks else {})
+    settings, model = flatten(config.to_dict()), config.model
+    if isinstance(model, TransformerConfig) and model.architecture == "encoder_decoder":
+        settings |= flatten(vars(model.decoder_shape), "model.decoder.")
+    return settings
 
 
 def _require_equal(config: Config, source: Config, fields: list[str]) -> None:
     here, there = _settings(config), _settings(source)
     for field in fields:
-        if here[field] != there[field]:
+        if here.get(field) != there.get(field):
             raise InputError(
-                f"init.run does not fit: {field} is {there[field]} there and {here[field]} here."
+                f"init.run does not fit: {field} is {there.get(field)} there and "
+                f"{here.get(field)} here."
             )
 
 

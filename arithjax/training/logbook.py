@@ -5,10 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from arithjax.errors import InputError
-from arithjax.storage.metrics import Row
-from arithjax.training.job import Job
-from arithjax.training.learner import HEALTHY
+from arithjax.storage.metrics import LAST_METRIC, LogEntry
 from arithjax.training.progress import say
+from arithjax.training.step import HEALTHY
+from arithjax.training.writer import RunWriter
+
+# These come from the steps just taken, so step 0 has none.
+_OF_STEPS = ("loss", "gradient_norm")
+_OF_WEIGHTS = ("held_out_loss", "weight_norm", "train_accuracy", LAST_METRIC)
 
 
 def require_tensorboard() -> None:
@@ -17,36 +21,36 @@ def require_tensorboard() -> None:
 
 
 class Logbook:
-    def __init__(self, job: Job, *, tensorboard: bool) -> None:
-        self._job = job
+    def __init__(self, writer: RunWriter, *, tensorboard: bool) -> None:
+        self._directory, self._seeds = writer.directory, writer.config.seeds
         self._diverged: set[int] = set()
         self._events: Any = None
         if tensorboard:
             from tensorboardX import SummaryWriter
 
-            folder = str(job.directory.path / "tensorboard")
-            self._events = SummaryWriter(folder, purge_step=job.start + 1 if job.start else 0)
+            folder = str(self._directory.path / "tensorboard")
+            self._events = SummaryWriter(folder, purge_step=writer.start + 1 if writer.start else 0)
 
-    def record(self, step: int, metrics: Mapping[str, Any]) -> list[Row]:
-        rows = list(self._rows(step, metrics))
-        self._job.directory.metrics.append(rows)
-        for seed, _, metric, value in rows:
+    def record(self, step: int, metrics: Mapping[str, Any]) -> list[LogEntry]:
+        entries = list(self._entries(step, metrics))
+        self._directory.metrics.append(entries)
+        for seed, _, metric, value in entries:
             if self._events is not None:
                 self._events.add_scalar(f"{metric}/seed_{seed}", value, step)
             if metric == "diverged_at" and seed not in self._diverged:
                 self._diverged.add(seed)
-                say(
-                    f"Seed {seed} of {self._job.directory.path.name} diverged at step {value:,.0f}."
-                )
-        return rows
+                say(f"Seed {seed} of {self._directory.path.name} diverged at step {value:,.0f}.")
+        return entries
 
     def close(self) -> None:
         if self._events is not None:
             self._events.close()
 
-    def _rows(self, step: int, metrics: Mapping[str, Any]) -> Iterator[Row]:
-        # The loss is a mean over the steps just taken, so step 0 has none.
-        measured = ["loss"] * (step > 0) + ["train_accuracy", "held_out_accuracy"]
-        for index, seed in enumerate(self._job.config.seeds):
+    def _entries(self, step: int, metrics: Mapping[str, Any]) -> Iterator[LogEntry]:
+        measured = _OF_STEPS * (step > 0) + _OF_WEIGHTS
+        for index, seed in enumerate(self._seeds):
             for name in measured if metrics["diverged_at"][index] == HEALTHY else ["diverged_at"]:
-                yield Row(seed, step, name, float(metrics[name][index]))
+                value = metrics[name][index]
+                # Nine digits hold a float32, and a step.
+                exact = int(value[0]) / int(value[1]) if value.ndim else float(f"{value:.9g}")
+                yield LogEntry(seed, step, name, exact)

@@ -1,73 +1,93 @@
-"""The outer loop. The host sees only the end of each stretch of steps, where it logs and saves."""
+"""The outer loop. The host sees only the end of each chunk of steps, where it logs and saves."""
 
 import contextlib
 import functools
+import resource
 import statistics
 import time
 from collections.abc import Sequence
 
+from arithjax.ensemble import cluster, trees
+from arithjax.ensemble.sharding import SeedSharding
 from arithjax.errors import Interrupted
-from arithjax.models.layers import Params
-from arithjax.training import capacity, cluster, paths
-from arithjax.training.cohort import Cohort, fresh_state, program_of
-from arithjax.training.job import Job
-from arithjax.training.learner import State
+from arithjax.training import capacity, checks
+from arithjax.training.ensemble import Ensemble
+from arithjax.training.leakage import warn_of_leakage
 from arithjax.training.logbook import Logbook, require_tensorboard
-from arithjax.training.machine import Machine
+from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import Progress, say
 from arithjax.training.saver import Saver
 from arithjax.training.signals import stop_requests
+from arithjax.training.step import program_of
+from arithjax.training.writer import RunWriter
 
 # How long a signal can wait for an answer, and how much work a kill can lose.
-STRETCH_SECONDS = 5
+CHUNK_SECONDS = 5
 SAVE_SECONDS = 600
+# Each run holds its lock open, and perhaps TensorBoard's file; saving needs some more.
+_FILES_A_RUN, _SPARE_FILES = 2, 160
 
 _SHOWN = {"loss": "loss", "train_accuracy": "train", "held_out_accuracy": "held_out"}
 
 
-def train_jobs(jobs: Sequence[Job], machine: Machine) -> None:
+def train_runs(writers: Sequence[RunWriter], machine: MachineSettings) -> None:
     """Trains what is unfinished. Runs that can share a program and a step train together."""
+    cluster.require_joined()
     if machine.tensorboard:
         require_tensorboard()
-    groups: dict[object, list[Job]] = {}
-    for job in jobs:
-        if not job.finished:
-            groups.setdefault((program_of(job.config), job.start), []).append(job)
+    groups: dict[object, list[RunWriter]] = {}
+    for writer in writers:
+        if not writer.finished:
+            groups.setdefault((program_of(writer.config), writer.start), []).append(writer)
         elif machine.progress and cluster.is_leader():
-            say(f"{job.directory.path} is already trained.")
+            say(f"{writer.directory.path} is already trained.")
+    open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    most = int(-cluster.largest(-max((open_files - _SPARE_FILES) // _FILES_A_RUN, 1))[0])
     for group in groups.values():
-        with contextlib.ExitStack() as stack:
-            _Training(group, machine, stack).run()
+        for first in range(0, len(group), most):
+            with contextlib.ExitStack() as stack:
+                _Training(group[first : first + most], machine, stack).run()
 
 
 class _Training:
-    def __init__(self, jobs: list[Job], machine: Machine, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, writers: list[RunWriter], machine: MachineSettings, stack: contextlib.ExitStack
+    ) -> None:
         # Clipping is compiled in if any run clips; the others' limit is infinite.
-        lead = max(jobs, key=lambda job: job.config.optimizer.clip_norm is not None)
-        self._jobs, self._config, self._start = jobs, lead.config, lead.start
+        lead = max(writers, key=lambda writer: writer.config.optimizer.clip_norm is not None)
+        self._writers, self._config, self._start = writers, lead.config, lead.start
         self._checkpoint_steps = {step for step in lead.checkpoint_steps if step > lead.start}
-        seeds = sum(len(job.config.seeds) for job in jobs)
-        ensemble = capacity.plan_ensemble(lead.learner, seeds, machine)
-        disk = capacity.disk_bytes(lead.learner, seeds, len(self._checkpoint_steps) + 1)
+        trainer, seeds = lead.trainer, sum(len(writer.config.seeds) for writer in writers)
+        precision = checks.require_precision(lead.config.train.precision)
+        sharding = capacity.plan_sharding(trainer, seeds, machine)
+        checks.require_causal(trainer.network)
+        saves = len(self._checkpoint_steps) + 1
+        disk = sum(capacity.disk_bytes(trainer, writer.config, saves) for writer in writers)
+        restored = [writer.restore() for writer in writers if self._start]
+        for writer in writers:
+            warn_of_leakage(writer.config)
 
         self._logbooks: list[Logbook] = []
         cluster.on_leader(lambda: self._claim(disk, machine, stack))
         shown = machine.progress and cluster.is_leader()
         if shown:
-            say(
-                f"{'Resuming' if self._start else 'Training'} {lead.directory.path}"
-                + (f" and {len(jobs) - 1} more" if len(jobs) > 1 else "")
-                + f": {seeds} seed(s) of {capacity.size_in_bytes(lead.learner.shapes) // 4:,} "
-                f"parameters on {len(ensemble.devices)} x {ensemble.devices[0].device_kind}, "
-                f"up to {capacity.readable_size(disk)} of disk."
+            self._announce(sharding, precision, disk)
+        self._ensemble = Ensemble([writer.config for writer in writers], trainer, sharding)
+        if restored:
+            params, states = zip(*restored, strict=True)
+            self._ensemble.load(params, self._start, states)
+        else:
+            pairs = zip(writers, self._ensemble.initial_params(), strict=True)
+            self._ensemble.load(
+                [trees.merge(own, w.graft.params if w.graft else {}) for w, own in pairs]
             )
+        # An empty chunk compiles the program, so that the first real one can be timed.
+        self._ensemble.advance(self._start, self._start)
+        # Until here a signal loses nothing, and so need not wait.
         self._signals = stack.enter_context(stop_requests())
-        backlog = capacity.save_backlog(lead.learner, seeds) * len(jobs)
-        self._saver = stack.enter_context(Saver(backlog))
-        self._cohort = Cohort([job.config for job in jobs], lead.learner, ensemble)
-        self._cohort.load(self._starting_states())
-        # An empty stretch compiles the program, so that the first real one can be timed.
-        self._cohort.advance(self._start, self._start)
+        self._saver = stack.enter_context(
+            Saver(capacity.save_backlog(trainer, seeds) * len(writers))
+        )
         self._progress = Progress(self._start, self._config.total_steps, shown=shown)
         stack.callback(self._progress.close)
 
@@ -81,13 +101,13 @@ class _Training:
             next_checkpoint = min(later for later in self._checkpoint_steps if later > step)
             stop = min(step + length, next_checkpoint, (step // every + 1) * every)
             began = time.monotonic()
-            self._cohort.advance(step, stop)
+            self._ensemble.advance(step, stop)
             now = time.monotonic()
             seconds, unsaved, signal_number = cluster.largest(
                 now - began, now - self._saved_at, max(self._signals, default=0)
             )
             self._progress.advance(stop - step, seconds)
-            step, length = stop, int((stop - step) * STRETCH_SECONDS / seconds) + 1
+            step, length = stop, int((stop - step) * CHUNK_SECONDS / seconds) + 1
 
             if step % every == 0 or step == total:
                 self._log(step)
@@ -99,23 +119,27 @@ class _Training:
                 raise Interrupted(message, int(signal_number))
         cluster.on_leader(self._saver.finish)
 
-    def _claim(self, disk: int, machine: Machine, stack: contextlib.ExitStack) -> None:
-        capacity.require_disk(self._jobs[0].directory.path, disk)
-        for job in self._jobs:
-            job.claim(stack)
-            logbook = Logbook(job, tensorboard=machine.tensorboard)
+    def _announce(self, sharding: SeedSharding, precision: str, disk: int) -> None:
+        first, *others = self._writers
+        parameters = capacity.size_in_bytes(first.trainer.network.shapes) // 4
+        say(
+            f"{'Resuming' if self._start else 'Training'} {first.directory.path}"
+            + f" and {len(others)} more" * bool(others)
+            + f": {sharding.size} seed(s) of {parameters:,} parameters, for "
+            f"{first.config.task.name}, on {len(sharding.devices)} x "
+            f"{sharding.devices[0].device_kind}, by {first.trainer.survey[0]} in {precision}, "
+            f"up to {capacity.readable_size(disk)} of disk."
+        )
+
+    def _claim(self, disk: int, machine: MachineSettings, stack: contextlib.ExitStack) -> None:
+        capacity.require_disk(self._writers[0].directory.path, disk)
+        for writer in self._writers:
+            writer.claim(stack)
+            logbook = Logbook(writer, tensorboard=machine.tensorboard)
             self._logbooks.append(stack.enter_context(contextlib.closing(logbook)))
 
-    def _starting_states(self) -> list[tuple[Params, State]]:
-        if self._start:
-            return [job.restore() for job in self._jobs]
-        return [
-            fresh_state(job.config, paths.merge(params, job.graft.params if job.graft else {}))
-            for job, params in zip(self._jobs, self._cohort.initial_params(), strict=True)
-        ]
-
     def _log(self, step: int) -> None:
-        metrics = self._cohort.evaluate(step)
+        metrics = self._ensemble.evaluate(step)
 
         def record() -> None:
             pairs = zip(self._logbooks, metrics, strict=True)
@@ -128,8 +152,8 @@ class _Training:
         cluster.on_leader(record)
 
     def _save(self, step: int) -> None:
-        saves = zip(self._jobs, self._cohort.frozen, self._cohort.states(), strict=True)
-        for job, frozen, state in saves:
-            save = functools.partial(job.save, step, frozen, state)
+        saves = zip(self._writers, self._ensemble.frozen, self._ensemble.states(), strict=True)
+        for writer, frozen, state in saves:
+            save = functools.partial(writer.save, step, frozen, state)
             cluster.on_leader(functools.partial(self._saver.submit, save))
         self._saved_at = time.monotonic()

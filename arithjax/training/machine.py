@@ -6,7 +6,7 @@ from arithjax.config.fields import bounded
 
 
 @dataclass(frozen=True)
-class Machine:
+class MachineSettings:
     """These settings are no part of a config.
 
     Attributes:

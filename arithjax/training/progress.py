@@ -41,7 +41,7 @@ class Progress:
 
     def advance(self, steps: int, seconds: float) -> None:
         self._bar.update(steps)
-        # Shorter stretches are mostly overhead, and would overstate the wait.
+        # Shorter chunks are mostly overhead, and would overstate the wait.
         if self._forecast_due and seconds > 1.5:
             self._forecast_due = False
             left = (self._bar.total - self._bar.n) * seconds / steps

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request that the loop answers between two stretches."""
+"""Turns Ctrl-C and SIGTERM into a request that the loop answers between two chunks of steps."""
 
 import contextlib
 import signal

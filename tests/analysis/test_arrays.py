@@ -29,7 +29,7 @@ def rng():
 def test_accuracies():
     predicted, target = np.array([[1, 2, 9], [1, 3, 9]]), np.array([[1, 2, 9], [1, 2, 9]])
     assert exact_match(predicted, target).tolist() == [True, False]
-    assert digit_accuracy(predicted, target, base=8) == 0.75
+    assert digit_accuracy(predicted, target, target < 8) == 0.75
 
 
 def test_failure_kinds_wrap_around_and_depend_on_the_carry():
@@ -144,4 +144,6 @@ def test_participation_ratio_and_checkpoint_cosine(rng):
 def test_thresholds_and_entropy():
     assert steps_to_threshold([0, 10, 20, 30], [0, 0.7, 0.5, 0.9], 0.7) == 10
     assert steps_to_threshold([0, 10], [0, 0.6], 0.7) is None
+    # As format 1 first logged 70 of 100; and one short of that share in a million.
+    assert steps_to_threshold([0, 10], [0.699999, 0.699999988], 0.7) == 10
     assert conditional_entropy([0, 0, 1, 1], [0, 1, 1, 1]) == pytest.approx(0.5)

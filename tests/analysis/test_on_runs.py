@@ -1,13 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, cli
+from helpers import ROOT, cli, shipped
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.analysis.options import ANALYSES
 from arithjax.analysis.registry import applies
 from arithjax.errors import NotEnoughData
+from arithjax.objectives import Decoded
 from arithjax.reporting.plots import select
 
 
@@ -19,7 +19,7 @@ def test_every_analysis_writes_a_tidy_csv_and_a_figure(request, capsys, tmp_path
     )
     assert status == 0
     assert "nan" not in output.lower()
-    for name in filter(lambda name: applies(name, run), ANALYSES):
+    for name in [name for name, one in shipped("analysis").items() if applies(one, run)]:
         table = pd.read_csv(tmp_path / f"{name}.csv")
         assert list(table)[:4] == ["seed", "step", "metric", "value"]
         assert np.isfinite(table.value).all()
@@ -28,7 +28,7 @@ def test_every_analysis_writes_a_tidy_csv_and_a_figure(request, capsys, tmp_path
 
 
 def test_each_analysis_has_a_script():
-    assert {path.stem for path in (ROOT / "analysis").glob("*.py")} == set(ANALYSES)
+    assert {path.stem for path in (ROOT / "analysis").glob("*.py")} == set(shipped("analysis"))
 
 
 def test_accuracy_counts_what_decoding_gives(collatz, monkeypatch):
@@ -40,7 +40,7 @@ def test_accuracy_counts_what_decoding_gives(collatz, monkeypatch):
             strict=True,
         ):
             row[0] += collatz.task.format.read_prompt(prompt.tolist())[0] % 2
-        return arithjax.objectives.Decoded(answer, None, None)
+        return Decoded(answer, None, None)
 
     monkeypatch.setattr(collatz, "decode", right_on_evens)
     table = arithjax.analyze(collatz, "accuracy")
@@ -73,10 +73,36 @@ def test_the_mdm_input_and_the_digit_are_settings(mdm):
 
 
 def test_the_untrained_control_is_the_run_at_step_0(collatz):
-    table = arithjax.analyze(collatz, "probes", step=0, features="parity")
-    assert (
-        select(table, "accuracy").value.tolist()
-        == select(table, "untrained_accuracy").value.tolist()
+    table = arithjax.analyze(collatz, "probes", step=(0, 20), features="mod_4,bit_3")
+
+    def values(metric, step):
+        return select(table, metric, step=step).value.tolist()
+
+    assert values("untrained_accuracy", 20) == values("accuracy", 0) != values("accuracy", 20)
+
+
+def test_erasure_removes_the_planted_direction_that_the_answer_needs(collatz, monkeypatch):
+    """A stand-in model: parity lies along one axis, and odd inputs fail once that is gone."""
+    odd = np.array([n % 2 for (n,) in collatz.task.decode(collatz.held_out)])
+    vectors = np.zeros((2, len(odd), 16))
+    vectors[..., 3] = odd
+
+    def decode(problems, edits, **_):
+        direction = edits.values[0][:, 0]
+        erased = abs(direction[:, 3]) > 0.99 * np.linalg.norm(direction, axis=1)
+        return Decoded(problems.answer + (erased[:, None] * odd)[..., None], None, None)
+
+    monkeypatch.setattr(collatz, "activations", lambda _, site, *__, **___: {site: vectors})
+    monkeypatch.setattr(collatz, "decode", decode)
+    found = arithjax.analyze(collatz, "erasure").groupby("metric").value.mean()
+    assert dict(found) == pytest.approx(
+        {
+            "exact_match": 1,
+            "erased_exact_match": 1 - odd.mean(),
+            "drop": odd.mean(),
+            "random_exact_match": 1,
+            "random_drop": 0,
+        }
     )
 
 
@@ -96,3 +122,13 @@ def test_the_untrained_control_is_the_run_at_step_0(collatz):
 def test_refusals(ar, name, options, error, message):
     with pytest.raises(error, match=message):
         arithjax.analyze(ar, name, **options)
+
+
+def test_copies_of_a_problem_do_not_straddle_the_svms_folds(collatz, monkeypatch):
+    """Each problem has a random vector, and so only a copy can give its digit away."""
+    sets = collatz.training_set.take((slice(None), np.arange(640) % 128))
+    noise = np.random.default_rng(0).normal(size=(2, 128, 200))[:, np.arange(640) % 128]
+    monkeypatch.setattr(collatz, "training_set", sets)
+    monkeypatch.setattr(collatz, "activations", lambda _, site, *__, **___: {site: noise})
+    table = arithjax.analyze(collatz, "svm_decoding", digit=1)
+    assert select(table, "accuracy").value.max() < 0.35

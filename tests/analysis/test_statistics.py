@@ -6,13 +6,11 @@ from scipy import stats
 from arithjax.analysis.statistics import clopper_pearson, correlation, estimate, verdict
 
 
-def test_intervals_are_students_t_and_from_ten_seeds_a_bootstrap():
-    values = np.random.default_rng(0).exponential(size=30)
-    assert estimate(values[:9])[2:4] == pytest.approx(
-        tuple(stats.ttest_1samp(values[:9], 0).confidence_interval())
-    )
-    reference = stats.bootstrap((values,), np.mean, method="percentile", rng=1).confidence_interval
-    assert estimate(values)[2:4] == pytest.approx(tuple(reference), abs=0.03)
+@pytest.mark.parametrize("seeds", [2, 9, 10, 30, 500])
+def test_intervals_are_students_t_at_every_seed_count(seeds):
+    values = np.random.default_rng(0).exponential(size=seeds)
+    reference = stats.ttest_1samp(values, 0).confidence_interval()
+    assert estimate(values)[2:4] == pytest.approx(tuple(reference))
 
 
 def test_too_few_seeds_give_none_and_never_nan():

@@ -1,12 +1,12 @@
 import pytest
-from helpers import cli, learner
+from helpers import cli, trainer
 
 import arithjax
+from arithjax.config import resolve
 from arithjax.config.naming import default_workdir
 from arithjax.config.presets import summaries
-from arithjax.tasks import resolve
 from arithjax.training.capacity import size_in_bytes
-from arithjax.training.job import checkpoint_steps
+from arithjax.training.writer import checkpoint_steps
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,8 @@ from arithjax.training.job import checkpoint_steps
 )
 def test_a_bad_config_gets_one_line_and_writes_nothing(capsys, tmp_path, flags, named):
     workdir = f"--workdir={tmp_path / 'run'}"
-    status, _, error = cli(capsys, "train", workdir, "--config=c2:tiny", *flags.split())
+    config = [] if "--config=" in flags else ["--config=c2:tiny"]
+    status, _, error = cli(capsys, "train", workdir, *config, *flags.split())
     assert status == 2
     assert error.count("\n") == 1
     assert all(text in error for text in named), error
@@ -73,7 +74,7 @@ def test_every_preset_resolves_and_survives_a_round_trip(name):
 
 def test_parameter_counts_are_the_papers():
     def count(spec, overrides=None):
-        return size_in_bytes(learner(spec, overrides).shapes) // 4
+        return size_in_bytes(trainer(spec, overrides).network.shapes) // 4
 
     assert count("c2:mdm") == 542_224
     assert count("collatz") == pytest.approx(11.1e6, rel=0.01)
@@ -104,3 +105,14 @@ def test_default_workdirs_tell_configs_apart_but_not_lengths():
 
     assert name({}) == name({"train.epochs": 999}) == "runs/c2-mdm-quick"
     assert name({"seeds": "1,2", "task.base": 8}) == "runs/c2-mdm-quick-base=8,seeds=1+2"
+
+
+def test_a_reference_in_a_config_file_follows_overrides(tmp_path):
+    (tmp_path / "wide.py").write_text(
+        "import arithjax\n"
+        "def get_config():\n"
+        "    config = arithjax.preset('c2')\n"
+        "    config.model.d_mlp = 4 * config.model.get_ref('d_model')\n"
+        "    return config\n"
+    )
+    assert resolve(arithjax.preset(tmp_path / "wide.py", {"model.d_model": "8"})).model.d_mlp == 32

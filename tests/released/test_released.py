@@ -13,10 +13,9 @@ import pytest
 from helpers import ROOT, cli, code_blocks
 
 import arithjax
-from arithjax.config import make_config
+from arithjax.config import make_config, resolve
 from arithjax.config.fields import flatten
 from arithjax.config.naming import default_workdir
-from arithjax.tasks import resolve
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "surface.json").read_text())

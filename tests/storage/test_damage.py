@@ -5,11 +5,12 @@ import shutil
 import types
 
 import pytest
-from helpers import assert_same, contents, train
+from helpers import assert_same, contents, train, trainer
 
 import arithjax
 from arithjax import ArithjaxError
 from arithjax.storage import snapshots
+from arithjax.training import capacity
 
 
 def largest_file(folder):
@@ -85,9 +86,62 @@ def test_a_newer_format_and_damaged_text_files_are_refused(ar_copy):
     with pytest.raises(ArithjaxError, match=r"metrics\.csv is damaged at line 2"):
         len(arithjax.load(ar_copy).metrics)
     for text, message in (
-        (json.dumps({"format": 2}), r"format 2.*Upgrade"),
+        (json.dumps({"format": 99}), r"format 99.*Upgrade"),
         ('{"form', r"run\.json is damaged"),
     ):
         (ar_copy / "run.json").write_text(text)
         with pytest.raises(ArithjaxError, match=message):
             arithjax.load(ar_copy)
+
+
+@pytest.mark.parametrize("kept", [None, 0, 0.5])
+def test_a_missing_or_cut_log_is_no_result(ar_copy, kept):
+    log = ar_copy / "metrics.csv"
+    log.unlink() if kept is None else log.write_text(
+        log.read_text()[: int(kept * log.stat().st_size)]
+    )
+    with pytest.raises(ArithjaxError, match=f"lacks step {10 if kept else 0}"):
+        arithjax.analyze(ar_copy, "thresholds")
+    with pytest.warns(UserWarning, match="missing or cut"):
+        len(arithjax.load(ar_copy).metrics)
+
+
+def test_an_earlier_checkpoint_never_answers_unannounced(ar_copy):
+    run = arithjax.load(ar_copy)
+    run.predict("1+1")
+    shutil.rmtree(ar_copy / "checkpoints" / "20")
+    for call in lambda: run.predict("1+1"), lambda: arithjax.analyze(run, "thresholds", step="all"):
+        with pytest.warns(UserWarning, match=r"last step, 20.*at step 10"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "field"),
+    [
+        ('"seeds": [\n      0', '"seeds": [\n      5', "seeds"),
+        ("msd_first", "lsd_first", r"task\.digit_order"),
+        ('"d_model": 16', '"d_model": 32', r"model\.d_model"),
+        ('"held_out": 140', '"held_out": 700', r"data\.held_out"),
+    ],
+)
+def test_an_edited_description_is_refused_by_field(ar_copy, old, new, field):
+    (ar_copy / "run.json").write_text((ar_copy / "run.json").read_text().replace(old, new))
+    with pytest.raises(ArithjaxError, match=f"has been edited.*: {field} is"):
+        arithjax.load(ar_copy)
+
+
+def test_weights_are_verified_once_and_again_when_their_files_change(ar_copy, monkeypatch):
+    hashed, checksum = [], snapshots._checksum
+    monkeypatch.setattr(snapshots, "_checksum", lambda path: hashed.append(path) or checksum(path))
+    run = arithjax.load(ar_copy)
+    for _ in range(3):
+        run.predict("1+1")
+    assert len(hashed) == len(set(hashed)) > 0
+    DAMAGE["flipped"](largest_file(ar_copy / "checkpoints" / "20"))
+    with pytest.raises(ArithjaxError, match="damaged"):
+        run.predict("1+1", step=20)
+
+
+def test_the_disk_estimate_covers_a_small_run(ar):
+    used = sum(max(path.stat().st_blocks * 512, 4096) for path in ar.path.rglob("*"))
+    assert used < capacity.disk_bytes(trainer("c2:ar,tiny"), ar.config, len(ar.steps)) < 3 * used

@@ -3,18 +3,19 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import ROOT, cli, learner
+from helpers import ROOT, cli, shipped, trainer
 
 import arithjax
+from arithjax.config import resolve
 from arithjax.studies import cache
 from arithjax.studies.addition import claims as addition_claims
 from arithjax.studies.collatz import conditions as collatz_conditions
 from arithjax.studies.collatz.measures import speedup
 from arithjax.studies.collatz.report import collatz_report
-from arithjax.studies.reproduce import STUDIES
 from arithjax.studies.results import Results
-from arithjax.tasks import resolve
 from arithjax.training.capacity import size_in_bytes
+
+STUDIES = shipped("study")
 
 
 def check_page(path, tables, figures):
@@ -32,7 +33,7 @@ def check_page(path, tables, figures):
 )
 def test_every_condition_resolves_and_follows_its_source(study, scale):
     earlier = {}
-    for one in STUDIES[study].conditions(scale):
+    for one in STUDIES[study]().conditions(scale):
         config = resolve(
             arithjax.preset(one.preset, dict(one.overrides) | {"init.run": one.source})
         )
@@ -46,7 +47,7 @@ def test_every_condition_resolves_and_follows_its_source(study, scale):
 def test_the_width_control_matches_depth_4(scale):
     by_name = {one.name: one for one in collatz_conditions.conditions(scale)}
     deep, wide = (
-        size_in_bytes(learner(by_name[n].preset, by_name[n].overrides).shapes)
+        size_in_bytes(trainer(by_name[n].preset, by_name[n].overrides).network.shapes)
         for n in ("depth_4", "width_control")
     )
     assert wide == pytest.approx(deep, rel=0.01)
@@ -67,7 +68,7 @@ def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monk
     assert (status, output) == (0, f"Report: {tmp_path / 'report.html'}\n")
     assert set(analysed) == {"ar_c2_sequence", "ar_resampled_sequence"}
     check_page(tmp_path / "report.html", tables=12, figures=8)
-    assert "holds another study or scale" in cli(capsys, *command, "--scale=quick")[2]
+    assert "holds another study or scale" in cli(capsys, *command[:2], "--workdir", tmp_path)[2]
 
 
 def test_the_collatz_report_has_every_part(collatz, tmp_path):
@@ -106,7 +107,7 @@ def test_a_stale_analysis_is_never_reused(ar_copy, tmp_path):
 
 @pytest.mark.parametrize(
     ("edited", "renewed"),
-    [("analysis/svm.py", True), ("models/table.py", True), ("reporting/style.py", False)],
+    [("analysis/svm.py", True), ("models/kernels/table.py", True), ("reporting/style.py", False)],
 )
 def test_an_edit_of_the_code_renews_what_it_can_change(edited, renewed, ar, tmp_path, monkeypatch):
     cache.AnalysisCache(ar, tmp_path / "kept").table("thresholds", {})

@@ -3,7 +3,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from helpers import draw, learner
+from helpers import draw, trainer
 from scipy.stats import chisquare
 
 from arithjax import backend
@@ -24,9 +24,11 @@ def carries(a, b, base):
 
 
 def test_the_sequence_is_the_papers():
-    one = learner("c2:tiny")
-    tokens = one.objective.sequence(*one.config.task.encode([(123456, 123456)]))[0]
-    names = one.objective.format.vocabulary.names
+    one = trainer("c2:tiny")
+    tokens = one.network.layout.tokens(*jax.device_put(one.config.task.encode([(123456, 123456)])))[
+        0
+    ]
+    names = one.config.task.format.vocabulary.names
     assert "".join(names[token] for token in tokens) == "<bos>123456+123456=<eoi>00246912<eos>"
     assert (len(tokens), len(names)) == (25, 16)
 
@@ -48,9 +50,9 @@ def test_exact_shares():
     ],
 )
 def test_sampled_problems_agree_with_python_integers(digits, base, order):
-    one = learner("c2:tiny", {"task": {"digits": digits, "base": base, "digit_order": order}})
+    one = trainer("c2:tiny", {"task": {"digits": digits, "base": base, "digit_order": order}})
     task = one.config.task
-    for problems, limit in (draw(one, 300), 2), (one.held_out, digits):
+    for problems, limit in (draw(one, 300), 2), (one.data.held_out, digits):
         operands = task.decode(problems)
         assert [task.format.read_answer(row) for row in problems.answer.tolist()] == [
             a + b for a, b in operands
@@ -59,7 +61,7 @@ def test_sampled_problems_agree_with_python_integers(digits, base, order):
 
 
 def test_c2_has_the_exact_shares_and_uniform_digit_pairs():
-    one = learner("c2:tiny", {"data.split": "independent"})
+    one = trainer("c2:tiny", {"data.split": "independent"})
     operands = one.config.task.decode(draw(one, 30_000))
     shares = np.bincount([carries(a, b, 10) for a, b in operands]) / len(operands)
     np.testing.assert_allclose(shares, [0.0739, 0.3076, 0.6185], atol=0.01)
@@ -71,8 +73,8 @@ def test_c2_has_the_exact_shares_and_uniform_digit_pairs():
 
 
 def test_held_out_sets_are_balanced_and_give_the_lookback_rules_exact_accuracy():
-    task, one = Addition(), learner("c2:tiny", {"data.held_out": 21_000})
-    operands, features = task.decode(one.held_out), task.feature_table(one.held_out)
+    task, one = Addition(), trainer("c2:tiny", {"data.held_out": 21_000})
+    operands, features = task.decode(one.data.held_out), task.feature_table(one.data.held_out)
     right = np.array([task.baselines(a, b)["lookback"] == a + b for a, b in operands])
     assert len(set(operands)) == 21_000
     assert features.n_carry.value_counts().eq(3000).all()
@@ -84,12 +86,12 @@ def test_held_out_sets_are_balanced_and_give_the_lookback_rules_exact_accuracy()
 
 @pytest.mark.parametrize("digits", [2, 3])
 def test_no_epoch_trains_on_a_test_problem(digits):
-    one = learner("c2_resampled:tiny", {"task.digits": digits, "data.held_out": 3000})
+    one = trainer("c2_resampled:tiny", {"task.digits": digits, "data.held_out": 3000})
     epochs = jax.device_get(
-        backend.jit(jax.vmap(lambda epoch: one.epoch_set(0, epoch)))(np.arange(200))
+        backend.jit(jax.vmap(lambda epoch: one.data.epoch(0, epoch)))(np.arange(200))
     )
-    fixed = set(map(bytes, np.asarray(backend.jit(one.fixed_set)(0).prompt)))
-    trained = set(map(bytes, np.concatenate(epochs.prompt)))
+    fixed = set(map(bytes, np.asarray(backend.jit(one.data.fixed_set)(0).prompt)))
+    trained = set(map(bytes, np.concatenate(epochs.prompt).astype(np.int32)))
     assert len(fixed) == 256
     assert len(trained) > 5000
-    assert not (trained | fixed) & set(map(bytes, one.held_out.prompt))
+    assert not (trained | fixed) & set(map(bytes, one.data.held_out.prompt))

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from helpers import learner
+from helpers import trainer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,8 +12,8 @@ from arithjax.tasks import Collatz, Gcd
 
 
 def training_numbers(**data):
-    one = learner("collatz:tiny", {"data": {"size": 1000, "held_out": 5000} | data})
-    parts = backend.jit(one.fixed_set)(0), one.held_out
+    one = trainer("collatz:tiny", {"data": {"size": 1000, "held_out": 5000} | data})
+    parts = backend.jit(one.data.fixed_set)(0), one.data.held_out
     return (np.array(one.config.task.decode(part))[:, 0] for part in parts)
 
 
@@ -28,9 +28,9 @@ def test_exact_values():
 
 
 def test_the_vocabulary_has_three_symbols_and_padding_goes_only_as_far_as_needed():
-    objective = learner("collatz:tiny").objective
-    assert objective.vocab_size == 8 + 3
-    assert (objective.format.prompt_length, objective.format.answer_length) == (5, 6)
+    layout = trainer("collatz:tiny").network.layout
+    assert layout.vocab_size == 8 + 3
+    assert (layout.format.prompt_length, layout.format.answer_length) == (5, 6)
 
 
 @given(st.integers(1, 24), st.integers(1, 5000))

@@ -7,14 +7,14 @@ import pytest
 from helpers import assert_same, train
 
 from arithjax import ArithjaxError
+from arithjax.ensemble import trees
 from arithjax.storage import RunDirectory
-from arithjax.training import paths
 
 
 def changed(before, after):
-    after = paths.leaves(after)
+    after = trees.leaves(after)
     return {
-        path for path, leaf in paths.leaves(before).items() if not np.array_equal(leaf, after[path])
+        path for path, leaf in trees.leaves(before).items() if not np.array_equal(leaf, after[path])
     }
 
 
@@ -24,11 +24,11 @@ def test_retraining_keeps_frozen_weights_bit_identical_under_weight_decay(ar_cop
     assert_same(run.params(0), ar.params())
     trained = {
         path
-        for path in paths.leaves(ar.params())
+        for path in trees.leaves(ar.params())
         if "mlp" in path or path.startswith(("final", "unembed"))
     }
     assert changed(ar.params(), run.params()) == trained
-    assert set(paths.leaves(RunDirectory(run.path).resume.read(50)["moments"]["first"])) == trained
+    assert set(trees.leaves(RunDirectory(run.path).resume.read(50)["moments"]["first"])) == trained
 
     # The parent is known by its weights: it may move or go, but not change.
     moved = shutil.move(ar_copy, tmp_path / "moved")
@@ -88,3 +88,12 @@ def test_a_graft_that_does_not_fit_is_refused_by_field(collatz, tmp_path, overri
             {"init.run": collatz.path} | overrides,
         )
     assert not list(tmp_path.iterdir())
+
+
+def test_test_problems_that_the_source_trained_on_are_counted(collatz, tmp_path):
+    with pytest.warns(UserWarning, match=r"data\.held_out") as caught:
+        overrides = {"init.run": collatz.path, "data.held_out": 5000}
+        run = train("collatz:encoder_transplant,tiny", tmp_path, overrides)
+    tested = set(run.task.decode(run.held_out))
+    leaked = max(len(tested & set(own)) for own in run.task.decode(collatz.training_set))
+    assert f"Up to {leaked} of" in str(caught[0].message)

@@ -79,15 +79,17 @@ def test_a_run_moves_between_device_counts(tmp_path, straight):
     assert_close(without_key_bias(run.params()), without_key_bias(straight.params(30)))
 
 
+def in_two_processes(*flags):
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        cluster = f"--coordinator=127.0.0.1:{spare.getsockname()[1]}", "--processes=2"
+    env = {"JAX_NUM_CPU_DEVICES": "1"}
+    return [start(*flags, *cluster, f"--process-id={i}", env=env) for i in (0, 1)]
+
+
 def test_two_processes_train_checkpoint_and_resume(tmp_path, straight):
     for steps in 10, 20:
-        with socket.socket() as spare:
-            spare.bind(("127.0.0.1", 0))
-            cluster = f"--coordinator=127.0.0.1:{spare.getsockname()[1]}", "--processes=2"
-        flags = *command(tmp_path, steps), "--config.seeds=0,1,2", *cluster
-        processes = [
-            start(*flags, f"--process-id={i}", env={"JAX_NUM_CPU_DEVICES": "1"}) for i in (0, 1)
-        ]
+        processes = in_two_processes(*command(tmp_path, steps), "--config.seeds=0,1,2")
         leader, _ = [finish(process) for process in processes]
     assert "Resuming" in leader
     assert "on 2 x" in leader
@@ -96,3 +98,13 @@ def test_two_processes_train_checkpoint_and_resume(tmp_path, straight):
         [leaf[:2] for leaf in without_key_bias(run.params())], without_key_bias(straight.params(20))
     )
     assert not run.metrics.duplicated(["seed", "step", "metric"]).any()
+
+
+def test_the_other_processes_wait_while_the_first_writes_a_studys_report(tmp_path):
+    flags = "reproduce", "--study=addition", "--scale=tiny", "--only=ar_c2", "--workdir", tmp_path
+    leader, follower = in_two_processes(*flags)
+    finish(follower)
+    assert (tmp_path / "report.html").is_file()
+    assert "Report:" in finish(leader)
+    assert [path.name for path in (tmp_path / "runs").iterdir()] == ["ar_c2"]
+    assert (tmp_path / "report/data/alignment.csv").is_file()

@@ -1,22 +1,35 @@
 """Whole tiny runs: their seeds, extension, divergence and locks."""
 
+import collections
 import json
 import logging
+import resource
 
 import jax
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, cli, contents, learner, train, without_key_bias
+from helpers import (
+    assert_close,
+    assert_same,
+    cli,
+    contents,
+    loss_of,
+    train,
+    trainer,
+    without_key_bias,
+)
 
 import arithjax
 from arithjax import ArithjaxError, backend
+from arithjax.config import resolve
 from arithjax.storage import files
-from arithjax.tasks import resolve
 from arithjax.training import capacity
-from arithjax.training.cohort import Cohort
-from arithjax.training.job import Job
-from arithjax.training.loop import train_jobs
+from arithjax.training.ensemble import Ensemble
+from arithjax.training.logbook import Logbook
+from arithjax.training.loop import train_runs
+from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import Progress
+from arithjax.training.writer import RunWriter
 
 
 def member(params, index):
@@ -36,10 +49,10 @@ def test_a_seed_does_not_depend_on_the_seeds_beside_it(mdm, ar, tmp_path):
 
 @pytest.mark.parametrize("pinned", ["data.seed", "init.seed"])
 def test_pinning_a_seed_fixes_one_source_of_variance(pinned):
-    one = learner("collatz:tiny", {pinned: 3})
+    one = trainer("collatz:tiny", {pinned: 3})
     start = backend.jit(
         lambda seed: (
-            one.fixed_set(seed).prompt,
+            one.data.fixed_set(seed).prompt,
             one.initial_params(seed)["encoder"]["embed"]["token"],
         )
     )
@@ -48,10 +61,10 @@ def test_pinning_a_seed_fixes_one_source_of_variance(pinned):
 
 
 def test_chunks_give_the_same_run(ar, tmp_path, monkeypatch):
-    def one_at_a_time(learner, size, machine):
-        return capacity.Ensemble.over(size, jax.devices()[:1], most_held=1, most_at_once=1)
+    def one_at_a_time(trainer, size, machine):
+        return capacity.SeedSharding.over(size, jax.devices()[:1], most_held=1, most_at_once=1)
 
-    monkeypatch.setattr(capacity, "plan_ensemble", one_at_a_time)
+    monkeypatch.setattr(capacity, "plan_sharding", one_at_a_time)
     run = train("c2:ar,tiny", tmp_path)
     assert_close(without_key_bias(run.params()), without_key_bias(ar.params()))
     assert_close(run.metrics.value.to_numpy(), ar.metrics.value.to_numpy())
@@ -67,15 +80,15 @@ def test_an_extended_run_equals_one_trained_straight_through(mdm, tmp_path):
 
 
 def test_a_run_compiles_its_step_once_and_holds_no_more_as_it_goes(tmp_path, monkeypatch, caplog):
-    held, advance = [], Cohort.advance
+    held, advance = [], Ensemble.advance
 
     def watched(self, start, stop):
         advance(self, start, stop)
         held.append(sum(array.nbytes for array in jax.live_arrays()))
 
-    monkeypatch.setattr(Cohort, "advance", watched)
+    monkeypatch.setattr(Ensemble, "advance", watched)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        train("c2:ar,tiny", tmp_path, {"train.steps": 200})
+        train("c2:ar,tiny", tmp_path, {"train.steps": 200, "eval.size": 31})
     assert len(held) > 20
     assert max(held[-5:]) <= max(held[:5])
     assert (
@@ -120,14 +133,14 @@ def test_a_second_trainer_is_refused_while_analysis_works(ar_copy):
 def test_a_diverged_seed_is_reported_counted_and_kept_from_the_others(
     ar, tmp_path, monkeypatch, capsys
 ):
-    initial_params = Cohort.initial_params
+    initial_params = Ensemble.initial_params
 
     def with_seed_1_spoilt(self):
         (params,) = initial_params(self)
         params["unembed"]["kernel"][1] = 3e38
         return [params]
 
-    monkeypatch.setattr(Cohort, "initial_params", with_seed_1_spoilt)
+    monkeypatch.setattr(Ensemble, "initial_params", with_seed_1_spoilt)
     _, output, error = cli(capsys, "train", "--config=c2:ar,tiny", "--workdir", tmp_path)
     run = arithjax.load(tmp_path)
     assert run.diverged == {1: 0}
@@ -156,9 +169,42 @@ def test_a_long_wait_on_a_cpu_is_announced_with_the_quick_scale(capsys, monkeypa
 
 
 def test_a_trainer_that_was_overtaken_before_it_locked_changes_nothing(ar_copy):
-    late = Job(resolve(arithjax.preset("c2:ar,tiny", {"train.epochs": 7})), ar_copy)
+    late = RunWriter(resolve(arithjax.preset("c2:ar,tiny", {"train.epochs": 7})), ar_copy)
     train("c2:ar,tiny", ar_copy, {"train.epochs": 6})
     before = contents(ar_copy)
     with pytest.raises(ArithjaxError, match="has just trained"):
-        train_jobs([late], capacity.Machine())
+        train_runs([late], MachineSettings())
     assert contents(ar_copy) == before
+
+
+def test_the_log_has_the_true_losses_norms_and_exact_shares(tmp_path):
+    overrides = {"train": {"batch_size": 256, "steps": 10}, "checkpoint.steps": 9, "eval.size": 30}
+    run, one = (
+        train("c2:ar,tiny", tmp_path, overrides),
+        trainer("c2:ar,tiny", {"train.fast_path": False}),
+    )
+    log = run.metrics.query("seed == 1 and step == 10").set_index("metric").value
+    before, after = (member(run.params(step), 1) for step in (9, 10))
+    gradient = backend.jit(jax.grad(lambda x: loss_of(one, x, run.training_set.take(1))))(before)
+
+    def norm(tree):
+        return np.linalg.norm(np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)]))
+
+    held_out_loss = backend.jit(lambda: loss_of(one, after, run.held_out.take(slice(30))))()
+    assert_close(
+        log[["held_out_loss", "weight_norm", "gradient_norm"]].tolist(),
+        [held_out_loss, norm(after), norm(gradient)],
+    )
+
+    counts = {"train_accuracy": [(70, 100)] * 2, "diverged_at": [-1, -1]}
+    metrics = collections.defaultdict(
+        lambda: np.zeros(2), {k: np.array(v) for k, v in counts.items()}
+    )
+    entries = Logbook(RunWriter(run.config, tmp_path), tensorboard=False).record(30, metrics)
+    assert [x.value for x in entries if x.metric == "train_accuracy"] == [0.7, 0.7]
+
+
+def test_a_sweep_holds_no_more_runs_open_than_the_system_allows(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (162, 162))
+    arithjax.sweep("c2:ar,tiny", {"optimizer.weight_decay": [0, 1]}, tmp_path)
+    assert capsys.readouterr().err.count("Training") == 2

@@ -11,28 +11,28 @@ from arithjax import ArithjaxError
 from arithjax.errors import StorageError
 from arithjax.storage.snapshots import Snapshots
 from arithjax.training import capacity
-from arithjax.training.cohort import Cohort
+from arithjax.training.ensemble import Ensemble
 from arithjax.training.saver import Saver
 
 
 @pytest.fixture
 def held_back(monkeypatch):
     """No save is written until the last step has been taken. Gives the saves that are to fail."""
-    trained, failing, advance, write = threading.Event(), set(), Cohort.advance, Snapshots.write
+    trained, failing, advance, write = threading.Event(), set(), Ensemble.advance, Snapshots.write
 
     def advance_and_tell(self, start, stop):
         advance(self, start, stop)
         if stop == 20:
             trained.set()
 
-    def write_late(self, step, tree):
+    def write_late(self, step, *rest):
         assert trained.wait(300)
         if step in failing:
             raise StorageError("The disk is full.")
-        write(self, step, tree)
+        write(self, step, *rest)
 
     monkeypatch.setattr(capacity, "save_backlog", lambda *_: 4)
-    monkeypatch.setattr(Cohort, "advance", advance_and_tell)
+    monkeypatch.setattr(Ensemble, "advance", advance_and_tell)
     monkeypatch.setattr(Snapshots, "write", write_late)
     return failing
 

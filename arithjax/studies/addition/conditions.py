@@ -1,6 +1,6 @@
 """The addition study's runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from arithjax.studies.condition import Condition
@@ -74,4 +74,7 @@ def conditions(scale: str) -> list[Condition]:
         runs.append(
             Condition(name, label, preset(name), whole, ("loss_span",), accuracy(name) | _CORE)
         )
-    return [run for run in runs if set(run.parts) & set(SCALES[scale].parts)]
+    kept = [
+        replace(run, parts=tuple(p for p in run.parts if p in SCALES[scale].parts)) for run in runs
+    ]
+    return [run for run in kept if run.parts]

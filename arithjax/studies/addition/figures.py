@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
+from arithjax.models.model import Transformer
 from arithjax.reporting import style
 from arithjax.reporting.figures import draw_theory
 from arithjax.reporting.plots import curve, share_axis, step_axis
-from arithjax.reporting.style import GREY, Look
+from arithjax.reporting.style import GREY, LineStyle
 from arithjax.studies.addition.claims import (
     IN_DISTRIBUTION,
     OUT_OF_DISTRIBUTION,
@@ -33,8 +34,8 @@ _COLORS = {
 _DIGIT = 2
 
 
-def _look(name: str, dash: str = "-") -> Look:
-    return Look(_COLORS[name.removesuffix("_retrain")], dash)
+def _line(name: str, dash: str = "-") -> LineStyle:
+    return LineStyle(_COLORS[name.removesuffix("_retrain")], dash)
 
 
 def accuracy_by_carries(
@@ -49,9 +50,9 @@ def accuracy_by_carries(
                 orders["left_to_right"] = (", AR-style", "--")
             for decoder, (note, dash) in orders.items():
                 rows = results.final("accuracy", name, f"exact_match{suffix}", decoder=decoder)
-                curve(axes, rows, x, results.label(name) + note, _look(name, dash))
+                curve(axes, rows, x, results.label(name) + note, _line(name, dash))
         baseline = results.final("accuracy", "ar_c2", f"lookback_baseline{suffix}")
-        curve(axes, baseline, x, "one-digit lookback rule", Look("black", ":"))
+        curve(axes, baseline, x, "one-digit lookback rule", LineStyle("black", ":"))
         share_axis(axes, "held-out exact match")
     carries.axvspan(
         0, max(IN_DISTRIBUTION), color=GREY, alpha=0.08, lw=0, label="carry counts in training"
@@ -66,7 +67,7 @@ def alignment_panels(results: Results, names: Iterable[str]) -> Figure:
     figure, (over_training, against_accuracy) = style.panels(2, height=4.6)
     for name in names:
         rows = results.rows("alignment", name, "linear_alignment")
-        curve(over_training, rows, "step", results.label(name), _look(name))
+        curve(over_training, rows, "step", results.label(name), _line(name))
         seeds = alignment(results, name), accuracy(results, name, OUT_OF_DISTRIBUTION)
         _scatter(against_accuracy, *seeds, name)
     step_axis(over_training, log=True)
@@ -80,7 +81,7 @@ def alignment_panels(results: Results, names: Iterable[str]) -> Figure:
 
 def theorem(results: Results) -> Figure:
     figure, (theory, closed, general) = style.panels(3, height=4.6)
-    draw_theory(theory, results.runs["ar_c2"].config.model.d_model)
+    draw_theory(theory, _model(results).d_model)
     for axes, metric, title in (
         (closed, "predicted_error", "Theorem 6.2"),
         (general, "predicted_error_general", "equation 5"),
@@ -113,7 +114,7 @@ def steering(results: Results) -> Figure:
                 results.final("steering", name, metric),
                 "strength",
                 results.label(name),
-                _look(name),
+                _line(name),
             )
         axes.set(
             title=title,
@@ -134,7 +135,7 @@ def pair_group(results: Results) -> Figure:
         features = run.task.feature_table(problems, _DIGIT)
         pair = pd.crosstab(features["pair"], features["carry_in"]).min(axis="columns").idxmax()
         chosen = (features["pair"] == pair).to_numpy()
-        site = f"layer_{run.config.model.n_layers - 1}.post_attention"
+        site = f"layer_{_model(results).n_layers - 1}.post_attention"
         vectors = run.activations(problems.take(chosen), site, digit=_DIGIT)[site][0]
         axes.set_title(f"{MAIN[name]}: pair {pair // 10} + {pair % 10}")
         if len(vectors) < 3 or not np.isfinite(vectors).all():
@@ -153,7 +154,7 @@ def pair_group(results: Results) -> Figure:
 
 def attention(results: Results) -> Figure:
     """The first seed's patterns: heads have no order that seeds share, so they are not averaged."""
-    heads = min(results.runs["ar_c2"].config.model.n_heads, 4)
+    heads = min(_model(results).n_heads, 4)
     figure = Figure((6 * heads, 2.5 * len(MAIN)), layout="constrained")
     grid = figure.subplots(len(MAIN), heads, squeeze=False)
     answer = [f"c{digit}" for digit in range(8, 0, -1)]
@@ -179,5 +180,11 @@ def attention(results: Results) -> Figure:
 
 def _scatter(axes: Axes, x: pd.Series, y: pd.Series, name: str, label: str | None = None) -> None:
     axes.plot(
-        *x.align(y, join="inner"), "o", color=_look(name).color, ms=4, alpha=0.75, label=label
+        *x.align(y, join="inner"), "o", color=_line(name).color, ms=4, alpha=0.75, label=label
     )
+
+
+def _model(results: Results) -> Transformer:
+    model = results.runs["ar_c2"].config.model
+    assert isinstance(model, Transformer)
+    return model

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from arithjax.reporting import style
 from arithjax.reporting.plots import curve, points, seed_lines, share_axis, step_axis
-from arithjax.reporting.style import GREY, Look, nth_look
+from arithjax.reporting.style import GREY, LineStyle, nth_line
 from arithjax.studies.collatz.conditions import (
     BASES,
     DISTRIBUTIONS,
@@ -22,22 +22,26 @@ from arithjax.studies.published import COLLATZ
 from arithjax.studies.results import Results
 
 _RESIDUES, _BITS = ("parity", "mod_4", "mod_8", "mod_16"), ("parity", "bit_2", "bit_3", "bit_4")
-_BRANCHES = {"all": Look(style.OLIVE), "even": Look(style.SKY), "odd": Look(style.INDIGO)}
-_LOOKS = {name: nth_look(index) for index, name in enumerate(("scratch", *INTERVENTIONS))}
+_BRANCHES = {
+    "all": LineStyle(style.OLIVE),
+    "even": LineStyle(style.SKY),
+    "odd": LineStyle(style.INDIGO),
+}
+_LINES = {name: nth_line(index) for index, name in enumerate(("scratch", *INTERVENTIONS))}
 
 
 def probe_against_accuracy(results: Results) -> Figure:
     figure, (overall, branches) = style.panels(2, height=4.5)
-    for metric, label, look in (
-        ("accuracy", "parity probe", Look(style.OLIVE)),
-        ("untrained_accuracy", "parity probe, untrained encoder", Look(style.OLIVE, ":")),
+    for metric, label, line in (
+        ("accuracy", "parity probe", LineStyle(style.OLIVE)),
+        ("untrained_accuracy", "parity probe, untrained encoder", LineStyle(style.OLIVE, ":")),
     ):
         curve(
             overall,
             results.rows("probes", "scratch", metric, target="parity", site=PROBE_SITE),
             "step",
             label,
-            look,
+            line,
         )
     for split, dash in ("train", "--"), ("held_out", "-"):
         rows = results.rows("metrics", "scratch", f"{split}_accuracy")
@@ -46,7 +50,7 @@ def probe_against_accuracy(results: Results) -> Figure:
             rows,
             "step",
             f"{split.replace('_', '-')} exact match",
-            Look(_LOOKS["scratch"].color, dash),
+            LineStyle(_LINES["scratch"].color, dash),
         )
     for branch in "even", "odd":
         rows = results.rows("accuracy", "scratch", "exact_match", branch=branch)
@@ -56,13 +60,13 @@ def probe_against_accuracy(results: Results) -> Figure:
 
 def probes_over_training(results: Results) -> Figure:
     figure, panels = style.panels(2, height=4.5)
-    looks = {target: nth_look(i) for i, target in enumerate(dict.fromkeys(_RESIDUES + _BITS))}
+    lines = {target: nth_line(i) for i, target in enumerate(dict.fromkeys(_RESIDUES + _BITS))}
     for axes, targets, title in zip(
         panels, (_RESIDUES, _BITS), ("Residues", "Conditional bits"), strict=True
     ):
         for target in targets:
             rows = results.rows("probes", "scratch", "accuracy", target=target, site=PROBE_SITE)
-            curve(axes, rows, "step", target.replace("_", " "), looks[target])
+            curve(axes, rows, "step", target.replace("_", " "), lines[target])
         axes.set_title(title)
     return _finish(figure, ["probe accuracy"] * 2, columns=4)
 
@@ -99,23 +103,23 @@ def probe_heat_map(results: Results, step: int) -> Figure:
 
 def erasure(results: Results) -> Figure:
     figure, (accuracy, drop) = style.panels(2)
-    looks = {
-        "parity direction erased": Look(style.OLIVE),
-        "random direction erased": Look(GREY, "--"),
+    lines = {
+        "parity direction erased": LineStyle(style.OLIVE),
+        "random direction erased": LineStyle(GREY, "--"),
     }
     curve(
         accuracy,
         results.rows("erasure", "scratch", "exact_match"),
         "step",
         "intact",
-        _LOOKS["scratch"],
+        _LINES["scratch"],
     )
     for axes, metrics in (
         (accuracy, ("erased_exact_match", "random_exact_match")),
         (drop, ("drop", "random_drop")),
     ):
-        for metric, (label, look) in zip(metrics, looks.items(), strict=True):
-            curve(axes, results.rows("erasure", "scratch", metric), "step", label, look)
+        for metric, (label, line) in zip(metrics, lines.items(), strict=True):
+            curve(axes, results.rows("erasure", "scratch", metric), "step", label, line)
     step_axis(drop)
     drop.set_ylabel("drop in exact match")
     return _finish(figure, ["held-out exact match"])
@@ -129,37 +133,37 @@ def interventions(results: Results, names: Sequence[str]) -> Figure:
             results.rows("metrics", name, "held_out_accuracy"),
             "step",
             results.label(name),
-            _LOOKS[name],
+            _LINES[name],
         )
         curve(
             odd,
             results.rows("accuracy", name, "exact_match", branch="odd"),
             "step",
             None,
-            _LOOKS[name],
+            _LINES[name],
         )
     return _finish(figure, ["held-out exact match", "held-out exact match, odd inputs"], columns=4)
 
 
 def each_seed(results: Results) -> Figure:
-    figure, panels = style.panels(len(_LOOKS), height=2.9)
-    for axes, (name, look) in zip(panels, _LOOKS.items(), strict=True):
-        seed_lines(axes, results.rows("metrics", name, "held_out_accuracy"), None, look)
+    figure, panels = style.panels(len(_LINES), height=2.9)
+    for axes, (name, line) in zip(panels, _LINES.items(), strict=True):
+        seed_lines(axes, results.rows("metrics", name, "held_out_accuracy"), None, line)
         axes.set_title(results.label(name))
     return _finish(figure, ["held-out exact match"] * len(panels))
 
 
 def difficulty(results: Results) -> Figure:
     figure, (depth, length) = style.panels(2, height=4.3)
-    for name, look in _LOOKS.items():
+    for name, line in _LINES.items():
         rows = results.final("accuracy", name, "exact_match_by_carry_depth")
-        curve(depth, rows[rows["carry_depth"] >= 0], "carry_depth", results.label(name), look)
+        curve(depth, rows[rows["carry_depth"] >= 0], "carry_depth", results.label(name), line)
         curve(
             length,
             results.final("accuracy", name, "exact_match_by_output_length"),
             "output_length",
             None,
-            look,
+            line,
         )
     for axes, label in (depth, "carry depth of an odd input"), (length, "digits in the answer"):
         axes.set_xlabel(label)
@@ -187,9 +191,9 @@ def by_branch(results: Results, labels: dict[str, str], xlabel: str) -> Figure:
                 results.final("accuracy", name, "exact_match", branch=branch).assign(run=label)
                 for name, label in labels.items()
             ),
-            look,
+            line,
         )
-        for branch, look in _BRANCHES.items()
+        for branch, line in _BRANCHES.items()
     }
     points(axes, series, "run", list(labels.values()))
     axes.set_xlabel(xlabel)
@@ -209,18 +213,18 @@ def optimizers(results: Results) -> Figure:
             paper_optimizer_name(base, results.scale): "--",
             f"base_{base}": "-",
         }.items():
-            look = Look(nth_look(index + 5).color, dash)
+            line = LineStyle(nth_line(index + 5).color, dash)
             seed_lines(
                 accuracy,
                 results.rows("metrics", name, "held_out_accuracy"),
                 results.label(name),
-                look,
+                line,
             )
             seed_lines(
-                ratio, results.rows("representation", name, "participation_ratio"), None, look
+                ratio, results.rows("representation", name, "participation_ratio"), None, line
             )
             seed_lines(
-                cosine, results.rows("representation", name, "checkpoint_cosine"), None, look
+                cosine, results.rows("representation", name, "checkpoint_cosine"), None, line
             )
     for axes, label in (
         (ratio, "participation ratio"),
@@ -237,12 +241,12 @@ def transfer(results: Results) -> Figure:
         (gcd, "gcd", "collatz_to_gcd", "GCD"),
         (collatz, REFERENCE, "gcd_to_collatz", "Collatz"),
     ):
-        for name, label, look in (
+        for name, label, line in (
             (scratch, "scratch", "scratch"),
             (grafted, "the other task's encoder, frozen", "encoder_transplant"),
         ):
             seed_lines(
-                axes, results.rows("metrics", name, "held_out_accuracy"), label, _LOOKS[look]
+                axes, results.rows("metrics", name, "held_out_accuracy"), label, _LINES[line]
             )
         axes.set_title(title)
     for value in results.by_seed("accuracy", "gcd", "always_one_baseline", kind="all").iloc[:1]:

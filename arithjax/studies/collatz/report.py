@@ -2,6 +2,7 @@
 
 from arithjax.analysis.predictability import local_predictability
 from arithjax.analysis.statistics import estimate
+from arithjax.ensemble.trees import leaves
 from arithjax.reporting import style
 from arithjax.reporting.report import Report
 from arithjax.reporting.tables import interval
@@ -20,7 +21,6 @@ from arithjax.studies.collatz.conditions import (
 from arithjax.studies.published import COLLATZ
 from arithjax.studies.results import Results
 from arithjax.studies.sections import BANDS, add_preamble, add_runs, add_verdicts
-from arithjax.training.paths import leaves
 
 _POINTS = "Small dots are seeds, large dots their means, and lines 95% intervals."
 

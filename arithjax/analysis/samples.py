@@ -1,0 +1,106 @@
+"""The problems that an analysis uses, their features, and each seed's vectors for them."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from arithjax.errors import InputError, NotEnoughData
+from arithjax.run import Run
+from arithjax.tasks import Problems
+from arithjax.tasks.tokens import MASK
+
+_DEFAULT_DIGIT = 2
+
+
+class Sample(NamedTuple):
+    """Problems, perhaps with a seed axis; and for each seed, a table of their features."""
+
+    problems: Problems
+    features: list[pd.DataFrame]
+
+
+class Samples:
+    def __init__(
+        self, run: Run, digit: int | None = None, size: int | None = None, mdm_input: str = "masked"
+    ) -> None:
+        self.run, self.task, self._size = run, run.task, size
+        self.digit = digit or min(_DEFAULT_DIGIT, run.task.format.answer_width)
+        self._others_visible = mdm_input == "others_visible" and not run.config.objective.causal
+        if self.digit > (width := run.task.format.answer_width):
+            raise InputError(f"digit must be between 1 and {width}, not {self.digit}.")
+
+    def digit_at(self, site: str) -> int | None:
+        return None if site.startswith("encoder.") else self.digit
+
+    def vectors(
+        self, step: int, sample: Sample, site: str, run: Run | None = None
+    ) -> list[NDArray[np.float32]]:
+        """For each seed, a vector for each row of its features: pooled, or predicting the digit."""
+        digit, answer = self.digit_at(site), None
+        if self._others_visible:
+            answer = sample.problems.answer.copy()
+            flat = answer.reshape(-1, answer.shape[-1])
+            index = self.task.format.digit_index(flat, self.digit)
+            flat[np.arange(len(flat)), index] = self.task.format.vocabulary[MASK]
+        found = (run or self.run).activations(
+            sample.problems, site, step, digit=digit, pooled=digit is None, answer_input=answer
+        )
+        return [x[: len(table)] for x, table in zip(found[site], sample.features, strict=True)]
+
+    def training(self, site: str) -> Sample:
+        """Each seed's fixed training set, less the problems that lack the digit."""
+        return self._training_at_digit if self.digit_at(site) else self._training
+
+    def held_out(self, site: str) -> Sample:
+        return self._held_out_at_digit if self.digit_at(site) else self._held_out
+
+    @functools.cached_property
+    def test_problems(self) -> Problems:
+        return self.run.held_out.take(slice(self._size))
+
+    @functools.cached_property
+    def test_features(self) -> pd.DataFrame:
+        return self.task.feature_table(self.test_problems)
+
+    @functools.cached_property
+    def all_features(self) -> pd.DataFrame:
+        """The test problems' features, the digit's too."""
+        return self.task.feature_table(self.test_problems, self.digit)
+
+    @functools.cached_property
+    def _held_out(self) -> Sample:
+        return Sample(self.test_problems, [self.all_features] * len(self.run.seeds))
+
+    @functools.cached_property
+    def _held_out_at_digit(self) -> Sample:
+        keep = self._having_digit(self.test_problems)
+        return Sample(
+            self.test_problems.take(keep), [self.all_features.iloc[keep]] * len(self.run.seeds)
+        )
+
+    @functools.cached_property
+    def _training(self) -> Sample:
+        sets = self.run.training_set
+        return Sample(
+            sets, [self.task.feature_table(sets.take(i), self.digit) for i in range(sets.size)]
+        )
+
+    @functools.cached_property
+    def _training_at_digit(self) -> Sample:
+        sets, tables = self._training
+        keep = [self._having_digit(sets.take(index)) for index in range(sets.size)]
+        # Sets of one length stack; the repeats that fill them have no row of features.
+        filled = np.stack([np.resize(kept, max(map(len, keep))) for kept in keep])
+        problems = sets.take((np.arange(sets.size)[:, None], filled))
+        return Sample(
+            problems, [table.iloc[kept] for table, kept in zip(tables, keep, strict=True)]
+        )
+
+    def _having_digit(self, problems: Problems) -> NDArray[np.intp]:
+        keep = np.flatnonzero(self.task.format.digit_index(problems.answer, self.digit) >= 0)
+        if not len(keep):
+            raise NotEnoughData(f"No answer among these problems has {self.digit} digits.")
+        return keep

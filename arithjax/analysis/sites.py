@@ -1,0 +1,36 @@
+"""Which activation an analysis looks at."""
+
+from arithjax.errors import InputError, NotEnoughData
+from arithjax.run import Run
+from arithjax.run.arguments import full_name
+
+
+def has_encoder(run: Run) -> bool:
+    return "encoder.final" in run.activation_names
+
+
+def named(run: Run, ending: str) -> list[str]:
+    return [full for full in run.activation_names if f".{full}".endswith(f".{ending}")]
+
+
+def last_layer(run: Run, ending: str) -> str:
+    """An activation of the last layer before the logits."""
+    if not (found := named(run, ending)):
+        raise NotEnoughData(
+            f"This needs an activation named {ending!r}, and the model has only "
+            f"{', '.join(run.activation_names)}. Name it with hooks(), or choose a `site`."
+        )
+    return found[-1]
+
+
+def choose_site(run: Run, asked: str | None, *, whole_problem: bool = False) -> str:
+    """By default the residual stream just before the last MLP; for a fact about the whole problem,
+    the encoder's output if there is one."""
+    if asked:
+        name = full_name(asked, run.activation_names)
+        if len(run._network.activation_shapes[name]) != 2:
+            raise InputError(f"site must have one vector a position, and {name} has not.")
+        return name
+    if has_encoder(run):
+        return "encoder.final" if whole_problem else last_layer(run, "post_cross_attention")
+    return last_layer(run, "post_attention")

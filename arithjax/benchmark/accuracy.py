@@ -1,0 +1,105 @@
+"""Holds every kernel, at every precision, against the Flax model in float64."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from arithjax import backend, host
+from arithjax.config import Config, preset, resolve
+from arithjax.models.functions import Params
+from arithjax.models.network import BoundModel, network_for
+from arithjax.randomness import Purpose, key_for
+from arithjax.tasks import Problems
+from arithjax.training.data import Data
+
+# The most that the gradient may be off, as a share of its length; the loss, a tenth of that.
+# Rounding flips a few ReLUs, and each flip is a whole term of the gradient.
+TOLERANCE = {"float32": 2e-3, "tf32": 4e-2, "bfloat16": 0.12}
+CASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "ar": ("c2:ar", {}),
+    "mdm": ("c2:mdm", {}),
+    "two layers": (
+        "c2:mdm",
+        {"model": {"n_layers": 2, "activation": "gelu", "positions": "rotary"}},
+    ),
+    "collatz": ("collatz:scratch", {"model.n_layers": 1}),
+}
+_EXAMPLES = 64
+
+
+def check_kernels(scale: str, precisions: Iterable[str]) -> list[dict[str, Any]]:
+    def check(name: str) -> list[dict[str, Any]]:
+        spec, overrides = CASES[name]
+        found = errors(resolve(preset(f"{spec},{scale}", overrides)), precisions)
+        return [{"case": name} | row for row in found]
+
+    backend.initialize()
+    # Nearly all of the time is compiling, which threads share out.
+    with ThreadPoolExecutor(host.cpu_count()) as pool:
+        return [row for rows in pool.map(check, CASES) for row in rows]
+
+
+def errors(
+    config: Config, precisions: Iterable[str], platform: str | None = None
+) -> list[dict[str, Any]]:
+    """For two seeds under vmap, the relative errors of the loss and of the gradient."""
+    generator, batch = (
+        np.random.default_rng(0),
+        Data(config).fixed_sets((0,)).take((0, slice(_EXAMPLES))),
+    )
+    # Unlike initial weights, these have no zero bias or unit scale to hide a fault behind.
+    params = jax.tree.map(
+        lambda x: generator.normal(x.ndim == 1, 0.8 * len(x) ** -0.5, (2, *x.shape)).astype(
+            np.float32
+        ),
+        network_for(config).shapes,
+    )
+
+    def loss_and_gradient(paths: set[str], params: Params, batch: Problems, **train: Any) -> Any:
+        network = network_for(
+            dataclasses.replace(config, train=dataclasses.replace(config.train, **train)), platform
+        )
+
+        def loss(params: Params) -> Any:
+            return config.objective.loss(
+                BoundModel(network, params, paths=paths), batch, key_for(0, Purpose.MASKS)
+            )
+
+        return jax.vmap(jax.value_and_grad(loss))(params)
+
+    with backend.pinned(), jax.enable_x64():
+        plain = functools.partial(loss_and_gradient, set(), fast_path=False, precision="float32")
+        exact = jax.device_get(jax.jit(plain)(jax.tree.map(np.float64, params), batch))
+    rows = []
+    for precision in precisions:
+        paths: set[str] = set()
+        found = jax.device_get(
+            backend.jit(functools.partial(loss_and_gradient, paths, precision=precision))(
+                params, batch
+            )
+        )
+        loss, gradient = map(_relative_error, found, exact)
+        passed = 10 * loss < TOLERANCE[precision] and gradient < TOLERANCE[precision]
+        path = " and ".join(paths)
+        rows.append(
+            {
+                "path": path,
+                "precision": precision,
+                "loss": loss,
+                "gradient": gradient,
+                "passed": passed,
+            }
+        )
+    return rows
+
+
+def _relative_error(found: Any, exact: Any) -> float:
+    found, exact = (
+        np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)]) for tree in (found, exact)
+    )
+    return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))

@@ -1,0 +1,179 @@
+"""`make gpu-check`: tests and times an accelerator, and keeps what it has if it is cut off."""
+
+import contextlib
+import json
+import os
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from arithjax.analysis.registry import analyze
+from arithjax.benchmark import accuracy, contest, ours
+from arithjax.benchmark.suite import ACCELERATOR_STEPS
+from arithjax.benchmark.workers import in_worker
+from arithjax.benchmark.workloads import WORKLOADS
+from arithjax.config import preset, resolve
+from arithjax.config.schema import PrecisionName
+from arithjax.errors import ArithjaxError, InputError, Interrupted
+from arithjax.run import train
+from arithjax.storage import RunDirectory, files
+from arithjax.training import capacity
+from arithjax.training.checks import require_precision
+from arithjax.training.step import trainer_for
+
+LIMIT_SECONDS = 465
+_STEPS, _ROUNDS = {"paper": 2000, "tiny": 800}, 3
+
+
+@dataclass(frozen=True)
+class Settings:
+    output: str
+    scale: Literal["paper", "tiny"] | None = None
+    no_peers: bool = False
+
+
+class _OutOfTime(BaseException):
+    pass
+
+
+def check_machine(settings: Settings) -> None:
+    """Each stage runs in a process of its own, so that a crash costs only that stage."""
+    path, began = files.absolute(settings.output), time.monotonic()
+    results: dict[str, Any] = {"finished": False, "failed": []}
+
+    def record(name: str, value: Any) -> None:
+        results[name], results["seconds"] = value, round(time.monotonic() - began)
+        files.write_file(path, json.dumps(results, indent=1) + "\n")
+
+    def stage(name: str, function: Callable[..., Any], *arguments: Any) -> None:
+        try:
+            value = function(*arguments)
+        except ArithjaxError as error:
+            value = [*results.get(name, ()), {"error": str(error), "passed": False}]
+        results["failed"] += [name] * any(row.get("passed") is False for row in value)
+        record(name, value)
+        print(f"{name}, at {results['seconds']} s:", *map(_line, value), sep="\n  ", flush=True)
+
+    def race(name: str) -> list[dict[str, Any]]:
+        config, peers = (
+            WORKLOADS[name].config(scale, precisions[-1]),
+            not settings.no_peers and contest.has_torch(),
+        )
+        entries = contest.entries(
+            config, machine["platform"], ACCELERATOR_STEPS, peers=peers, thorough=False
+        )
+        found: list[dict[str, Any]] = []
+        for result in contest.compete(list(entries), _ROUNDS, exclusive=True):
+            found.append(result | {"seeds": len(config.seeds), "precision": precisions[-1]})
+            record(name, found)
+        return [*found, {"times as fast as": contest.ratios(found)}]
+
+    with _time_limit(LIMIT_SECONDS):
+        machine, precisions = in_worker(_machine)
+        scale = settings.scale or ("tiny" if machine["platform"] == "cpu" else "paper")
+        record("machine", machine | {"scale": scale, "precisions": precisions})
+        print(f"jax {machine['jax']} on {machine['devices']}, at the {scale} scale.", flush=True)
+        if machine["platform"] == "cpu":
+            print("JAX sees no accelerator here, so this only rehearses the check.", flush=True)
+        stage("kernels", in_worker, accuracy.check_kernels, scale, precisions)
+        stage("run", in_worker, _stop_and_resume, scale, precisions[-1])
+        for name in "ar", "mdm", "collatz":
+            stage(name, race, name)
+        record("finished", True)
+    if results["failed"] or not results["finished"]:
+        what = (
+            f"failed at {', '.join(results['failed'])}" if results["failed"] else "ran out of time"
+        )
+        raise ArithjaxError(f"The check {what}. {path} has what was done.")
+    print(f"Passed. The results are in {path}.")
+
+
+def _machine() -> tuple[dict[str, Any], list[PrecisionName]]:
+    precisions = list(get_args(PrecisionName))
+    try:
+        require_precision("bfloat16")
+    except InputError:
+        precisions.remove("bfloat16")
+    return ours.describe_machine(precisions[-1]), precisions
+
+
+def _stop_and_resume(scale: str, precision: str) -> list[dict[str, Any]]:
+    """The main job, shortened: stopped by SIGTERM after its first evaluation, and then resumed."""
+    steps = _STEPS[scale]
+    config = preset(
+        f"c2:mdm,{scale}",
+        {"train.precision": precision, "train.steps": steps, "eval.every": steps // 8},
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        directory, began = RunDirectory(Path(folder) / "run"), time.monotonic()
+
+        def stop_soon() -> None:
+            while not (directory.metrics.table()["step"] > 0).any():
+                time.sleep(0.005)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        threading.Thread(target=stop_soon, daemon=True).start()
+        with contextlib.suppress(Interrupted):
+            train(config, directory.path, progress=False)
+        stopped_at = directory.resume.steps[-1]
+        run = train(config, directory.path, progress=False)
+        seconds, log = time.monotonic() - began, run.metrics
+        loss = log[log["metric"] == "loss"].groupby("step")["value"].mean()
+        analysed = [analyze(run, "accuracy", decoders="random", size=700), analyze(run, "geometry")]
+        whole = (
+            all(map(directory.checkpoints.is_intact, run.steps))
+            and directory.log(run.config)[1] is None
+        )
+        passed = stopped_at < steps and whole and not run.diverged and loss.iloc[-1] < loss.iloc[0]
+    return [
+        {
+            "seeds": len(run.seeds),
+            "precision": precision,
+            "steps": steps,
+            "stopped at": stopped_at,
+            "saves that may wait": capacity.save_backlog(
+                trainer_for(resolve(config)), len(run.seeds)
+            ),
+            "seconds, with compiling": seconds,
+            "first loss": loss.iloc[0],
+            "last loss": loss.iloc[-1],
+            "passed": bool(
+                passed and all(set(table["seed"]) == set(run.seeds) for table in analysed)
+            ),
+        }
+    ]
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: int) -> Iterator[None]:
+    """Leaves the block when time is up."""
+
+    def leave(*_: object) -> None:
+        raise _OutOfTime
+
+    before = signal.signal(signal.SIGALRM, leave)
+    signal.alarm(seconds)
+    try:
+        with contextlib.suppress(_OutOfTime):
+            yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def _line(row: dict[str, Any]) -> str:
+    def cell(value: Any) -> str:
+        return (
+            f"{value:.3g}"
+            if isinstance(value, float)
+            else f"({_line(value)})"
+            if isinstance(value, dict)
+            else str(value)
+        )
+
+    return "; ".join(f"{name}: {cell(value)}" for name, value in row.items() if name != "group")

@@ -1,0 +1,129 @@
+"""One workload's contenders, timed in turn, round after round. This process takes no device."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from arithjax import host
+from arithjax.benchmark import ours
+from arithjax.benchmark.workers import Contender, Setup
+from arithjax.config.schema import Config
+from arithjax.errors import ArithjaxError
+
+TUNED, FLAX = "arithjax", "arithjax, Flax model"
+# The Flax model takes a minute for an epoch of 30 seeds on a CPU, so its rounds are shorter.
+_SLOW_SHARE = 5
+# Choices that only a card can settle.
+_GPU_FLAGS = {
+    "Triton matmuls": "--xla_gpu_enable_triton_gemm=true",
+    "loop in a CUDA graph": "--xla_gpu_enable_command_buffer=+WHILE",
+}
+
+
+class Entry(NamedTuple):
+    """`seeds` models in all, trained by one process for each of `setups`."""
+
+    name: str
+    group: str
+    setups: list[Setup]
+    seeds: int
+    steps: int
+
+
+def has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
+def entries(
+    config: Config, platform: str, steps: int, *, peers: bool, thorough: bool = True
+) -> Iterator[Entry]:
+    """Unless `thorough`, only arithjax as it ships and one peer of each group."""
+    seeds, slow_steps = len(config.seeds), steps // _SLOW_SHARE if platform == "cpu" else steps
+    yield Entry(TUNED, TUNED, [functools.partial(ours.setup, config)], seeds, steps)
+    if thorough:
+        plain = dataclasses.replace(
+            config, train=dataclasses.replace(config.train, fast_path=False)
+        )
+        yield Entry(
+            FLAX, "the Flax model", [functools.partial(ours.setup, plain)], seeds, slow_steps
+        )
+    for label, flags in _GPU_FLAGS.items() if thorough and platform == "gpu" else ():
+        yield Entry(
+            f"{TUNED}, {label}", label, [functools.partial(ours.setup, config, flags)], seeds, steps
+        )
+    if not peers or platform == "tpu":
+        return
+
+    cores, graphed = host.cpu_count(), platform == "gpu"
+    two_stacks = getattr(config.model, "architecture", None) == "encoder_decoder"
+    kinds = {"plain": "nn.Transformer" if two_stacks else "plain PyTorch"}
+    if not two_stacks and importlib.util.find_spec("transformer_lens"):
+        # On a GPU, its hooks may keep it out of a graph.
+        kinds = {"transformer_lens": "TransformerLens"} | (kinds if graphed else {})
+    for compiled in (False, True)[: 1 + thorough]:
+        how = ", torch.compile" * compiled + ", CUDA graph" * graphed
+        peer = functools.partial(_peer, config, compiled=compiled, graphed=graphed)
+        for kind, label in kinds.items():
+            for processes in sorted({1, cores if platform == "cpu" and thorough else 1}):
+                setups: list[Setup] = [
+                    functools.partial(peer, kind, threads=cores // processes)
+                ] * processes
+                name = label + how + ", a process a core" * (processes > 1)
+                yield Entry(name, "the best peer, one seed at a time", setups, processes, steps)
+        if graphed or not compiled:
+            setup = functools.partial(peer, "vmap", threads=cores)
+            yield Entry(
+                f"torch.func.vmap{how}", "a torch.func.vmap ensemble", [setup], seeds, slow_steps
+            )
+
+
+def compete(listed: list[Entry], rounds: int, *, exclusive: bool) -> Iterator[dict[str, Any]]:
+    """A result for each entry. Rounds interleave, so that a drifting machine slows all alike,
+    unless the device is `exclusive` to one process at a time."""
+    for heat in [[entry] for entry in listed] if exclusive else [listed]:
+        with contextlib.ExitStack() as stack:
+            started = []
+            for entry in heat:
+                try:
+                    contender = stack.enter_context(
+                        contextlib.closing(Contender(entry.name, *entry[2:]))
+                    )
+                    contender.warm_up()
+                    started.append((entry, contender))
+                except ArithjaxError as error:
+                    # A machine may lack what one peer needs, such as a C++ compiler.
+                    if entry.name == TUNED:
+                        raise
+                    yield {"contender": entry.name, "error": str(error)}
+            for _ in range(rounds):
+                for _, contender in started:
+                    contender.time_round()
+        for entry, one in started:
+            yield {
+                "contender": entry.name,
+                "group": entry.group,
+                "ms a seed and step": 1e3 * one.median,
+                "lowest": 1e3 * min(one.step_seconds),
+                "highest": 1e3 * max(one.step_seconds),
+                "compile s": one.first_step_seconds,
+                "peak host GB": one.peak_bytes / 1e9,
+            }
+
+
+def ratios(results: list[dict[str, Any]]) -> dict[str, float]:
+    """How many times as fast arithjax is as the best of each other group."""
+    best: dict[str, float] = {}
+    for result in sorted(
+        (x for x in results if "error" not in x), key=lambda x: x["ms a seed and step"]
+    ):
+        best.setdefault(result["group"], result["ms a seed and step"])
+    return {group: time / best[TUNED] for group, time in best.items() if group != TUNED}
+
+
+def _peer(config: Config, kind: Any, **options: Any) -> Callable[[int], None]:
+    from arithjax.benchmark import peers
+
+    return peers.setup(config, kind, **options)

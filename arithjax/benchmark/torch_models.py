@@ -1,0 +1,90 @@
+"""Our models in plain PyTorch, for peers."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from arithjax.models.functions import WAVELENGTH_BASE
+from arithjax.models.layout import Layout
+from arithjax.models.model import Transformer
+
+
+class Block(nn.Module):
+    def __init__(self, model: Transformer, layout: Layout) -> None:
+        super().__init__()
+        width, half = model.d_model, model.d_model // model.n_heads // 2
+        self.heads, self.causal, self.rotary = (
+            model.n_heads,
+            layout.causal,
+            model.positions == "rotary",
+        )
+        self.attention_norm, self.mlp_norm = _norm(model), _norm(model)
+        self.attention_in, self.attention_out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp_in, self.mlp_out = nn.Linear(width, model.d_mlp), nn.Linear(model.d_mlp, width)
+        self.activation = getattr(functional, model.activation)
+        angle = torch.arange(layout.length)[:, None] / WAVELENGTH_BASE ** (
+            torch.arange(half) / half
+        )
+        self.register_buffer("waves", torch.stack([angle.cos(), angle.sin()]), persistent=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        projected = self.attention_in(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
+        query, key, value = projected.permute(2, 0, 3, 1, 4)
+        if self.rotary:
+            query, key = self._rotate(query), self._rotate(key)
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=self.causal)
+        x = x + self.attention_out(mixed.transpose(1, 2).flatten(2))
+        return x + self.mlp_out(self.activation(self.mlp_in(self.mlp_norm(x))))
+
+    def _rotate(self, x: torch.Tensor) -> torch.Tensor:
+        (cos, sin), (first, second) = self.waves[:, : x.shape[2]], x.chunk(2, -1)
+        return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
+
+
+class SingleStack(nn.Module):
+    """With pre-norm or none, and learned or rotary positions."""
+
+    def __init__(self, model: Transformer, layout: Layout) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(layout.vocab_size, model.d_model)
+        self.positions = (
+            nn.Embedding(layout.length, model.d_model) if model.positions == "learned" else None
+        )
+        self.blocks = nn.Sequential(*(Block(model, layout) for _ in range(model.n_layers)))
+        self.final_norm, self.unembed = _norm(model), nn.Linear(model.d_model, layout.vocab_size)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        x = self.tokens(tokens)
+        if self.positions is not None:
+            x = x + self.positions.weight[: tokens.shape[1]]
+        return self.unembed(self.final_norm(self.blocks(x)))
+
+
+class EncoderDecoder(nn.Module):
+    def __init__(self, model: Transformer, layout: Layout) -> None:
+        super().__init__()
+        width, length = model.d_model, model.max_length or layout.length
+        self.tokens = nn.ModuleList(nn.Embedding(layout.vocab_size, width) for _ in range(2))
+        self.positions = nn.ModuleList(nn.Embedding(length, width) for _ in range(2))
+        layers = model.n_layers, model.decoder_shape.n_layers
+        self.transformer = nn.Transformer(
+            width, model.n_heads, *layers, model.d_mlp, dropout=0, batch_first=True, norm_first=True
+        )
+        self.unembed = nn.Linear(width, layout.vocab_size)
+
+    def forward(
+        self, prompt: torch.Tensor, padding: torch.Tensor, shifted: torch.Tensor
+    ) -> torch.Tensor:
+        source, target = (
+            self.tokens[half](x) + self.positions[half].weight[: x.shape[1]]
+            for half, x in enumerate((prompt, shifted))
+        )
+        causal = nn.Transformer.generate_square_subsequent_mask(shifted.shape[1], shifted.device)
+        masks = {"src_key_padding_mask": padding, "memory_key_padding_mask": padding}
+        return self.unembed(
+            self.transformer(source, target, tgt_mask=causal, tgt_is_causal=True, **masks)
+        )
+
+
+def _norm(model: Transformer) -> nn.Module:
+    return nn.LayerNorm(model.d_model) if model.norm == "pre" else nn.Identity()

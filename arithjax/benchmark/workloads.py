@@ -1,0 +1,29 @@
+"""The training steps that are timed, and compiled for a card."""
+
+from typing import Any, NamedTuple
+
+from arithjax.config import Config, preset, resolve
+
+
+class Workload(NamedTuple):
+    """On a CPU it runs at `cpu_scale`, and `steps` make a round. An accelerator gets "paper"."""
+
+    preset: str
+    cpu_scale: str
+    steps: int
+    overrides: dict[str, Any] | None = None
+
+    def config(self, scale: str, precision: str, seeds: int | None = None) -> Config:
+        # Speed does not depend on the weights, so nothing is grafted.
+        settings: dict[str, Any] = {"init.copy": (), "train.precision": precision}
+        settings |= (self.overrides or {}) | ({"seeds": tuple(range(seeds))} if seeds else {})
+        return resolve(preset(f"{self.preset},{scale}", settings))
+
+
+WORKLOADS = {
+    "ar": Workload("c2:ar", "paper", 25),
+    "mdm": Workload("c2:mdm", "paper", 25),
+    "retrain": Workload("retrain:ar", "paper", 25),
+    "collatz": Workload("collatz:scratch", "quick", 100),
+    "frozen_encoder": Workload("collatz:random_encoder", "quick", 100),
+}

@@ -1,0 +1,118 @@
+"""Lays configs over one another, and checks the result once: from a ConfigDict to a `Config`."""
+
+import copy
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict, FieldReference
+
+from arithjax.config import components
+from arithjax.config.components import Component
+from arithjax.config.fields import build, coerce, flatten, normalize_name
+from arithjax.config.schema import DEFAULT_COMPONENTS, Config
+from arithjax.errors import InputError
+
+# Setting one of a pair clears the other.
+_ALTERNATIVES = {"train.epochs": "train.steps", "train.steps": "train.epochs"}
+
+
+def overlay(*layers: Any) -> ConfigDict:
+    """The defaults with each layer (a config, or values by dotted path) laid over the last."""
+    values: dict[str, Any] = {"task": {}}
+    for field in dataclasses.fields(Config)[1:]:
+        default: Any = field.default
+        if field.name in DEFAULT_COMPONENTS:
+            name, settings = DEFAULT_COMPONENTS[field.name]
+            values[field.name] = {"name": name, **dataclasses.asdict(settings())}
+        else:
+            values[field.name] = default if field.name == "seeds" else dataclasses.asdict(default)
+    for layer in layers:
+        flat = flatten(as_dict(layer))
+        for kind in DEFAULT_COMPONENTS:
+            if f"{kind}.name" in flat and isinstance(values[kind], dict):
+                values[kind] = _carried_over(kind, values[kind], flat[f"{kind}.name"])
+        for path, value in flat.items():
+            _assign(values, path, value)
+            if path in _ALTERNATIVES and value is not None and _ALTERNATIVES[path] not in flat:
+                _assign(values, _ALTERNATIVES[path], None)
+    # Types are checked once, when the config is used, with better messages than ConfigDict's.
+    return ConfigDict(values, type_safe=False)
+
+
+def check(config: ConfigDict) -> Config:
+    values = config.to_dict()
+    for kind in "task", *DEFAULT_COMPONENTS:
+        group = values[kind]
+        if kind == "task" and (not isinstance(group, dict) or "name" not in group):
+            known = ", ".join(components.registered(kind))
+            raise InputError(f"task.name must be set ({known}), or pass --task=FILE.")
+        if not isinstance(group, dict):
+            raise InputError(f"{kind} is a group of settings; to choose one, set {kind}.name.")
+        cls = components.find(kind, group.pop("name"))
+        values[kind] = build(cls, _without_leftovers(cls, group), f"{kind}.")
+    return build(Config, values)
+
+
+def as_dict(config: Any) -> dict[str, Any]:
+    """A ConfigDict, a `Config` or a mapping, as a nested dict of its own."""
+    if isinstance(config, ConfigDict):
+        # References stay references, so that what is computed from a setting follows it.
+        config = copy.deepcopy(config).to_dict(preserve_field_references=True)
+    elif isinstance(config, Config):
+        config = config.to_dict()
+    elif not isinstance(config, Mapping):
+        raise InputError(f"A config is a preset's name, a ConfigDict or a dict, not {config!r}.")
+    return {
+        key: components.settings_of(value) if _is_component(value) else value
+        for key, value in config.items()
+    }
+
+
+def _is_component(value: Any) -> bool:
+    return issubclass(value if isinstance(value, type) else type(value), Component)
+
+
+def _carried_over(kind: str, group: dict[str, Any], name: Any) -> dict[str, Any]:
+    """What stays of `group` when `name` takes over: the settings of their common base class."""
+    if normalize_name(name) == normalize_name(group["name"]):
+        return group
+    try:
+        old, new = (components.find(kind, one) for one in (group["name"], name))
+    except InputError:
+        # It may yet be imported. If not, `check` says so.
+        return group
+    shared = {field.name for field in set(dataclasses.fields(old)) & set(dataclasses.fields(new))}
+    return {key: value for key, value in group.items() if key in shared}
+
+
+def _without_leftovers(cls: Any, group: dict[str, Any]) -> dict[str, Any]:
+    """`config.optimizer.name = "sgd"` leaves all of AdamW's settings behind. Only some of them
+    were set on purpose, and are refused."""
+    if cls.kind not in DEFAULT_COMPONENTS:
+        return group
+    usual = dataclasses.asdict(DEFAULT_COMPONENTS[cls.kind][1]())
+    foreign = usual.keys() - {field.name for field in dataclasses.fields(cls)}
+    if not foreign <= group.keys():
+        return group
+    if changed := [f"{cls.kind}.{key}" for key in sorted(foreign) if group[key] != usual[key]]:
+        warnings.warn(f"{cls.name} has no {', '.join(changed)}: left out.", stacklevel=2)
+    return {key: value for key, value in group.items() if key not in foreign}
+
+
+def _assign(values: dict[str, Any], path: str, value: Any) -> None:
+    *groups, name = path.split(".")
+    for group in groups:
+        values = values.setdefault(group, {})
+        if not isinstance(values, dict):
+            raise InputError(f"Unknown setting {path!r}: {group} has no settings under it.")
+    held = values.get(name)
+    if isinstance(held, FieldReference) and not isinstance(value, FieldReference):
+        # What is computed from it needs a number, where the command line gives text.
+        kind = type(held.get())
+        if isinstance(value, str) and kind in (int, float, bool):
+            value = coerce(value, kind | None, path)
+        held.set(value, type_safe=False)
+    else:
+        values[name] = value

@@ -1,0 +1,64 @@
+"""A config as run.json holds it. One that format 1 can express is written as format 1 wrote it."""
+
+from typing import Any
+
+from arithjax.config.components import is_shipped
+from arithjax.config.fields import flatten
+from arithjax.config.schema import Config
+
+# A run can be extended, so its length is no part of its identity.
+LENGTH_SETTINGS = ("train.epochs", "train.steps")
+
+# Settings that format 1 lacks, with the value that it implies.
+_IMPLIED = {
+    "model.name": "transformer",
+    "model.activation": "relu",
+    "model.init_scale": 1,
+    "optimizer.name": "adamw",
+    "optimizer.grokfast": 0,
+    "optimizer.orthogonal_gradient": False,
+    "optimizer.fixed_norm": False,
+}
+# Settings that have gained choices since, with those that format 1 has.
+_CHOICES = {
+    "model.norm": ("pre", "post"),
+    "model.positions": ("learned", "sinusoidal"),
+    "objective.name": ("ar", "mdm"),
+}
+
+
+def stored(config: Config) -> dict[str, Any]:
+    values = config.to_dict()
+    for path, implied in _IMPLIED.items():
+        group, name = path.split(".")
+        if values[group].get(name) == implied and is_shipped(type(getattr(config, group))):
+            del values[group][name]
+    return values
+
+
+def format_of(config: Config) -> int:
+    """The lowest format that can hold a run of `config`."""
+    settings = flatten(stored(config))
+    later = (
+        settings.keys() & _IMPLIED.keys()
+        or any(settings[path] not in choices for path, choices in _CHOICES.items())
+        or 0 in (settings["model.d_mlp"], settings["model.decoder.d_mlp"])
+    )
+    return 2 if later else 1
+
+
+def identity(config: Config) -> dict[str, Any]:
+    """By dotted path, the settings that stay the same when a run is extended."""
+    return {k: v for k, v in flatten(stored(config)).items() if k not in LENGTH_SETTINGS}
+
+
+def differences(
+    there: dict[str, Any], here: dict[str, Any], *, only_known: bool = False
+) -> list[str]:
+    """A phrase for each path whose value differs; if `only_known`, of those that `there` has."""
+    there, here = _IMPLIED | there, _IMPLIED | here
+    return [
+        f"{path} is {there.get(path)} there and {here.get(path)} here"
+        for path in (there if only_known else there | here)
+        if there.get(path) != here.get(path)
+    ]

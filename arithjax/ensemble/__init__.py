@@ -1,0 +1,1 @@
+"""The seed axis: vmap and sharding, hosts, and trees of parameters."""

@@ -1,0 +1,100 @@
+"""Joins the processes of a multi-host job, and keeps them in step. One process needs no joining."""
+
+import concurrent.futures
+import os
+import re
+import time
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from arithjax import backend
+from arithjax.errors import ArithjaxError, InputError
+
+_POLL_SECONDS = 1
+
+
+def join(
+    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
+) -> None:
+    """Joins the other processes of a job. On a cluster that JAX knows, it needs no arguments."""
+    backend.initialize()
+    try:
+        jax.distributed.initialize(coordinator, processes, process_id, slurm_gpus())
+    except ValueError as error:
+        raise InputError(
+            f"Cannot join the other processes: {error} Give --coordinator, --processes and "
+            "--process-id."
+        ) from error
+
+
+def detected() -> bool:
+    """Whether this is one of several tasks that `srun` started, or a host of a GKE TPU pod."""
+    hosts = os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES", "")
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or "," in hosts
+
+
+def require_joined() -> None:
+    """The hosts of a TPU pod see one another's devices even unjoined, but cannot then save."""
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise InputError(
+            f"This job has {jax.process_count()} hosts, which have not been joined. Pass "
+            "--distributed, or in Python call jax.distributed.initialize() first."
+        )
+
+
+def slurm_gpus() -> list[int] | None:
+    """This task's share of the GPUs that it sees. JAX alone takes the one numbered as the task."""
+    env = os.environ
+    if "SLURM_LOCALID" not in env or env.get("JAX_LOCAL_DEVICE_IDS"):
+        return None
+    listed = env.get("CUDA_VISIBLE_DEVICES") or env.get("ROCR_VISIBLE_DEVICES")
+    if not (visible := len(listed.split(",")) if listed else int(env.get("SLURM_GPUS_ON_NODE", 0))):
+        return None
+    # Such as "4(x2),3": two nodes with four tasks, and one with three.
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", env.get("SLURM_STEP_TASKS_PER_NODE", "1"))
+    by_node = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
+    tasks, task = by_node[int(env.get("SLURM_NODEID", 0))], int(env["SLURM_LOCALID"])
+    # Where Slurm has dealt the GPUs out itself, a task sees only its own.
+    dealt = visible < max(tasks, int(env.get("SLURM_GPUS_ON_NODE", 0)))
+    if dealt or "SLURM_GPUS_PER_TASK" in env or "gpu" in env.get("SLURM_TRES_PER_TASK", ""):
+        return list(range(visible))
+    # JAX wants equally many in every process.
+    return list(range(task * (visible // tasks), (task + 1) * (visible // tasks)))
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def largest(*values: float) -> list[float]:
+    """Each value's maximum over the processes, so that all decide alike."""
+    if jax.process_count() == 1:
+        return list(values)
+    return multihost_utils.process_allgather(np.array(values, np.float32)).max(axis=0).tolist()
+
+
+def on_leader(action: Callable[[], object]) -> None:
+    """Acts in the first process alone. The others wait for it, and fail if it fails."""
+    failure = None
+    try:
+        if is_leader():
+            action()
+    except Exception as error:
+        failure = error
+    if largest(failure is not None)[0]:
+        raise failure or ArithjaxError("Process 0 stopped; its message says why.")
+
+
+def on_leader_at_length(action: Callable[[], object]) -> None:
+    """`on_leader`, for work that would outlast a collective's or JAX's shutdown's time limit."""
+    if jax.process_count() == 1:
+        action()
+        return
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        work = pool.submit(action if is_leader() else lambda: None)
+        while largest(not work.done())[0]:
+            time.sleep(_POLL_SECONDS)
+        on_leader(work.result)

@@ -1,0 +1,29 @@
+"""The cores and memory that this process may use, under a container's or a scheduler's limits."""
+
+import contextlib
+from pathlib import Path
+
+import joblib
+import psutil
+
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By controller: cgroup v2 names none, and v1 has a tree for each.
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+
+
+def cpu_count() -> int:
+    """Counts both CPU affinity and a container's quota."""
+    return int(joblib.cpu_count())
+
+
+def memory_bytes() -> int:
+    """The host's memory, or the tightest limit of this process's cgroup and those above it."""
+    limits = [psutil.virtual_memory().total]
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controller, group = line.split(":", 2)
+        for folder in (Path(group), *Path(group).parents) if controller in _LIMIT_FILES else ():
+            file = _CGROUPS / controller / folder.relative_to("/") / _LIMIT_FILES[controller]
+            # A group without a limit has no such file, or "max" in it.
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(int(file.read_text()))
+    return min(limits)

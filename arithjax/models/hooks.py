@@ -1,0 +1,76 @@
+"""Named activations: the points at which a forward pass can be read and edited."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import NDArray
+
+from arithjax.models.precision import widen
+
+
+class Rows(NamedTuple):
+    """The (example, position) pairs that are wanted of a batch."""
+
+    example: Array | NDArray[np.integer]
+    position: Array | NDArray[np.integer]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """Passed through a model, which calls it on each named activation. Whatever the precision,
+    activations are edited and recorded in float32.
+
+    Attributes:
+      keep: names to record in `seen`; None records all.
+      edits: for a name, a pure function that gives the activation to go on with.
+      row_edits: those of `edits` that treat each position on its own, as functions of some rows
+        and their vectors.
+    """
+
+    keep: Collection[str] | None = ()
+    edits: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
+    row_edits: Mapping[str, Callable[[Rows, Array], Array]] = field(default_factory=dict)
+    seen: dict[str, Array] = field(default_factory=dict)
+    prefix: str = ""
+
+    def __call__(self, name: str, activation: Array) -> Array:
+        name = self.prefix + name
+        if name in self.edits:
+            activation = self.edits[name](widen(activation)).astype(activation.dtype)
+        if self.keep is None or name in self.keep:
+            self.seen[name] = widen(activation)
+        return activation
+
+    def wants(self, name: str) -> bool:
+        name = self.prefix + name
+        return self.keep is None or name in self.keep or name in self.edits
+
+    def within(self, prefix: str) -> "Hooks":
+        return replace(self, prefix=self.prefix + prefix)
+
+    def without(self, name: str) -> "Hooks":
+        """These hooks, with no edit of `name`."""
+        return replace(self, edits={key: edit for key, edit in self.edits.items() if key != name})
+
+    def fits_rows(self, names: Collection[str]) -> bool:
+        """Whether a kernel will do that computes only `names`, and only for some rows."""
+        if self.keep is None or self.edits.keys() != self.row_edits.keys():
+            return False
+        return {*self.keep, *self.edits} <= set(names)
+
+    def on_rows(self, rows: Rows) -> "Hooks":
+        """These hooks, for activations of shape (row, width)."""
+        edits = {name: functools.partial(edit, rows) for name, edit in self.row_edits.items()}
+        return replace(self, edits=edits)
+
+
+NO_HOOKS = Hooks()
+
+
+def position_axis(name: str) -> int:
+    """For one problem: patterns are (head, query, key), and all else has positions first."""
+    return 1 if name.endswith("pattern") else 0

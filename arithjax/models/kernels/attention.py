@@ -1,0 +1,59 @@
+"""Attention for the general kernel, on arrays of shape (head, channel, position, batch)."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from arithjax.models.functions import MASK_VALUE
+from arithjax.models.precision import Precision, widen
+
+# Up to this many multiplications for a head's scores on one example, a CPU does better with
+# elementwise work along the batch than with thousands of tiny matmuls.
+_MOST_ELEMENTWISE = 4096
+
+
+def attend(
+    precision: Precision,
+    q: Float[Array, "head channel query batch"],
+    k: Float[Array, "head channel key batch"],
+    v: Float[Array, "head channel key batch"],
+    attention_mask: Bool[Array, "#key #query #batch"],
+) -> Float[Array, "head channel query batch"]:
+    channels = q.shape[1]
+    if precision.platform == "cpu" and channels * q.shape[2] * k.shape[2] <= _MOST_ELEMENTWISE:
+        scores = _pair(widen(q), widen(k)) * channels**-0.5
+        pattern = jax.nn.softmax(jnp.where(attention_mask[None], scores, MASK_VALUE), axis=1)
+        return precision.store(_mix(pattern, widen(v)))
+    scores = precision.matmul("hcqb,hckb->hbqk", q, k, wide=True) * channels**-0.5
+    pattern = jax.nn.softmax(jnp.where(attention_mask.T[None], scores, MASK_VALUE))
+    return precision.matmul("hbqk,hckb->hcqb", pattern, v)
+
+
+@jax.custom_vjp
+def _pair(
+    q: Float[Array, "head channel query batch"], k: Float[Array, "head channel key batch"]
+) -> Float[Array, "head key query batch"]:
+    return (q[:, :, None] * k[:, :, :, None]).sum(axis=1)
+
+
+@jax.custom_vjp
+def _mix(
+    weights: Float[Array, "head key query batch"], v: Float[Array, "head channel key batch"]
+) -> Float[Array, "head channel query batch"]:
+    # A loop, since XLA fuses a plain sum with the next reshape and then cannot vectorize it.
+    def add_key(key: Array, total: Array) -> Array:
+        return total + weights[:, None, key] * v[:, :, key, None]
+
+    zeros = jnp.zeros((*v.shape[:2], *weights.shape[2:]), v.dtype)
+    return jax.lax.fori_loop(0, v.shape[2], add_key, zeros)
+
+
+# Each contraction's gradients are the same two contractions, and so keep their fast form.
+_pair.defvjp(
+    lambda q, k: (_pair(q, k), (q, k)),
+    lambda qk, grad: (_mix(grad, qk[1]), _mix(grad.swapaxes(1, 2), qk[0])),
+)
+_mix.defvjp(
+    lambda weights, v: (_mix(weights, v), (weights, v)),
+    lambda wv, grad: (_pair(grad, wv[1]), _mix(wv[0].swapaxes(1, 2), grad)),
+)

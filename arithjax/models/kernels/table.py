@@ -1,0 +1,100 @@
+"""The table kernel, for one layer.
+
+A one-layer model's input at a position is one of few vectors, so the first norm, the attention
+scores and the values are computed once for each possible (position, token) entry. Only the rows
+whose logits are wanted then pay for the softmax, the MLP and the unembedding.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from arithjax.config.schema import TransformerConfig
+from arithjax.models.functions import Params
+from arithjax.models.hooks import Hooks, Rows
+from arithjax.models.kernels.base import COMMON_SETTINGS, Kernel, Plan, Reader
+from arithjax.models.layout import Layout, SingleStack
+from arithjax.models.precision import Precision
+from arithjax.tasks.tokens import MASK
+
+Logits = Callable[[Int[Array, "batch length"], Rows], Float[Array, "row vocab"]]
+
+POST_ATTENTION, POST_MLP, LOGITS = "layer_0.post_attention", "layer_0.post_mlp", "logits"
+
+
+class Table(Kernel):
+    """`position` and `token` list the entries, and `index[position, token]` finds one. The last
+    `n_queries` of them can be read from."""
+
+    name = "table"
+    settings: ClassVar = {
+        **COMMON_SETTINGS,
+        "architecture": ("single_stack",),
+        "n_layers": (1,),
+        "decoder": (TransformerConfig().decoder,),
+        "norm": ("pre", "none"),
+        "positions": ("learned", "sinusoidal", "none"),
+    }
+    sites = (POST_ATTENTION, POST_MLP, LOGITS)
+    # Both counts are rounded up to a multiple of this.
+    multiple: ClassVar[int] = 1
+
+    def __init__(
+        self, config: TransformerConfig, layout: Layout, precision: Precision, plan: Plan
+    ) -> None:
+        super().__init__(config, layout, precision, plan)
+        assert isinstance(layout, SingleStack)
+        mask, anything = layout.format.vocabulary[MASK], tuple(range(layout.vocab_size))
+        answers = plan.answers or (anything,) * layout.format.answer_length
+        choices = layout.choices(tuple((*tokens, *[mask] * plan.masked) for tokens in answers))
+        # No causal row sees a later position.
+        self.length = plan.positions.stop if layout.causal else layout.length
+        entries = {
+            (at, token) for at, tokens in enumerate(choices[: self.length]) for token in tokens
+        }
+        queries = {
+            e for e in entries if e[0] in plan.positions and (e[1] == mask or not plan.masked)
+        }
+        ordered = [*sorted(entries - queries), *sorted(queries)]
+        # Copies of the first entry fill the table up, and are never found.
+        filler = -len(ordered) % self.multiple
+        self.position, self.token = np.array(ordered[:1] * filler + ordered, np.int32).T
+        self.n_queries = len(queries) + -len(queries) % self.multiple
+        self.index = np.zeros((self.length, layout.vocab_size), np.int32)
+        self.index[self.position[filler:], self.token[filler:]] = np.arange(filler, len(self.token))
+        # An entry's embedding is the sum of these rows of the token and position tables, stacked.
+        self.summands = np.stack([self.token, layout.vocab_size + self.position], axis=1)
+
+    @abc.abstractmethod
+    def tabulate(self, params: Params, hooks: Hooks) -> Logits:
+        """Does the work that depends on the weights alone, and gives the rest as a function."""
+
+    def reader(self, params: Params, prompt: Array, hooks: Hooks, memory: Array | None) -> Reader:
+        logits = self.tabulate(params, hooks)
+
+        def read(answer: Array) -> Callable[[Rows | None], Array]:
+            tokens = self.layout.tokens(prompt, answer)
+            return lambda rows: logits(tokens, rows or self.plan.all_rows())
+
+        return read
+
+    def pays_off(self) -> bool:
+        """Counts multiplications. Per FLOP, the table's few large matmuls run about twice as fast
+        as the general kernel's attention."""
+        config, plan, entries, queries = self.config, self.plan, len(self.token), self.n_queries
+        width, heads, mlp = config.d_model, config.n_heads, 2 * config.d_model * config.d_mlp
+        general = plan.examples * self.length * 2 * width**2
+        general += plan.examples * len(plan.positions) * (2 * (width + self.length) * width + mlp)
+        table = (entries + 2 * queries) * width**2 + heads * entries * queries * width
+        table += plan.rows * ((queries * heads + width) * entries + (queries + width) * width + mlp)
+        return table < 2 * general
+
+    def own_query(self, tokens: Int[Array, "batch length"], rows: Rows) -> Int[Array, " row"]:
+        """Which of the queries each row is."""
+        entry = jnp.asarray(self.index)[rows.position, tokens[rows.example, rows.position]]
+        # A row that only fills a static shape up may be no query.
+        return jnp.maximum(entry - (len(self.token) - self.n_queries), 0)

@@ -1,0 +1,151 @@
+"""Where the prompt and the answer stand in a model's input, and which position predicts what."""
+
+import abc
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from arithjax.errors import InputError
+from arithjax.tasks.format import Choices, Format
+from arithjax.tasks.tokens import BOS, EOI, EOS, Problems
+
+
+@dataclass(frozen=True)
+class Layout(abc.ABC):
+    format: Format
+    causal: bool = True
+
+    @property
+    @abc.abstractmethod
+    def vocab_size(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def length(self) -> int:
+        """The most positions that a stack sees."""
+
+    @property
+    @abc.abstractmethod
+    def first_prediction(self) -> int:
+        """The position whose logits predict answer token j is `first_prediction + j`."""
+
+    @abc.abstractmethod
+    def tokens(self, prompt: Array, answer: Array) -> Int[Array, "batch position"]:
+        """The input of the stack that gives the logits."""
+
+    @abc.abstractmethod
+    def targets(self, prompt: Array, answer: Array) -> Int[Array, "batch position"]:
+        """The token that each position should predict, up to the last that predicts any."""
+
+    @property
+    def answer_positions(self) -> range:
+        return range(self.first_prediction, self.first_prediction + self.format.answer_length)
+
+    def tokens_at(self, name: str, prompt: Array, answer: Array) -> Int[Array, "batch position"]:
+        """The input tokens at the positions of the activation `name`."""
+        return self.tokens(prompt, answer)
+
+    def position_of(self, digit: int, answer: np.ndarray) -> np.ndarray:
+        """For each answer (..., token), the position whose logits predict c_digit."""
+        if not isinstance(digit, int | np.integer) or not 1 <= digit <= self.format.answer_width:
+            raise InputError(
+                f"digit must be between 1 and {self.format.answer_width}, not {digit!r}."
+            )
+        index = self.format.digit_index(answer.reshape(-1, answer.shape[-1]), digit)
+        if (index < 0).any():
+            raise InputError(
+                f"{(index < 0).sum()} of these answers have fewer than {digit} digits."
+            )
+        return (self.first_prediction + index).reshape(answer.shape[:-1]).astype(np.int32)
+
+    def check(self, problems: Problems) -> None:
+        """Refuses tokens that the model would silently misread."""
+        lengths = self.format.prompt_length, self.format.answer_length
+        for tokens, length in zip(problems, lengths, strict=True):
+            if tokens.shape[-1] != length or tokens.dtype.kind not in "iu" or not tokens.size:
+                raise InputError(
+                    f"Prompts are rows of {lengths[0]} tokens, and answers of {lengths[1]}."
+                )
+            if tokens.min() < 0 or tokens.max() >= self.vocab_size:
+                raise InputError(
+                    f"A token is outside this base-{self.format.base} model's vocabulary."
+                )
+        for position, choices in enumerate(self.format.prompt_choices):
+            if not np.isin(problems.prompt[..., position], choices).all():
+                raise InputError(
+                    f"Prompt position {position} holds a token that cannot stand there."
+                )
+
+
+class SingleStack(Layout):
+    """`<bos> prompt <eoi> answer <eos>`. A causal model predicts the next token, and any other
+    the token in its own place."""
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.format.vocabulary)
+
+    @property
+    def length(self) -> int:
+        return self.answer_start + self.format.answer_length + len(self._marks[2])
+
+    @property
+    def answer_start(self) -> int:
+        opening, between, _ = self._marks
+        return len(opening) + self.format.prompt_length + len(between)
+
+    @property
+    def first_prediction(self) -> int:
+        return self.answer_start - self.causal
+
+    def tokens(self, prompt: Array, answer: Array) -> Array:
+        opening, between, closing = (
+            jnp.tile(jnp.array([marks], prompt.dtype), (len(prompt), 1)) for marks in self._marks
+        )
+        return jnp.hstack([opening, prompt, between, answer, closing])
+
+    def targets(self, prompt: Array, answer: Array) -> Array:
+        return self.tokens(prompt, answer)[:, int(self.causal) :]
+
+    def choices(self, answer_choices: Choices) -> Choices:
+        """The tokens that can stand at each position of the sequence."""
+        opening, between, closing = ([(mark,) for mark in marks] for marks in self._marks)
+        return (*opening, *self.format.prompt_choices, *between, *answer_choices, *closing)
+
+    @property
+    def _marks(self) -> tuple[list[int], list[int], list[int]]:
+        """The tokens before the prompt, before the answer, and after it."""
+        bos, eoi, eos = (self.format.vocabulary[symbol] for symbol in (BOS, EOI, EOS))
+        # An answer of varying length brings its own <eos>.
+        return [bos], [eoi], [eos] * self.format.zero_padded
+
+
+class Seq2Seq(Layout):
+    """An encoder reads the prompt, and a decoder `<bos> answer`."""
+
+    @property
+    def vocab_size(self) -> int:
+        return self.format.vocabulary[EOI]
+
+    @property
+    def length(self) -> int:
+        return max(self.format.prompt_length, self.format.answer_length)
+
+    @property
+    def first_prediction(self) -> int:
+        return 0
+
+    def tokens(self, prompt: Array, answer: Array) -> Array:
+        bos = self.format.vocabulary[BOS]
+        return jnp.pad(answer[:, :-1], ((0, 0), (1, 0)), constant_values=bos)
+
+    def targets(self, prompt: Array, answer: Array) -> Array:
+        return jnp.asarray(answer)
+
+    def tokens_at(self, name: str, prompt: Array, answer: Array) -> Array:
+        return jnp.asarray(prompt) if name.startswith("encoder.") else self.tokens(prompt, answer)
+
+    def padding_mask(self, prompt: Array) -> Bool[Array, "batch source"]:
+        return ~self.format.vocabulary.is_padding(jnp.asarray(prompt))

@@ -1,0 +1,206 @@
+"""A model fitted to a task: its Flax module, its layout, and the cheapest way to its logits."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from arithjax import backend
+from arithjax.config.components import is_shipped
+from arithjax.config.schema import Config
+from arithjax.errors import InputError
+from arithjax.models import kernels
+from arithjax.models.functions import Params
+from arithjax.models.hooks import NO_HOOKS, Hooks, Rows, position_axis
+from arithjax.models.kernels import Kernel, Plan, Reader
+from arithjax.models.kernels.base import Stepper, uncached
+from arithjax.models.kernels.general import General
+from arithjax.models.layout import Layout, Seq2Seq
+from arithjax.models.model import Model, Transformer
+from arithjax.models.precision import Precision, widen
+from arithjax.tasks import Task
+from arithjax.tasks.tokens import MASK
+
+_PLAIN = "the Flax model"
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    model: Model
+    task: Task
+    causal: bool
+    precision: Precision
+    fast_path: bool = True
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return self.model.layout(self.task.format, self.causal)
+
+    @functools.cached_property
+    def module(self) -> nn.Module:
+        sizes = self.layout.vocab_size, self.layout.length, self.causal
+        if self._has_precision:
+            assert isinstance(self.model, Transformer)
+            return self.model.module(*sizes, self.precision)
+        return self.model.module(*sizes)
+
+    @functools.cached_property
+    def shapes(self) -> Params:
+        return backend.eval_shape(lambda: self.init(jax.random.key(0)))
+
+    @functools.cached_property
+    def activation_shapes(self) -> dict[str, tuple[int, ...]]:
+        """For one problem, in the order in which the model computes them."""
+        hooks = Hooks(keep=None)
+        backend.eval_shape(lambda params: self.forward(params, *self._blank(), hooks), self.shapes)
+        return {name: activation.shape[1:] for name, activation in hooks.seen.items()}
+
+    def init(self, key: PRNGKeyArray) -> Params:
+        variables = self.module.init(key, *self._inputs(*self._blank()), NO_HOOKS)
+        if set(variables) != {"params"}:
+            raise InputError(
+                f"The model {self.model.name!r} must keep all of its state in 'params', and has "
+                f"{sorted(variables)}."
+            )
+        scale = self.model.init_scale
+        return jax.tree.map(lambda x: x * scale if x.ndim > 1 else x, dict(variables["params"]))
+
+    def forward(
+        self, params: Params, prompt: Array, answer: Array, hooks: Hooks = NO_HOOKS
+    ) -> Float[Array, "batch position vocab"]:
+        """The Flax model's logits, with `answer` in the answer's place."""
+        inputs = self._inputs(prompt, answer)
+        if self._has_precision:
+            return jnp.asarray(self.module.apply({"params": params}, *inputs, hooks))
+        # Flax layers compute in the dtype of their weights.
+        variables = {"params": jax.tree.map(self.precision.store, params)}
+        with jax.default_matmul_precision(self.precision.ambient):
+            logits = jnp.asarray(self.module.apply(variables, *inputs, hooks.without("logits")))
+        if logits.shape != (wanted := (*inputs[-1].shape, self.layout.vocab_size)):
+            raise InputError(
+                f"The model {self.model.name!r} must give logits of shape (batch, position, vocab) "
+                f"= {wanted}, not {logits.shape}."
+            )
+        return logits if isinstance(self.layout, Seq2Seq) else hooks("logits", widen(logits))
+
+    def observe_at(
+        self, params: Params, prompt: Array, answer: Array, position: Array, hooks: Hooks
+    ) -> dict[str, Array]:
+        """The activations that `hooks` keep, at one answer position of each problem."""
+        plan = Plan(len(prompt), self.layout.answer_positions, len(prompt))
+        if kernel := self.kernel(plan, hooks):
+            kernel.reader(params, prompt, hooks, None)(answer)(
+                Rows(np.arange(len(prompt)), position)
+            )
+            return hooks.seen
+        self.forward(params, prompt, answer, hooks)
+        return {
+            name: jax.vmap(functools.partial(jnp.take, axis=position_axis(name)))(whole, position)
+            for name, whole in hooks.seen.items()
+        }
+
+    def encode(self, frozen: Params, prompt: Array) -> Array | None:
+        """The encoder's states, if all of it is among `frozen` and a kernel can start from them."""
+        held, needed = (len(jax.tree.leaves(x.get("encoder"))) for x in (frozen, self.shapes))
+        if isinstance(self.layout, Seq2Seq) and held == needed:
+            kernel = self.kernel(Plan(len(prompt), self.layout.answer_positions, len(prompt)))
+            return kernel.encode(frozen, prompt) if isinstance(kernel, General) else None
+        return None
+
+    def kernel(self, plan: Plan, hooks: Hooks = NO_HOOKS) -> Kernel | None:
+        if not self.fast_path:
+            return None
+        return kernels.pick(self.model, self.layout, self.precision, plan, hooks)
+
+    @property
+    def _has_precision(self) -> bool:
+        """Whether the module is our own, which takes a precision and names its logits."""
+        return type(self.model).module is Transformer.module
+
+    def _inputs(self, prompt: Array, answer: Array) -> tuple[Array, ...]:
+        tokens = self.layout.tokens(prompt, answer)
+        if isinstance(self.layout, Seq2Seq):
+            return jnp.asarray(prompt), self.layout.padding_mask(prompt), tokens
+        return (tokens,)
+
+    def _blank(self) -> tuple[Array, Array]:
+        form = self.task.format
+        return jnp.zeros((1, form.prompt_length), int), jnp.zeros((1, form.answer_length), int)
+
+
+def network_for(config: Config, platform: str | None = None) -> Network:
+    """One object for all runs of a shape, so that they share their compiled programs. A user's
+    component may read state of its own, so its programs are never shared."""
+    precision = Precision(config.train.precision, platform or backend.platform())
+    make = (
+        _shared_network
+        if is_shipped(type(config.model)) and is_shipped(type(config.task))
+        else Network
+    )
+    return make(
+        config.model, config.task, config.objective.causal, precision, config.train.fast_path
+    )
+
+
+_shared_network = functools.lru_cache(maxsize=32)(Network)
+
+
+@dataclass(frozen=True)
+class BoundModel:
+    """A network with one seed's weights: all that an objective sees of a model.
+
+    Attributes:
+      encoded: a batch's prompt and its encoder states, where those are already known.
+      paths: the kernels that have served so far, for the user to be told.
+    """
+
+    network: Network
+    params: Params
+    hooks: Hooks = NO_HOOKS
+    encoded: tuple[Array, Array | None] | None = None
+    paths: set[str] = field(default_factory=set)
+
+    @property
+    def layout(self) -> Layout:
+        return self.network.layout
+
+    @property
+    def mask(self) -> int:
+        """The <mask> token."""
+        return self.layout.format.vocabulary[MASK]
+
+    def logits(
+        self, prompt: Int[Array, "batch prompt"], answer: Int[Array, "batch answer"]
+    ) -> Float[Array, "batch answer vocab"]:
+        """The logits that predict each answer token, with any tokens in the answer's place."""
+        positions = self.layout.answer_positions
+        plan = Plan(len(prompt), positions, len(prompt) * len(positions))
+        rows = self.reader(prompt, plan)(answer)(None)
+        return rows.reshape(len(positions), len(prompt), -1).swapaxes(0, 1)
+
+    def reader(self, prompt: Array, plan: Plan) -> Reader:
+        kernel = self.network.kernel(plan, self.hooks)
+        self.paths.add(f"the {kernel.name} kernel" if kernel else _PLAIN)
+        if kernel:
+            # An objective may have changed the prompt.
+            memory = self.encoded[1] if self.encoded and self.encoded[0] is prompt else None
+            return kernel.reader(self.params, prompt, self.hooks, memory)
+
+        def read(answer: Array) -> Callable[[Rows | None], Array]:
+            logits = self.network.forward(self.params, prompt, answer, self.hooks)
+            block = logits[:, plan.positions.start : plan.positions.stop].swapaxes(0, 1)
+            return lambda rows: logits[rows] if rows else block.reshape(-1, logits.shape[2])
+
+        return read
+
+    def stepper(self, prompt: Array, plan: Plan) -> tuple[Any, Stepper]:
+        """For decoding from left to right: a first cache, and the function of a step."""
+        if kernel := self.network.kernel(plan, self.hooks):
+            return kernel.stepper(self.params, prompt, self.hooks)
+        return uncached(self.reader(prompt, plan), self.layout)

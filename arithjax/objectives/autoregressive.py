@@ -1,0 +1,34 @@
+"""Next-token prediction (AR), with teacher forcing."""
+
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from arithjax.config.schema import PaperObjectiveConfig
+from arithjax.errors import InputError
+from arithjax.models.kernels import Plan
+from arithjax.models.network import BoundModel
+from arithjax.objectives.base import Objective, cross_entropy
+from arithjax.tasks import Problems
+
+
+class Autoregressive(PaperObjectiveConfig, Objective):
+    name = "ar"
+    causal = True
+
+    def __post_init__(self) -> None:
+        if self.masking != "count" or self.tokens_per_step != 1:
+            raise InputError(
+                "objective.masking and objective.tokens_per_step are only for objective.name=mdm."
+            )
+
+    def loss(self, model: BoundModel, batch: Problems, key: PRNGKeyArray) -> Float[Array, ""]:
+        layout, whole = model.layout, self.loss_span == "sequence"
+        if whole and not layout.first_prediction:
+            raise InputError("objective.loss_span=sequence needs the prompt in the same stack.")
+        first = 0 if whole else layout.first_prediction
+        targets = layout.targets(*batch)[:, first:].T
+        positions = range(first, first + len(targets))
+        plan = Plan(batch.size, positions, targets.size, model.network.task.answer_choices)
+        losses = cross_entropy(
+            model.reader(batch.prompt, plan)(batch.answer)(None), targets.ravel()
+        )
+        return losses.mean(where=~layout.format.vocabulary.is_padding(targets.ravel()))

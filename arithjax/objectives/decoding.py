@@ -1,0 +1,150 @@
+"""Turns a model's logits into answers: greedily from the left, or by unmasking them in turn."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from arithjax.models.hooks import Rows
+from arithjax.models.kernels import Plan
+from arithjax.models.network import BoundModel
+from arithjax.objectives.masking import ranks
+from arithjax.randomness import problem_keys
+from arithjax.tasks import Problems
+from arithjax.tasks.tokens import EOS, PAD
+
+
+class Decoded(NamedTuple):
+    """Answers, and for each token the step that filled it and the probability it had.
+
+    Each is a NumPy or JAX array of shape (..., problem, answer position). Where the logits were
+    not finite, the token is <mask>.
+    """
+
+    answer: Any
+    order: Any
+    confidence: Any
+
+
+def _confidence(probs: Array) -> Array:
+    return probs.max(axis=-1)
+
+
+def _margin(probs: Array) -> Array:
+    is_best = jax.nn.one_hot(probs.argmax(axis=-1), probs.shape[-1], dtype=bool)
+    return probs.max(axis=-1) - jnp.where(is_best, 0, probs).max(axis=-1)
+
+
+def _negative_entropy(probs: Array) -> Array:
+    return -jax.scipy.special.entr(probs).sum(axis=-1)
+
+
+# Decoders that fill the position of highest certainty next, from probabilities (..., vocab).
+CERTAINTY = {"confidence": _confidence, "margin": _margin, "entropy": _negative_entropy}
+UNMASKING_ORDERS = ("random", "left_to_right", "right_to_left", *CERTAINTY)
+
+
+def greedy(model: BoundModel, prompt: Array) -> Decoded:
+    form = model.layout.format
+    cache, step = model.stepper(prompt, _plan(model, len(prompt), len(prompt)))
+
+    def emit(carry: tuple[Any, Array], index: Array) -> tuple[tuple[Any, Array], Array]:
+        cache, answer = carry
+        cache, logits = step(cache, answer, index)
+        probs = _answer_probs(model, logits)
+        token, confidence = probs.argmax(axis=1), _confidence(probs)
+        if not form.zero_padded:
+            ended = (answer == form.vocabulary[EOS]).any(axis=1)
+            token = jnp.where(ended, form.vocabulary[PAD], token)
+            confidence = jnp.where(ended, 1, confidence)
+        return (cache, answer.at[:, index].set(token.astype(answer.dtype))), confidence
+
+    indices = jnp.arange(form.answer_length)
+    blank = jnp.zeros((len(prompt), len(indices)), prompt.dtype)
+    (_, answer), confidence = jax.lax.scan(emit, (cache, blank), indices)
+    return _without_nan(model, Decoded(answer, blank + indices[None], confidence.T))
+
+
+def solved_greedily(model: BoundModel, problems: Problems) -> Bool[Array, " batch"]:
+    """Greedy decoding is right exactly when each token is right after the true ones before it."""
+    answer, choices = jnp.asarray(problems.answer), model.network.task.answer_choices
+    plan = Plan(problems.size, model.layout.answer_positions, answer.size, choices)
+    probs = _answer_probs(model, model.reader(problems.prompt, plan)(answer)(None))
+    right = (probs.argmax(axis=1) == answer.T.ravel()) & ~jnp.isnan(_confidence(probs))
+    padding = model.layout.format.vocabulary.is_padding(answer)
+    return (right.reshape(-1, problems.size).T | padding).all(axis=1)
+
+
+def unmask(
+    model: BoundModel, prompt: Array, key: PRNGKeyArray, decoder: str, tokens_per_step: int
+) -> Decoded:
+    layout, batch, length = model.layout, len(prompt), model.layout.format.answer_length
+    per_step = min(tokens_per_step, length)
+    # An order that is known beforehand needs the logits of only the next positions.
+    width = length if decoder in CERTAINTY else per_step
+    read = model.reader(prompt, _plan(model, batch, batch * width)._replace(masked=True))
+    examples, order = np.arange(batch)[:, None], _fixed_order(key, decoder, prompt, length)
+
+    def fill_next(state: Decoded, step: Array) -> tuple[Decoded, None]:
+        masked, left = state.answer == model.mask, length - step * per_step
+        if decoder in CERTAINTY:
+            index = jnp.argsort(~masked, axis=1, stable=True)
+        else:
+            # A slice that would run past the end is moved back, onto positions already filled.
+            index = jax.lax.dynamic_slice_in_dim(order, step * per_step, width, axis=1)
+        logits_of = read(state.answer)
+
+        def score(column: Array, probs: Array) -> Array:
+            logits = logits_of(Rows(examples[:, 0], layout.first_prediction + index[:, column]))
+            return probs.at[:, column].set(_answer_probs(model, logits).astype(probs.dtype))
+
+        # A candidate at a time, so that the table kernel does no work for filled positions.
+        unscored = jnp.zeros((batch, width, layout.vocab_size), state.confidence.dtype)
+        probs = jax.lax.fori_loop(0, left if decoder in CERTAINTY else width, score, unscored)
+        fill = masked[examples, index]
+        if decoder in CERTAINTY:
+            fill &= ranks(jnp.where(fill, -CERTAINTY[decoder](probs), jnp.inf)) < per_step
+        target = jnp.where(fill, index, length)
+
+        def write(old: Array, new: Array) -> Array:
+            return old.at[examples, target].set(new.astype(old.dtype), mode="drop")
+
+        return Decoded(*map(write, state, (probs.argmax(axis=2), step, _confidence(probs)))), None
+
+    blank = jnp.zeros((batch, length), prompt.dtype)
+    start = Decoded(blank + model.mask, blank, blank.astype(jnp.float32))
+    return _without_nan(
+        model, jax.lax.scan(fill_next, start, jnp.arange(-(-length // per_step)))[0]
+    )
+
+
+def _fixed_order(key: PRNGKeyArray, decoder: str, prompt: Array, length: int) -> Array:
+    if decoder == "random":
+        draw = jax.vmap(lambda key: jax.random.uniform(key, (length,), jnp.float32))
+        return ranks(draw(problem_keys(key, prompt)))
+    order = jnp.tile(jnp.arange(length), (len(prompt), 1))
+    return order[:, ::-1] if decoder == "right_to_left" else order
+
+
+def _plan(model: BoundModel, examples: int, rows: int) -> Plan:
+    """A decoder can put any of the answer's tokens anywhere."""
+    form = model.layout.format
+    choices = (form.answer_alphabet,) * form.answer_length
+    return Plan(examples, model.layout.answer_positions, rows, choices)
+
+
+def _answer_probs(
+    model: BoundModel, logits: Float[Array, "row vocab"]
+) -> Float[Array, "row vocab"]:
+    """Probabilities among the tokens that an answer can hold, so never <mask>."""
+    allowed = np.isin(np.arange(model.layout.vocab_size), model.layout.format.answer_alphabet)
+    return jax.nn.softmax(jnp.where(allowed[None], logits, -jnp.inf))
+
+
+def _without_nan(model: BoundModel, decoded: Decoded) -> Decoded:
+    """The argmax of NaN is 0, which would read as a digit."""
+    return decoded._replace(
+        answer=jnp.where(jnp.isnan(decoded.confidence), model.mask, decoded.answer)
+    )

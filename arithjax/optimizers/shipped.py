@@ -1,0 +1,92 @@
+"""The optimizers that arithjax ships. Every trainable weight decays, biases and norms too."""
+
+from typing import Any
+
+import jax
+import optax
+from jaxtyping import Array
+
+from arithjax.config.fields import bounded
+from arithjax.config.schema import AdamConfig
+from arithjax.optimizers.base import Optimizer, Packed
+
+# The typical size of AdamW's update, so that its learning rates carry over to Muon.
+_ADAM_UPDATE_RMS = 0.2
+
+
+class AdamW(AdamConfig, Optimizer):
+    name = "adamw"
+    traced = ("beta1", "beta2")
+
+    def transform(self, learning_rate: Array, weight_decay: Array) -> optax.GradientTransformation:
+        return optax.adamw(
+            learning_rate, self.beta1, self.beta2, self.eps, weight_decay=weight_decay
+        )
+
+    def pack(self, state: Any) -> Packed:
+        """As format 1 has it: the two moments, whose count is the step."""
+        if type(self) is not AdamW:
+            return super().pack(state)
+        adam, *rest = state["rule"]
+        return {"moments": {"first": adam.mu, "second": adam.nu}} | super().pack(
+            state | {"rule": rest}
+        )
+
+    def unpack(self, packed: Packed, initial: Any, step: Array) -> optax.OptState:
+        if type(self) is not AdamW:
+            return super().unpack(packed, initial, step)
+        state: Any = super().unpack(packed, initial | {"rule": initial["rule"][1:]}, step)
+        adam = optax.ScaleByAdamState(step, packed["moments"]["first"], packed["moments"]["second"])
+        return state | {"rule": (adam, *state["rule"])}
+
+
+class Adam(AdamConfig, Optimizer):
+    """The decay is an L2 term in the gradient."""
+
+    name = "adam"
+    traced = ("beta1", "beta2")
+
+    def transform(self, learning_rate: Array, weight_decay: Array) -> optax.GradientTransformation:
+        adam = optax.adam(learning_rate, self.beta1, self.beta2, self.eps)
+        return optax.chain(optax.add_decayed_weights(weight_decay), adam)
+
+
+class Sgd(Optimizer):
+    """The decay is an L2 term in the gradient."""
+
+    name = "sgd"
+    traced = ("momentum",)
+
+    momentum: float = bounded(0.0, 0, 0.999999)
+
+    def transform(self, learning_rate: Array, weight_decay: Array) -> optax.GradientTransformation:
+        sgd = optax.sgd(learning_rate, self.momentum)
+        return optax.chain(optax.add_decayed_weights(weight_decay), sgd)
+
+
+class Muon(AdamConfig, Optimizer):
+    """Orthogonalized Nesterov momentum for hidden matrices. Vectors, and whatever has "embed" in
+    its path, get AdamW."""
+
+    name = "muon"
+    traced = ("beta1", "beta2", "momentum")
+
+    momentum: float = bounded(0.95, 0, 0.999999)
+
+    def transform(self, learning_rate: Array, weight_decay: Array) -> optax.GradientTransformation:
+        def rule_for(path: Any, weights: Array) -> str:
+            hidden = weights.ndim == 2 and "embed" not in jax.tree_util.keystr(path).lower()
+            return "muon" if hidden else "adamw"
+
+        muon = optax.contrib.muon(
+            learning_rate,
+            beta=self.momentum,
+            weight_decay=weight_decay,
+            consistent_rms=_ADAM_UPDATE_RMS,
+        )
+        adamw = optax.adamw(
+            learning_rate, self.beta1, self.beta2, self.eps, weight_decay=weight_decay
+        )
+        return optax.partition(
+            {"muon": muon, "adamw": adamw}, lambda params: jax.tree.map_with_path(rule_for, params)
+        )

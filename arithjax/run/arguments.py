@@ -1,0 +1,83 @@
+"""Checks the problems, edits and names that a `Run`'s methods are given, and batches them."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from arithjax.edits import Edit
+from arithjax.errors import InputError, unknown
+from arithjax.models.hooks import position_axis
+from arithjax.models.network import Network
+from arithjax.run.interventions import TracedEdit, trace
+from arithjax.run.queries import Batch
+from arithjax.tasks import Problems
+
+# Decimal text ("12+345"), numbers or tuples of them; or tokens, perhaps with a seed axis first.
+ProblemsLike = str | int | Iterable[str | int | Iterable[int]] | Problems
+Edits = Edit | Iterable[Edit]
+
+
+def tokens_of(problems: ProblemsLike, network: Network, seeds: int) -> Problems:
+    """Checked tokens, (seed or 1, problem, position)."""
+    if not isinstance(problems, Problems):
+        listed: Any = [problems] if isinstance(problems, str | numbers.Number) else problems
+        operands = [network.task.parse(problem) for problem in listed]
+        if not operands:
+            raise InputError("Give at least one problem.")
+        problems = network.task.encode(operands)
+    problems = Problems(*(np.array(part, ndmin=3) for part in problems))
+    network.layout.check(problems)
+    if {len(part) for part in problems} - {1, seeds}:
+        raise InputError(f"The problems' seed axis must have length {seeds}.")
+    return Problems(*(part.astype(np.int32) for part in problems))
+
+
+def full_name(name: str, names: Sequence[str]) -> str:
+    """`name`, or the one name that ends with it: "post_mlp" will do for a one-layer model."""
+    matches = [name] if name in names else [full for full in names if full.endswith(f".{name}")]
+    if len(matches) > 1:
+        raise InputError(f"The activation {name!r} could be any of: {', '.join(matches)}.")
+    if not matches:
+        raise unknown("activation", name, names)
+    return matches[0]
+
+
+def site_of(name: str, network: Network, *, digit: int | None, pooled: bool = False) -> str:
+    """The full name of an activation that is to be read or edited."""
+    full, layout = full_name(name, tuple(network.activation_shapes)), network.layout
+    if digit is not None and full.startswith("encoder."):
+        raise InputError(f"No position of {full} predicts a digit: leave `digit` out.")
+    shape, axis = network.activation_shapes[full], position_axis(full)
+    lengths = layout.length, layout.format.prompt_length, layout.format.answer_length
+    if (digit is not None or pooled) and (len(shape) <= axis or shape[axis] not in lengths):
+        raise InputError(f"{full} has shape {shape} for a problem, and so no axis of positions.")
+    return full
+
+
+def batch_of(
+    tokens: Problems, edits: Edits, digit: int | None, network: Network, seeds: int
+) -> tuple[tuple[TracedEdit, ...], Batch]:
+    """What is static about the edits, and the arrays of the problems and the edits."""
+    edits = [edits] if isinstance(edits, Edit) else list(edits)
+    values = [_values(edit, (seeds, tokens.prompt.shape[1])) for edit in edits]
+    digits = {wanted for wanted in (digit, *(edit.digit for edit in edits)) if wanted is not None}
+    positions = {wanted: network.layout.position_of(wanted, tokens.answer) for wanted in digits}
+    names = [site_of(edit.name, network, digit=edit.digit) for edit in edits]
+    traced = [
+        trace(edit, name, network.activation_shapes[name], own)
+        for edit, name, own in zip(edits, names, values, strict=True)
+    ]
+    return tuple(traced), Batch(*tokens, positions, values)
+
+
+def _values(edit: Edit, axes: tuple[int, int]) -> tuple[np.ndarray, ...]:
+    arrays = tuple(map(np.asarray, edit.values))
+    for array in arrays:
+        if array.ndim < 2 or any(n not in (1, m) for n, m in zip(array.shape, axes, strict=False)):
+            raise InputError(
+                f"The edit of {edit.name} has a value of shape {array.shape}; its first "
+                f"axes must be (seed, problem) = {axes}, or of length 1."
+            )
+    return arrays

@@ -1,0 +1,105 @@
+"""Turns a user's edits into hooks, as they behave at the time of the call."""
+
+import functools
+import hashlib
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from arithjax import backend
+from arithjax.edits import Edit
+from arithjax.errors import InputError
+from arithjax.models.hooks import Hooks, Rows, position_axis
+
+
+@dataclass(frozen=True)
+class TracedEdit:
+    """Two are equal if they compute the same, whichever Python functions they came from."""
+
+    name: str
+    digit: int | None
+    fingerprint: str
+    function: Callable[..., Any] = field(compare=False)
+
+
+def trace(
+    edit: Edit, name: str, shape: tuple[int, ...], values: Sequence[np.ndarray]
+) -> TracedEdit:
+    """Runs `edit`'s function now, on one problem's activation `name` of `shape`."""
+    if edit.digit is not None:
+        shape = tuple(np.delete(shape, position_axis(name)).tolist())
+
+    # A new function at each call, since JAX keeps the traces of one that it has seen.
+    def edited(before: Array, *values: Array) -> Array:
+        after = jnp.asarray(edit.function(before, *values), before.dtype)
+        if after.shape != before.shape:
+            raise InputError(f"The edit of {name} gave shape {after.shape}, not {before.shape}.")
+        return after
+
+    with backend.pinned():
+        inputs = [
+            jax.ShapeDtypeStruct(x.shape[2:], jax.dtypes.canonicalize_dtype(x.dtype))
+            for x in values
+        ]
+        inputs.insert(0, jax.ShapeDtypeStruct(shape, jnp.float32))
+        traced = jax.make_jaxpr(edited)(*inputs)
+        # The arrays that it closes over may be changed in place later.
+        function = functools.partial(
+            jax.core.eval_jaxpr, traced.jaxpr, [x.copy() for x in traced.consts]
+        )
+        program = jax.jit(function).lower(*inputs).as_text()
+    # A callback's Python is not in the text.
+    fingerprint = (
+        uuid.uuid4() if "callback" in program else hashlib.sha256(program.encode()).hexdigest()
+    )
+    return TracedEdit(
+        name, edit.digit, str(fingerprint), lambda *arguments: function(*arguments)[0]
+    )
+
+
+def hooks_for(
+    keep: Sequence[str],
+    edits: Sequence[TracedEdit],
+    values: Sequence[tuple[Array, ...]],
+    positions: dict[int, Array],
+) -> Hooks:
+    """`values` has each edit's arrays, and `positions[digit]` predicts that digit, by problem."""
+
+    def edits_of(name: str) -> list[tuple[TracedEdit, tuple[Array, ...]]]:
+        return [pair for pair in zip(edits, values, strict=True) if pair[0].name == name]
+
+    def on_sequences(name: str, activation: Array) -> Array:
+        for edit, own in edits_of(name):
+            position = None if edit.digit is None else positions[edit.digit]
+            activation = jax.vmap(functools.partial(_apply_at, edit))(activation, position, own)
+        return activation
+
+    def on_rows(name: str, rows: Rows, vectors: Array) -> Array:
+        for edit, own in edits_of(name):
+            assert edit.digit is not None
+            edited = jax.vmap(edit.function)(vectors, *(value[rows.example] for value in own))
+            at_digit = rows.position == positions[edit.digit][rows.example]
+            vectors = jnp.where(at_digit[:, None], edited, vectors)
+        return vectors
+
+    names = {edit.name for edit in edits}
+    at_digits = names - {edit.name for edit in edits if edit.digit is None}
+    return Hooks(
+        keep,
+        {name: functools.partial(on_sequences, name) for name in names},
+        {name: functools.partial(on_rows, name) for name in at_digits},
+    )
+
+
+def _apply_at(edit: TracedEdit, activation: Array, position: Array | None, values: tuple) -> Array:
+    if position is None:
+        return edit.function(activation, *values)
+    axis = position_axis(edit.name)
+    after = edit.function(jnp.take(activation, position, axis), *values)
+    return jax.lax.dynamic_update_index_in_dim(activation, after, position, axis)

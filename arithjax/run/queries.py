@@ -1,0 +1,69 @@
+"""One seed's trained model on one batch: the pure functions behind a `Run`'s methods."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from arithjax.models.functions import Params
+from arithjax.models.hooks import position_axis
+from arithjax.models.network import BoundModel, Network
+from arithjax.objectives import Decoded, Objective
+from arithjax.randomness import Purpose, key_for
+from arithjax.run.interventions import TracedEdit, hooks_for
+
+
+class Batch(NamedTuple):
+    """`positions[digit]` predicts that digit; `edit_values` has each edit's own arrays."""
+
+    prompt: Int[Array, "batch prompt"]
+    answer: Int[Array, "batch answer"]
+    positions: dict[int, Any]
+    edit_values: list[tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Decode:
+    """Queries are hashable, so that runs of one shape share their compiled programs."""
+
+    network: Network
+    edits: tuple[TracedEdit, ...]
+    objective: Objective
+    decoder: str
+
+    def __call__(self, params: Params, seed: Array, batch: Batch) -> Decoded:
+        hooks = hooks_for((), self.edits, batch.edit_values, batch.positions)
+        model, key = BoundModel(self.network, params, hooks), key_for(seed, Purpose.DECODING)
+        return self.objective.decode(model, batch.prompt, key, self.decoder)
+
+
+@dataclass(frozen=True)
+class Observe:
+    network: Network
+    edits: tuple[TracedEdit, ...]
+    names: tuple[str, ...]
+    digit: int | None
+    pooled: bool
+
+    def __call__(self, params: Params, seed: Array, batch: Batch) -> list[Array]:
+        hooks = hooks_for(self.names, self.edits, batch.edit_values, batch.positions)
+        if self.digit is None:
+            self.network.forward(params, batch.prompt, batch.answer, hooks)
+            seen = hooks.seen
+        else:
+            position = batch.positions[self.digit]
+            seen = self.network.observe_at(params, batch.prompt, batch.answer, position, hooks)
+        return [self._pool(n, seen[n], batch) if self.pooled else seen[n] for n in self.names]
+
+    def _pool(self, name: str, activation: Array, batch: Batch) -> Array:
+        layout = self.network.layout
+        counted = ~layout.format.vocabulary.is_padding(
+            layout.tokens_at(name, batch.prompt, batch.answer)
+        )
+        weights = counted / counted.sum(axis=1, keepdims=True)
+        return jax.vmap(functools.partial(jnp.tensordot, axes=(0, position_axis(name))))(
+            weights, activation
+        )

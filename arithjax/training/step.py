@@ -1,0 +1,228 @@
+"""How one seed starts, trains and is evaluated. These are pure functions with no seed axis."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from arithjax import backend
+from arithjax.config.components import is_shipped
+from arithjax.config.schema import CheckpointConfig, Config, InitConfig
+from arithjax.ensemble import trees
+from arithjax.errors import InputError
+from arithjax.models.functions import Params
+from arithjax.models.network import BoundModel, network_for
+from arithjax.optimizers.base import Hyperparameters, Packed
+from arithjax.randomness import Purpose, key_for
+from arithjax.tasks import Problems
+from arithjax.training.data import Data, FixedSet
+
+HEALTHY = -1
+
+
+class Constants(NamedTuple):
+    """What stays the same while a seed trains."""
+
+    seed: Any
+    hyper: Hyperparameters
+    frozen: Params
+
+
+class TrainState(NamedTuple):
+    """All that a resumed run needs. `loss_sum` starts over every `eval.every` steps, and
+    `diverged_at` is a step, or HEALTHY."""
+
+    params: Params
+    optimizer: Packed
+    loss_sum: Any
+    diverged_at: Any
+
+
+class Carry(NamedTuple):
+    """What one chunk of steps hands to the next: the state, the epoch that is under way, and the
+    last step's gradient norm."""
+
+    state: TrainState
+    epoch: Any
+    gradient_norm: Any
+
+
+class Trainer:
+    """`platform` is the one to compile for, if not this machine's."""
+
+    def __init__(self, config: Config, platform: str | None = None) -> None:
+        self.config, self.data = config, Data(config)
+        self.network = network_for(config, platform)
+        self.trainable_shapes, _ = trees.split(self.network.shapes, config.init.freeze)
+        if not self.trainable_shapes:
+            raise InputError("init.freeze must leave some weights to train.")
+
+    def initial_params(self, seed: Array) -> Params:
+        pinned = self.config.init.seed
+        return self.network.init(key_for(seed if pinned is None else pinned, Purpose.WEIGHTS))
+
+    def start(
+        self, params: Params, constants: Constants, step: Array
+    ) -> tuple[Carry, FixedSet | None]:
+        """A fresh optimizer for `params`, and the data of a run that has taken `step` steps."""
+        optimizer, zero = self.config.optimizer, jnp.zeros((), jnp.float32)
+        initial = optimizer.chain(constants.hyper, jnp.int32(0), self.config.total_steps).init(
+            params
+        )
+        state = TrainState(params, optimizer.pack(initial), zero, jnp.int32(HEALTHY))
+        epoch = self.data.epoch(
+            constants.seed, jnp.maximum(step - 1, 0) // self.config.steps_per_epoch
+        )
+        fixed = self.data.keep(
+            constants.seed, functools.partial(self.network.encode, constants.frozen)
+        )
+        return Carry(state, epoch, zero), fixed
+
+    def advance(
+        self, carry: Carry, constants: Constants, fixed: FixedSet | None, start: Array, stop: Array
+    ) -> Carry:
+        """Takes steps `start` to `stop - 1`. Both are traced, so a run compiles this once."""
+        per_epoch, seed = self.config.steps_per_epoch, constants.seed
+
+        def train_epoch(number: Array, loop: tuple[TrainState, Params, Any]) -> Any:
+            state, grads, epoch = loop
+            first = jnp.maximum(start, number * per_epoch)
+            begins = first == number * per_epoch
+            epoch = jax.lax.cond(begins, lambda: self.data.epoch(seed, number), lambda: epoch)
+
+            def train_step(step: Array, loop: tuple[TrainState, Params]) -> Any:
+                return self.step(
+                    loop[0], constants, *self.data.batch(seed, fixed, epoch, step), step
+                )
+
+            last = jnp.minimum(stop, (number + 1) * per_epoch)
+            return *jax.lax.fori_loop(first, last, train_step, (state, grads)), epoch
+
+        # The last gradient is carried out of the loop, so that no step pays for its norm.
+        loop = carry.state, optax.tree.zeros_like(carry.state.params), carry.epoch
+        state, grads, epoch = jax.lax.fori_loop(
+            start // per_epoch, -(-stop // per_epoch), train_epoch, loop
+        )
+        return Carry(state, epoch, optax.tree.norm(grads))
+
+    def step(
+        self,
+        state: TrainState,
+        constants: Constants,
+        batch: Problems,
+        memory: Array | None,
+        step: Array,
+    ) -> tuple[TrainState, Params]:
+        """The next state, and the gradient. Frozen weights neither decay nor count in clipping."""
+        config, optimizer = self.config, self.config.optimizer
+
+        def loss_of(trainable: Params) -> Array:
+            params = trees.merge(constants.frozen, trainable)
+            model = BoundModel(self.network, params, encoded=(batch.prompt, memory))
+            return config.objective.loss(model, batch, key_for(constants.seed, Purpose.MASKS, step))
+
+        loss, grads = jax.value_and_grad(loss_of)(state.params)
+        chain = optimizer.chain(constants.hyper, step, config.total_steps)
+        before = optimizer.unpack(state.optimizer, chain.init(state.params), step)
+        updates, after = chain.update(
+            grads, before, state.params, value=loss, grad=grads, value_fn=loss_of
+        )
+        packed = optax.tree.cast_like(optimizer.pack(after), state.optimizer)
+        loss_sum = jnp.where(step % config.eval.every == 0, 0, state.loss_sum) + loss
+        diverges = (state.diverged_at == HEALTHY) & ~jnp.isfinite(loss)
+        diverged_at = jnp.where(diverges, step, state.diverged_at)
+        return TrainState(
+            optax.apply_updates(state.params, updates), packed, loss_sum, diverged_at
+        ), grads
+
+    def evaluate(
+        self, carry: Carry, constants: Constants, fixed: FixedSet | None, step: Array
+    ) -> dict[str, Array]:
+        """Accuracies are (solved, problems), for the host to divide exactly."""
+        config, state, seed = self.config, carry.state, constants.seed
+        model = BoundModel(self.network, trees.merge(constants.frozen, state.params))
+        seen = self.data.seen(seed, fixed, carry.epoch, step)
+        unseen = Problems(*(jnp.asarray(part[: config.eval.size]) for part in self.data.held_out))
+        both = Problems(*map(jnp.concatenate, zip(seen, unseen, strict=True)))
+        solved = config.objective.solved(model, both, key_for(seed, Purpose.DECODING))
+        train, held_out = (jnp.array([x.sum(), len(x)]) for x in jnp.split(solved, [seen.size]))
+        finite = jnp.stack(
+            [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model.params)]
+        ).all()
+        return {
+            "loss": state.loss_sum / ((step - 1) % config.eval.every + 1),
+            "held_out_loss": config.objective.loss(
+                model, unseen, key_for(seed, Purpose.HELD_OUT_MASKS)
+            ),
+            "weight_norm": optax.tree.norm(model.params),
+            "gradient_norm": carry.gradient_norm,
+            "train_accuracy": train,
+            "held_out_accuracy": held_out,
+            "diverged_at": jnp.where(
+                (state.diverged_at == HEALTHY) & ~finite, step, state.diverged_at
+            ),
+        }
+
+    @functools.cached_property
+    def shapes(self) -> tuple[Carry, Constants, FixedSet | None]:
+        """Those of `advance`'s first three arguments."""
+        frozen = trees.split(self.network.shapes, self.config.init.freeze)[1]
+        constants = Constants(
+            jax.ShapeDtypeStruct((), "int32"), self.config.optimizer.hyperparameters(), frozen
+        )
+        carry, fixed = backend.eval_shape(self.start, self.trainable_shapes, constants, 0)
+        return carry, constants, fixed
+
+    @functools.cached_property
+    def survey(self) -> tuple[str, Any]:
+        """Which path computes the loss, and the shapes that it keeps for the gradient."""
+        form, paths = self.config.task.format, set[str]()
+        lengths = form.prompt_length, form.answer_length
+        batch = Problems(
+            *(jax.ShapeDtypeStruct((self.config.batch_size, n), "int32") for n in lengths)
+        )
+
+        def kept(params: Params, batch: Problems) -> Any:
+            def loss_of(params: Params) -> Array:
+                model = BoundModel(self.network, params, paths=paths)
+                return self.config.objective.loss(model, batch, key_for(0, Purpose.MASKS))
+
+            loss, backward = jax.vjp(loss_of, params)
+            if jnp.shape(loss):
+                raise InputError(
+                    f"{self.config.objective.name}.loss() must give a scalar, not {loss.shape}."
+                )
+            return backward
+
+        shapes = backend.eval_shape(kept, self.network.shapes, batch)
+        return " and ".join(sorted(paths)), shapes
+
+
+def program_of(config: Config) -> Config:
+    """Runs can share a compiled program if this is the same for them."""
+    optimizer = dataclasses.replace(config.optimizer)
+    vars(optimizer).update(dict.fromkeys(optimizer.hyperparameters(), 1.0))
+    init = InitConfig(config.init.seed, freeze=config.init.freeze)
+    return dataclasses.replace(config, seeds=(0,), optimizer=optimizer, init=init)
+
+
+def trainer_for(config: Config) -> Trainer:
+    """A user's component may read state of its own, so its programs are never reused."""
+    parts = config.task, config.model, config.objective, config.optimizer
+    if not all(is_shipped(type(part)) for part in parts):
+        return Trainer(config)
+    program = dataclasses.replace(program_of(config), checkpoint=CheckpointConfig())
+    if config.optimizer.clip_norm is None:
+        vars(program.optimizer)["clip_norm"] = None
+    if config.optimizer.schedule == "constant":
+        program = dataclasses.replace(
+            program, train=dataclasses.replace(config.train, epochs=None, steps=1)
+        )
+    return _shared_trainer(program)
+
+
+_shared_trainer = functools.lru_cache(maxsize=32)(Trainer)

@@ -1,0 +1,157 @@
+"""One run's side of training: whether it may use its directory, where it starts, what it saves."""
+
+import contextlib
+import functools
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from arithjax.config import stored
+from arithjax.config.fields import flatten
+from arithjax.config.schema import Config
+from arithjax.ensemble import trees
+from arithjax.errors import InputError, StorageError
+from arithjax.models.functions import Params
+from arithjax.storage import RunDirectory, files
+from arithjax.storage.directory import origin
+from arithjax.training.grafting import Graft, load_graft
+from arithjax.training.progress import say
+from arithjax.training.step import TrainState, trainer_for
+
+
+def checkpoint_steps(config: Config) -> set[int]:
+    schedule, total = config.checkpoint, config.total_steps
+    steps = {0, total, *schedule.steps, *range(0, total, schedule.every or total)}
+    if schedule.per_decade:
+        powers = np.arange(schedule.per_decade * math.log10(total)) / schedule.per_decade
+        # Rounded so that three a decade give 1, 2, 5, 10, ...
+        digits = 1 if schedule.per_decade <= 5 else 2
+        steps |= {round(float(f"{10**power:.{digits}g}")) for power in powers}
+    return {step for step in steps if step <= total}
+
+
+class RunWriter:
+    """Making a RunWriter checks everything and writes nothing."""
+
+    def __init__(self, config: Config, workdir: str | os.PathLike[str]) -> None:
+        self.config, self.directory = config, RunDirectory(workdir)
+        self.trainer = trainer_for(config)
+        self.checkpoint_steps = checkpoint_steps(config)
+        self.parent: dict[str, Any] | None = None
+        self._saves_seen = self.directory.resume.steps
+        self.check()
+
+    def check(self) -> None:
+        self.directory.require_own()
+        if not self.directory.exists:
+            self.parent = self.graft.parent if self.graft else None
+            return
+        self.parent = self.directory.description()["parent"]
+        self._require_same_run(self.directory.config(self.config))
+
+    @functools.cached_property
+    def graft(self) -> Graft | None:
+        return (
+            load_graft(self.config, self.trainer.network.shapes) if self.config.init.run else None
+        )
+
+    @property
+    def finished(self) -> bool:
+        last = self.config.total_steps
+        return self.directory.checkpoints.is_intact(last) and self.directory.resume.steps in (
+            [],
+            [last],
+        )
+
+    @functools.cached_property
+    def start(self) -> int:
+        """The step of the newest intact resume state, or 0."""
+        step, damage = self.directory.resume.newest_intact()
+        if step is not None:
+            if damage:
+                say(f"{damage} Training again from step {step:,}.")
+            return step
+        if any(self.directory.checkpoints.steps):
+            cause = damage or f"{self.directory.resume.folder} holds no optimizer state."
+            raise StorageError(f"{cause} The run cannot go on, but its checkpoints still open.")
+        return 0
+
+    def claim(self, stack: contextlib.ExitStack) -> None:
+        """Locks the directory until `stack` closes, and readies it to go on from `start`."""
+        directory = self.directory
+        stack.enter_context(files.locked(directory.path))
+        # Another trainer may have been and gone since the first look.
+        self.check()
+        if directory.resume.steps != self._saves_seen:
+            raise StorageError(f"Another process has just trained in {directory.path}. Try again.")
+        directory.describe(self.config, self.parent, self.start)
+        directory.metrics.keep_before(self.start + 1 if self.start else 0)
+        directory.clear_unfinished()
+
+    def restore(self) -> tuple[Params, TrainState]:
+        """All the weights and the state at `start`, seed axis first."""
+        saved = self.directory.resume.read(self.start)
+        params, loss_sum, diverged_at = (
+            saved.pop(x) for x in ("params", "loss_sum", "diverged_at")
+        )
+        trees.require_shapes(
+            params, self.trainer.network.shapes, len(self.config.seeds), self.directory.path
+        )
+        if (
+            trees.leaves(saved).keys()
+            != trees.leaves(self.trainer.shapes[0].state.optimizer).keys()
+        ):
+            raise InputError(
+                f"The optimizer {self.config.optimizer.name!r} now keeps another state than it did "
+                f"in {self.directory.path}. Restore its transform(), or choose another workdir."
+            )
+        return params, TrainState(
+            trees.split(params, self.config.init.freeze)[0], saved, loss_sum, diverged_at
+        )
+
+    def save(self, step: int, frozen: Params, state: TrainState) -> None:
+        """The resume state goes first: a checkpoint that a kill cuts off is rewritten from it."""
+        params, resume = trees.merge(frozen, state.params), self.directory.resume
+        if step > self.start:
+            progress = {"loss_sum": state.loss_sum, "diverged_at": state.diverged_at}
+            resume.write(step, {"params": params, **state.optimizer, **progress})
+        checkpoints = self.directory.checkpoints
+        if step in self.checkpoint_steps and (step > self.start or not checkpoints.is_intact(step)):
+            checkpoints.write(step, params, origin(self.config))
+        kept = [saved for saved in resume.steps if saved <= step]
+        for saved in set(resume.steps) - set(kept[-1 if step == self.config.total_steps else -2 :]):
+            resume.remove(saved)
+
+    def _require_same_run(self, held: Config) -> None:
+        config, path = self.config, self.directory.path
+        free = {
+            "init.run",
+            *(stored.LENGTH_SETTINGS if config.total_steps >= held.total_steps else ()),
+        }
+        there, here = (flatten(one.to_dict()) | dict.fromkeys(free) for one in (held, config))
+        differences = stored.differences(there, here)
+        if not differences and not self._has_same_parent(held):
+            differences = [f"init.run gives other weights than it did from {held.init.run}"]
+        if differences:
+            raise InputError(
+                f"{path} holds a run with another config: {'; '.join(differences)}. "
+                "Choose another workdir."
+            )
+        reached = max(self.directory.resume.steps + self.directory.checkpoints.steps, default=0)
+        decaying = config.optimizer.schedule == "cosine" and reached > config.optimizer.warmup_steps
+        if decaying and config.total_steps != held.total_steps:
+            raise InputError(
+                f"{path} cannot be extended: optimizer.schedule is cosine, and its learning rate "
+                f"has already decayed towards step {held.total_steps:,}. Choose another workdir."
+            )
+
+    def _has_same_parent(self, held: Config) -> bool:
+        """Weights are compared, not paths, so that a moved study goes on."""
+        if self.parent is None or self.config.init.run is None:
+            return True
+        gone = not RunDirectory(self.config.init.run).exists
+        if gone and self.config.init.run == held.init.run and self.directory.resume.steps:
+            return True
+        return self.graft is not None and self.graft.parent["digest"] == self.parent["digest"]

@@ -1,0 +1,147 @@
+"""Clusters, containers and cards, as far as faked environments can stand in for them."""
+
+import errno
+import fcntl
+import multiprocessing
+import os
+import time
+import types
+
+import jax
+import pytest
+from helpers import cli, train, trainer
+
+import arithjax
+from arithjax import ArithjaxError, backend, host
+from arithjax.ensemble import cluster
+from arithjax.storage import files
+from arithjax.training import capacity, checks
+from arithjax.training.machine import MachineSettings
+
+FOUR = {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_GPUS_ON_NODE": "4"}
+
+
+@pytest.mark.parametrize(
+    ("env", "tasks", "task", "expected"),
+    [
+        (FOUR, "1", 0, [0, 1, 2, 3]),
+        (FOUR, "4(x2)", 2, [2]),
+        (FOUR | {"SLURM_NODEID": "2"}, "4(x2),2", 1, [2, 3]),
+        (FOUR | {"CUDA_VISIBLE_DEVICES": "3", "SLURM_GPUS_PER_TASK": "1"}, "4", 3, [0]),
+        ({"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_TRES_PER_TASK": "gres/gpu=2"}, "2", 1, [0, 1]),
+        (FOUR | {"JAX_LOCAL_DEVICE_IDS": "1"}, "1", 0, None),
+        ({}, "4", 1, None),
+    ],
+)
+def test_a_slurm_task_takes_its_share_of_the_gpus(monkeypatch, env, tasks, task, expected):
+    joined = []
+    monkeypatch.setattr(
+        os, "environ", env | {"SLURM_STEP_TASKS_PER_NODE": tasks, "SLURM_LOCALID": str(task)}
+    )
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *arguments: joined.append(arguments))
+    cluster.join()
+    assert joined == [(None, None, None, expected)]
+
+
+@pytest.mark.parametrize(
+    ("env", "flags", "joins"),
+    [
+        ({"SLURM_STEP_NUM_TASKS": "1"}, [], False),
+        ({"SLURM_STEP_NUM_TASKS": "2"}, [], True),
+        ({"TPU_WORKER_HOSTNAMES": "a,b"}, [], True),
+        ({}, ["--distributed"], True),
+    ],
+)
+def test_a_command_joins_a_cluster_that_is_detected_or_named(
+    ar, capsys, monkeypatch, env, flags, joins
+):
+    joined = []
+    monkeypatch.setattr(os, "environ", os.environ | env)
+    monkeypatch.setattr(cluster, "join", lambda *_: joined.append(True))
+    assert cli(capsys, "train", "--config=c2:ar,tiny", "--workdir", ar.path, *flags)[0] == 0
+    assert joined == [True] * joins
+
+
+def test_a_pod_that_was_not_joined_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 4)
+    with pytest.raises(ArithjaxError, match=r"4 hosts.*--distributed"):
+        train("c2:ar,tiny", tmp_path / "run")
+    assert not list(tmp_path.iterdir())
+
+
+def test_many_cores_share_the_memory_only_as_far_as_they_have_seeds(monkeypatch):
+    cores = [types.SimpleNamespace(process_index=0)] * 128
+    one = trainer("collatz:scratch")
+    monkeypatch.setattr(host, "memory_bytes", lambda: 256 * 10**9)
+    monkeypatch.setattr(jax, "devices", lambda: cores)
+    monkeypatch.setattr(jax, "local_device_count", lambda: 128)
+    assert len(capacity.plan_sharding(one, 4, MachineSettings()).devices) == 4
+    assert 4 < len(capacity.plan_sharding(one, 128, MachineSettings()).devices) < 128
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits"),
+    [
+        ("0::/job/step", {"job/memory.max": 3 * 10**8, "job/step/memory.max": "max"}),
+        ("5:cpu:/job\n4:memory:/job", {"memory/job/memory.limit_in_bytes": 3 * 10**8}),
+    ],
+)
+def test_a_cgroups_memory_limit_counts(tmp_path, monkeypatch, membership, limits):
+    for name, text in (limits | {"membership": membership}).items():
+        files.write_file(tmp_path / name, f"{text}\n")
+    monkeypatch.setattr(host, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(host, "_CGROUPS", tmp_path)
+    assert host.memory_bytes() == 3 * 10**8
+
+
+def test_without_flock_a_living_holder_keeps_the_lock_and_a_killed_one_does_not(
+    tmp_path, monkeypatch
+):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    def hold():
+        with files.locked(tmp_path):
+            time.sleep(60)
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(files, "LEASE_SECONDS", 1)
+    holder = multiprocessing.get_context("fork").Process(target=hold, daemon=True)
+    with pytest.warns(RuntimeWarning, match="fork"):
+        backend.platform()
+        holder.start()
+    while not (tmp_path / files.LEASE).exists():
+        assert holder.is_alive()
+    with pytest.raises(ArithjaxError, match="already training"), files.locked(tmp_path):
+        pass
+    holder.kill()
+    holder.join()
+    assert train("c2:ar,tiny", tmp_path).steps[-1] == 20
+
+
+def card(monkeypatch, platform, **facts):
+    device = types.SimpleNamespace(platform=platform, device_kind="Tesla T4", **facts)
+    monkeypatch.setattr(checks, "jax", types.SimpleNamespace(local_devices=lambda: [device]))
+
+
+def test_a_card_without_bfloat16_refuses_to_train_in_it_and_still_analyses(tmp_path, monkeypatch):
+    half = {"train.precision": "bfloat16"}
+    train("c2:mdm,tiny", tmp_path / "run", half)
+    card(monkeypatch, "gpu", compute_capability="7.5")
+    with pytest.raises(ArithjaxError, match=r"Tesla T4 has no bfloat16.*train\.precision=float32"):
+        train("c2:mdm,tiny", tmp_path / "other", half)
+    assert not (tmp_path / "other").exists()
+    assert set(arithjax.analyze(tmp_path / "run", "geometry").seed) == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("platform", "capability", "words"),
+    [
+        ("gpu", "9.0", "tf32"),
+        ("gpu", "7.5", "float32 (this device has no tf32)"),
+        ("tpu", "", "tf32 (three bfloat16 passes on a TPU)"),
+    ],
+)
+def test_the_start_up_line_says_what_tf32_is_here(monkeypatch, platform, capability, words):
+    card(monkeypatch, platform, compute_capability=capability)
+    assert checks.require_precision("tf32") == words

@@ -1,0 +1,207 @@
+"""Whichever kernel is picked computes the Flax model's function: loss, gradients and decoding."""
+
+import dataclasses
+import typing
+
+import jax
+import numpy as np
+import pytest
+from helpers import assert_close, decode, draw, loss_of, random_params, trainer
+
+from arithjax import backend
+from arithjax.benchmark import accuracy
+from arithjax.config.schema import TransformerConfig
+from arithjax.edits import add_direction, project_out
+from arithjax.ensemble import trees
+from arithjax.models import functions, kernels
+from arithjax.models.kernels.table import Table
+from arithjax.models.network import Network
+from arithjax.run import queries
+from arithjax.run.arguments import batch_of
+from arithjax.tasks import Problems
+
+PLAIN, TABLE, GENERAL = "the Flax model", "the table kernel", "the general kernel"
+# Values beside the default, for each model setting whose type does not list them.
+NUMBERS = {
+    "init_scale": [3],
+    "n_layers": [2],
+    "d_model": [24],
+    "n_heads": [1],
+    "d_mlp": [0],
+    "max_length": [40],
+    # The encoder-decoder cases below have it.
+    "decoder": [],
+}
+
+
+def every_choice():
+    hints = typing.get_type_hints(TransformerConfig)
+    for field in dataclasses.fields(TransformerConfig):
+        listed = typing.get_origin(hints[field.name]) is typing.Literal
+        for value in typing.get_args(hints[field.name]) if listed else NUMBERS[field.name]:
+            if value != field.default:
+                yield field.name, value
+
+
+def hold_against_flax(spec, overrides, size=13):
+    """Gives the paths that served. Each device's table is tried, if one is picked."""
+    plain = trainer(spec, overrides | {"train.fast_path": False})
+    params, batch, served = random_params(plain.network.shapes), draw(plain, size), set()
+
+    def results(one):
+        def loss(params):
+            return loss_of(one, params, batch, paths=served)
+
+        return backend.jit(lambda x: (jax.value_and_grad(loss)(x), decode(one, x, batch.prompt)))(
+            params
+        )
+
+    expected = results(plain)
+    assert served.pop() == PLAIN
+    for platform in "cpu", "gpu":
+        assert_close(results(trainer(spec, overrides, platform)), expected)
+    return served
+
+
+@pytest.mark.parametrize(("setting", "value"), list(every_choice()))
+def test_every_choice_of_every_model_setting(setting, value):
+    overrides = {"task": {"digits": 2, "base": 5}, "data": {"size": 64, "held_out": 30}}
+    served = hold_against_flax("c2:ar,tiny", overrides | {f"model.{setting}": value}, 64)
+    beyond_the_table = value in ("encoder_decoder", "post", "rotary") or setting == "n_layers"
+    assert served == {GENERAL if beyond_the_table else TABLE}
+
+
+@pytest.mark.parametrize(
+    ("spec", "overrides", "path"),
+    [
+        ("c2:ar", {"model.d_model": 64}, TABLE),
+        ("c2:ar", {"task": {"digits": 2, "base": 7}, "objective.loss_span": "sequence"}, TABLE),
+        ("c2:ar", {"task": {"digits": 11, "base": 2, "digit_order": "lsd_first"}}, TABLE),
+        ("c2:mdm", {}, TABLE),
+        ("c2:mdm", {"task": {"digits": 3, "base": 16}, "model.positions": "sinusoidal"}, TABLE),
+        ("c2:mdm", {"task": {"digits": 9, "base": 3}, "objective.masking": "independent"}, TABLE),
+        ("multiplication:mdm", {"model.d_model": 32}, TABLE),
+        ("c2:ar", {"task.digits": 12, "model": {"n_layers": 2, "positions": "rotary"}}, GENERAL),
+        ("subtraction:mdm", {"model": {"n_layers": 2, "norm": "post", "d_mlp": 0}}, GENERAL),
+        (
+            "collatz:scratch",
+            {"model.decoder": {"n_layers": 2, "d_model": 24, "n_heads": 3}},
+            GENERAL,
+        ),
+        ("collatz:scratch", {"task": {"base": 2, "max_n": 400}, "model.d_model": 48}, GENERAL),
+    ],
+)
+def test_other_tasks_objectives_and_shapes(spec, overrides, path):
+    assert hold_against_flax(f"{spec},tiny", overrides, 61) == {path}
+
+
+@pytest.mark.parametrize("change", [{"norm": "rms"}, {"positions": "alibi"}, {"dropout": 0.1}])
+def test_a_value_or_setting_that_no_kernel_lists_gets_the_flax_model(change):
+    network = trainer("c2:ar,tiny").network
+    model, plan = dataclasses.replace(network.model), kernels.Plan(64, range(15, 24), 576)
+    assert dataclasses.replace(network, model=model).kernel(plan)
+    vars(model).update(change)
+    assert dataclasses.replace(network, model=model).kernel(plan) is None
+
+
+def test_a_new_activation_reaches_every_kernel(monkeypatch):
+    monkeypatch.setitem(functions.ACTIVATIONS, "silu", jax.numpy.tanh)
+    assert hold_against_flax("c2:mdm,tiny", {"model.activation": "silu"}, 64) == {TABLE}
+
+
+@pytest.mark.parametrize("variant", ["ar", "mdm"])
+def test_the_table_reads_and_edits_activations_at_a_digit(variant, monkeypatch):
+    spec, small = (
+        f"c2:{variant},tiny",
+        {"task": {"digits": 2, "base": 5}, "data": {"size": 64, "held_out": 30}},
+    )
+    plain, generator = trainer(spec, small | {"train.fast_path": False}), np.random.default_rng(0)
+    params, problems = random_params(plain.network.shapes), draw(plain, 256)
+    edits = [
+        project_out(Table.sites[0], generator.normal(size=(1, 256, 16)), digit=2),
+        add_direction(Table.sites[0], generator.normal(size=(1, 256, 16)), digit=3),
+        add_direction(Table.sites[1], generator.normal(size=(1, 256, 16)), digit=2),
+    ]
+    tokens = Problems(*(np.array(part)[None] for part in problems))
+    traced, batch = batch_of(tokens, edits, 2, plain.network, 1)
+    batch = batch._replace(answer=generator.integers(11, size=(1, 256, 4), dtype=np.int32))
+
+    def results(one):
+        objective = one.config.objective
+        asked = (
+            queries.Observe(one.network, traced, Table.sites, 2, pooled=False),
+            queries.Decode(one.network, traced, objective, objective.decoders[-1]),
+        )
+        one_seed = jax.tree.map(lambda x: x[0], batch)
+        return backend.jit(lambda given: [query(params, 0, given) for query in asked])(one_seed)
+
+    expected = results(plain)
+    monkeypatch.delattr(Network, "forward")
+    for platform in "cpu", "gpu":
+        assert_close(results(trainer(spec, small, platform)), expected)
+
+
+def test_encoding_a_fixed_set_once_changes_nothing():
+    fast, plain = (
+        trainer("collatz:random_encoder,tiny", {"train.fast_path": x}) for x in (True, False)
+    )
+    params, batch = random_params(fast.network.shapes), draw(fast, 8)
+    trainable, frozen = trees.split(params, ["encoder"])
+
+    def gradient(one):
+        encoded = batch.prompt, one.network.encode(frozen, batch.prompt)
+        assert (encoded[1] is None) == (one is plain)
+        return jax.grad(lambda x: loss_of(one, trees.merge(frozen, x), batch, encoded=encoded))(
+            trainable
+        )
+
+    assert_close(*(backend.jit(lambda one=one: gradient(one))() for one in (fast, plain)))
+
+
+@pytest.mark.parametrize("spec", ["c2:mdm", "c2:ar", "collatz:quick"])
+def test_the_full_size_compiled_loss_and_gradients_match_float64(optimized, spec):
+    fast, plain = (trainer(spec, {"train.fast_path": x}) for x in (True, False))
+    params, batch = random_params(fast.network.shapes, scale=0.08), draw(fast, 64)
+    pair = jax.tree.map(lambda x: np.stack([x, x]), params)
+    gradient = jax.vmap(jax.value_and_grad(lambda x: loss_of(fast, x, batch)))
+    ours = jax.device_get(backend.jit(gradient)(pair))
+    with jax.enable_x64():
+        precise = jax.tree.map(lambda x: np.array(x, np.float64), params)
+        reference = jax.jit(jax.value_and_grad(lambda x: loss_of(plain, x, batch)))(precise)
+        reference = jax.device_get(reference)
+    assert reference[0].dtype == np.float64
+    for seed in 0, 1:
+        assert_close(jax.tree.map(lambda x, i=seed: x[i], ours), reference, atol=2e-6)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_bfloat16_rounds_and_stays_near_float64(platform):
+    (found,) = accuracy.errors(trainer("c2:mdm,tiny").config, ["bfloat16"], platform)
+    assert found["passed"]
+    assert found["gradient"] > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("spec", "overrides", "platform"),
+    [
+        ("c2:ar,quick", {}, "cpu"),
+        ("c2:mdm,quick", {}, "gpu"),
+        ("collatz:tiny", {}, "gpu"),
+        ("c2:ar,tiny", {"train.fast_path": False}, "cpu"),
+    ],
+)
+def test_bfloat16_keeps_small_activations_and_float32_weights_and_loss(spec, overrides, platform):
+    def kept_bytes(one):
+        # The weights are kept too, and do not shrink.
+        kept = [x for x in jax.tree.leaves(one.survey[1]) if x.size > 4 * 64 * 64 or "tiny" in spec]
+        return sum(x.size * x.dtype.itemsize for x in kept)
+
+    full, half = (
+        trainer(spec, overrides | {"train.precision": x}, platform) for x in ("float32", "bfloat16")
+    )
+    assert kept_bytes(half) < 0.85 * kept_bytes(full)
+    batch = half.data.held_out.take(slice(64))
+    results = backend.eval_shape(
+        jax.value_and_grad(lambda x: loss_of(half, x, batch)), half.network.shapes
+    )
+    assert {x.dtype for x in jax.tree.leaves(results)} == {np.dtype("float32")}

@@ -1,0 +1,31 @@
+"""Every public name has an example, and it runs."""
+
+import doctest
+import inspect
+
+import jax
+import numpy as np
+import pytest
+
+import arithjax
+from arithjax.analysis.gaussian import error_rate
+
+MODULES = {arithjax: arithjax.__all__, arithjax.config: ["choose", "make_config"]}
+MODULES |= {module: module.__all__ for module in (arithjax.edits, arithjax.studies)}
+PUBLIC = {name: getattr(module, name) for module, names in MODULES.items() for name in names}
+PUBLIC |= {f"Run.{name}": x for name, x in vars(arithjax.Run).items() if inspect.isfunction(x)}
+PUBLIC = {name: x for name, x in PUBLIC.items() if "._" not in name and not inspect.ismodule(x)}
+PUBLIC["error_rate"] = error_rate
+NEED_PEERS = [pytest.mark.peers, pytest.mark.filterwarnings("ignore")]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=NEED_PEERS * ("hooked" in name)) for name in PUBLIC]
+)
+def test_the_example_runs(name, ar, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example", "arithjax": arithjax, "jax": jax, "np": np, "run": ar}
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted
+    assert not failed

@@ -1,0 +1,87 @@
+"""An edit does what its function does at the time of the call."""
+
+import logging
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_close, assert_same
+
+from arithjax.edits import Edit, ablate_head, add_direction, patch
+
+PROBLEMS = [(a, 7919 * a % 10**6) for a in range(1, 25)]
+
+
+def logits(run, edit):
+    return run.activations("15+27", "logits", edits=edit)["logits"]
+
+
+class Silence:
+    def __call__(self, written):
+        return written.at[:, self.head].set(0)
+
+
+def test_a_function_sees_its_variable_its_array_and_its_attribute_as_they_are_now(ar):
+    def by_variable(written):
+        return written.at[:, head].set(0)
+
+    on_host, silence = np.ones((1, 2, 1), np.float32), Silence()
+    functions = by_variable, lambda written: written * on_host, silence
+    edits = [Edit("head_output", function) for function in functions]
+    for head in 0, 1, 0:
+        on_host[:], silence.head = (np.arange(2) != head)[:, None], head
+        for edit in edits:
+            assert_close(logits(ar, edit), logits(ar, ablate_head(head)))
+
+
+def test_a_large_array_that_is_changed_in_place_is_seen(ar):
+    shift = np.zeros((25, 16, 300), np.float32)
+    edit = Edit("logits", lambda x: x + jnp.asarray(shift).sum(axis=2))
+    before = logits(ar, edit)
+    shift[12, 7, 150] = 1
+    assert (logits(ar, edit) - before)[:, 0, 12, 7] == pytest.approx([1, 1], abs=1e-5)
+
+
+def test_an_edit_that_computes_the_same_is_not_compiled_again(ar, caplog):
+    def scaled(factor):
+        return Edit("mlp_units", lambda units: factor * units)
+
+    def compilations(edit):
+        caplog.clear()
+        with jax.log_compiles(), caplog.at_level(logging.WARNING):
+            logits(ar, edit)
+        return sum("Finished XLA compilation" in record.message for record in caplog.records)
+
+    assert [compilations(scaled(x)) for x in (0.31, 0.31, 0.32, 0.31)] == [1, 0, 1, 0]
+    assert [compilations(add_direction("embedding", np.full(16, x))) for x in (1, 2)][1] == 0
+
+
+@pytest.mark.parametrize("fixture", ["ar", "mdm", "collatz"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_logits_that_are_not_numbers_give_no_answer(request, fixture, value):
+    run = request.getfixturevalue(fixture)
+    answers = run.predict(run.held_out.take(slice(3)), edits=Edit("logits", lambda x: x + value))
+    assert (answers == "?").all()
+
+
+def test_a_random_order_belongs_to_the_problem_and_not_to_its_neighbours(mdm):
+    forward, backward, alone = (mdm.decode(x) for x in (PROBLEMS, PROBLEMS[::-1], PROBLEMS[5:6]))
+    assert_same(forward.order, backward.order[:, ::-1])
+    assert_same(forward.answer, backward.answer[:, ::-1])
+    assert_same(forward.order[:, 5:6], alone.order)
+    assert len(np.unique(forward.order.reshape(-1, 8), axis=0)) > 40
+
+
+@pytest.mark.parametrize("fixture", ["ar", "mdm"])
+@pytest.mark.parametrize("digit", [None, 2])
+def test_patching_in_a_problems_own_decoded_vectors_changes_nothing(request, fixture, digit):
+    run = request.getfixturevalue(fixture)
+
+    def patched(**options):
+        own = run.activations(PROBLEMS, "post_mlp", digit=digit, **options)["post_mlp"]
+        return run.decode(PROBLEMS, edits=patch("post_mlp", own, digit=digit)).confidence
+
+    clean = run.decode(PROBLEMS).confidence
+    assert_close(patched(answer_input="decoded"), clean)
+    assert abs(patched() - clean).max() > 1e-4

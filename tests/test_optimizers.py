@@ -1,0 +1,125 @@
+"""Each optimizer and modification against optax's own recipe, PyTorch or NumPy."""
+
+import jax
+import numpy as np
+import optax
+import pytest
+from helpers import assert_close, assert_same, train
+
+import arithjax
+from arithjax import backend
+from arithjax.config import resolve
+
+STEPS, RATE, DECAY = 12, 0.01, 0.3
+SHAPES = {"kernel": (6, 9), "bias": (9,), "embed": (5, 6)}
+
+
+def noise(seed, scale=1.0):
+    generator = np.random.default_rng(seed)
+    return {name: generator.normal(0, scale, shape).astype("f") for name, shape in SHAPES.items()}
+
+
+START, GRADS = noise(0), [noise(step + 1, 0.3) for step in range(STEPS)]
+
+
+def ours(grads=GRADS, **settings):
+    """The state goes through its saved form at every step."""
+    settings = {"learning_rate": RATE, "weight_decay": DECAY} | settings
+    optimizer = resolve(arithjax.preset("c2:tiny", {"optimizer": settings})).optimizer
+
+    def chain(step):
+        return optimizer.chain(optimizer.hyperparameters(), step, STEPS)
+
+    @backend.jit
+    def update(params, packed, grad, step):
+        state = optimizer.unpack(packed, chain(step).init(params), step)
+        change, state = chain(step).update(grad, state, params)
+        return optax.apply_updates(params, change), optimizer.pack(state)
+
+    params, packed = START, backend.jit(lambda: optimizer.pack(chain(0).init(START)))()
+    for step, grad in enumerate(grads):
+        params, packed = update(params, packed, grad, step)
+    return jax.device_get(params)
+
+
+def test_adamw_with_clipping_warm_up_and_cosine_is_optaxs():
+    schedule = optax.warmup_cosine_decay_schedule(0, RATE, 4, STEPS)
+    adamw = optax.adamw(schedule, 0.9, 0.98, 1e-8, weight_decay=DECAY)
+    reference = optax.chain(optax.clip_by_global_norm(0.5), adamw)
+    params, state = START, reference.init(START)
+    for grad in GRADS:
+        change, state = jax.jit(reference.update)(grad, state, params)
+        params = optax.apply_updates(params, change)
+    assert_close(ours(clip_norm=0.5, schedule="cosine", warmup_steps=4), params, atol=1e-6)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", ["adamw", "adam", "sgd", "muon"])
+def test_each_optimizer_is_pytorchs(name):
+    import torch
+
+    params = {key: torch.tensor(x, requires_grad=True) for key, x in START.items()}
+    shared, betas = {"lr": RATE, "weight_decay": DECAY}, (0.9, 0.98)
+    kernel, *rest = everything = list(params.values())
+    optimizers = {
+        "adamw": [torch.optim.AdamW(everything, betas=betas, **shared)],
+        "adam": [torch.optim.Adam(everything, betas=betas, **shared)],
+        "sgd": [torch.optim.SGD(everything, momentum=0.8, **shared)],
+        "muon": [
+            torch.optim.Muon([kernel], adjust_lr_fn="match_rms_adamw", **shared),
+            torch.optim.AdamW(rest, betas=betas, **shared),
+        ],
+    }[name]
+    for grad in GRADS:
+        for key, weights in params.items():
+            weights.grad = torch.tensor(grad[key])
+        for optimizer in optimizers:
+            optimizer.step()
+    found = ours(name=name, **{"momentum": 0.8} if name == "sgd" else {})
+    # PyTorch orthogonalizes in bfloat16; the weights move by about 0.02.
+    assert_close(
+        found,
+        {key: x.detach().numpy() for key, x in params.items()},
+        1e-3 if name == "muon" else 1e-6,
+    )
+
+
+def flat(tree):
+    return np.concatenate([np.ravel(tree[name]) for name in SHAPES]).astype(float)
+
+
+def test_grokfast_adds_a_moving_average_that_starts_at_the_first_gradient():
+    weights, average = flat(START), flat(GRADS[0])
+    for grad in map(flat, GRADS):
+        average = 0.98 * average + 0.02 * grad
+        weights -= RATE * (grad + 2 * average + DECAY * weights)
+    assert_close(flat(ours(name="sgd", grokfast=2)), weights)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-25])
+def test_an_orthogonal_gradient_keeps_each_tensors_length(scale):
+    params = {name: x.astype(float) for name, x in START.items()}
+    for grads in GRADS:
+        for name, weights in params.items():
+            rest = grads[name] - weights * np.vdot(weights, grads[name]) / np.vdot(weights, weights)
+            weights -= RATE * rest * np.linalg.norm(grads[name]) / np.linalg.norm(rest)
+    scaled = jax.tree.map(lambda x: scale * x, GRADS)
+    settings = {"learning_rate": RATE / scale, "weight_decay": 0, "orthogonal_gradient": True}
+    assert_close(ours(scaled, name="sgd", **settings), params)
+
+
+def test_a_fixed_norm_rescales_all_weights_together():
+    weights = flat(START)
+    for grad in map(flat, GRADS):
+        weights -= RATE * (grad + DECAY * weights)
+        weights *= np.linalg.norm(flat(START)) / np.linalg.norm(weights)
+    assert_close(flat(ours(name="sgd", fixed_norm=True)), weights)
+
+
+def test_all_modifications_resume_bit_for_bit(tmp_path):
+    own = {"optimizer": {"grokfast": 2, "orthogonal_gradient": True, "fixed_norm": True}}
+    straight = train("c2:ar,tiny", tmp_path / "straight", own)
+    train("c2:ar,tiny", tmp_path / "cut", own | {"train.steps": 7})
+    assert_same(train("c2:ar,tiny", tmp_path / "cut", own).params(), straight.params())
+    norms = straight.metrics.query("metric == 'weight_norm' and seed == 0").value
+    np.testing.assert_allclose(norms, norms.iloc[0], rtol=1e-5)
