@@ -1,20 +1,32 @@
+import importlib.metadata
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import hypothesis
 import pytest
 
+CACHE = Path(__file__).parents[1] / ".pytest_cache"
+# Compiling is most of the suite's time. The `optimized` fixture compiles as users do.
+QUICK_EMITTERS = importlib.metadata.version("jaxlib").startswith("0.10.")
+XLA_FLAGS = ["--xla_cpu_parallel_codegen_split_count=1", os.environ.get("XLA_FLAGS", "")]
+XLA_FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * QUICK_EMITTERS
+
+# Or every process that a test starts would spend seconds on compiling its imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 # Set before jax is imported, and inherited by the processes that tests start.
 os.environ |= {
     "JAX_NUM_CPU_DEVICES": "2",
-    # On a GPU, test processes share its memory, and products would default to TF32.
+    # On a GPU, test processes share its memory, and matmuls would default to TF32.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "JAX_DEFAULT_MATMUL_PRECISION": "highest",
     "JAX_NUMPY_RANK_PROMOTION": "raise",
-    # Compiling is most of the suite's time. The `optimized` fixture turns the optimizer back on.
+    "XLA_FLAGS": " ".join(XLA_FLAGS),
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-    "JAX_COMPILATION_CACHE_DIR": str(Path(__file__).parents[1] / ".pytest_cache" / "jax"),
+    "JAX_COMPILATION_CACHE_DIR": str(CACHE / "jax"),
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
 }
 
@@ -28,6 +40,11 @@ hypothesis.settings.load_profile("seeded")
 def optimized(monkeypatch):
     import jax
 
+    from arithjax import backend
+
+    if QUICK_EMITTERS:
+        options = backend._compiler_options() | {"xla_cpu_use_fusion_emitters": True}
+        monkeypatch.setattr(backend, "_compiler_options", lambda: options)
     monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
     jax.config.update("jax_disable_most_optimizations", False)
     yield

@@ -37,7 +37,7 @@ def test_the_pages_commands_run(capsys, tmp_path):
         assert status == 0, note
         notes.append(note)
     assert ["by the Flax model" in note for note in notes[:3]] == [False, False, True]
-    assert "by the table kernel" in notes[1]
+    assert "by the table kernel" in notes[0]
 
     run = arithjax.load("runs/lion")
     units = run.activations(run.held_out, "mlp_units", digit=1)["mlp_units"]

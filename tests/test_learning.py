@@ -37,3 +37,15 @@ def test_the_paper_scale_collatz_model_takes_steps():
         totals.append(state.loss_sum)
     first, *_, last = np.diff(totals)
     assert 0 < last < first
+
+
+def test_the_quick_grokking_preset_fits_long_before_it_generalises(optimized, tmp_path):
+    overrides = {"train.steps": 1500, "checkpoint": {"per_decade": 0, "every": None}}
+    table = arithjax.analyze(
+        train("grokking:quick", tmp_path, overrides), "thresholds", thresholds=0.99
+    )
+    fitted, grokked = (
+        select(table, "steps", split=x).value.to_numpy() for x in ("train", "held_out")
+    )
+    assert len(fitted) == len(grokked) == 2
+    assert (grokked >= 5 * fitted).all()

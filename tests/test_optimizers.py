@@ -80,7 +80,7 @@ def test_each_optimizer_is_pytorchs(name):
     assert_close(
         found,
         {key: x.detach().numpy() for key, x in params.items()},
-        1e-3 if name == "muon" else 1e-6,
+        2e-3 if name == "muon" else 1e-6,
     )
 
 

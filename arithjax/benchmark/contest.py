@@ -42,18 +42,14 @@ def entries(
 ) -> Iterator[Entry]:
     """Unless `thorough`, only arithjax as it ships and one peer of each group."""
     seeds, slow_steps = len(config.seeds), steps // _SLOW_SHARE if platform == "cpu" else steps
-    yield Entry(TUNED, TUNED, [functools.partial(ours.setup, config)], seeds, steps)
+    yield Entry(TUNED, TUNED, [_ours(config)], seeds, steps)
     if thorough:
-        plain = dataclasses.replace(
-            config, train=dataclasses.replace(config.train, fast_path=False)
-        )
-        yield Entry(
-            FLAX, "the Flax model", [functools.partial(ours.setup, plain)], seeds, slow_steps
-        )
+        yield Entry(FLAX, "the Flax model", [_ours(config, fast_path=False)], seeds, slow_steps)
+    if thorough and config.train.precision != "float32":
+        setup = _ours(config, precision="float32")
+        yield Entry(f"{TUNED}, float32", "our float32", [setup], seeds, steps)
     for label, flags in _GPU_FLAGS.items() if thorough and platform == "gpu" else ():
-        yield Entry(
-            f"{TUNED}, {label}", label, [functools.partial(ours.setup, config, flags)], seeds, steps
-        )
+        yield Entry(f"{TUNED}, {label}", label, [_ours(config, flags)], seeds, steps)
     if not peers or platform == "tpu":
         return
 
@@ -121,6 +117,11 @@ def ratios(results: list[dict[str, Any]]) -> dict[str, float]:
     ):
         best.setdefault(result["group"], result["ms a seed and step"])
     return {group: time / best[TUNED] for group, time in best.items() if group != TUNED}
+
+
+def _ours(config: Config, xla_flags: str = "", **train: Any) -> Setup:
+    changed = dataclasses.replace(config, train=dataclasses.replace(config.train, **train))
+    return functools.partial(ours.setup, changed, xla_flags)
 
 
 def _peer(config: Config, kind: Any, **options: Any) -> Callable[[int], None]:

@@ -72,7 +72,11 @@ def setup(
     )
 
     def step() -> torch.Tensor:
-        batch = torch.randint(problems.size, (*seeds, config.batch_size), device=device)
+        shape = (*seeds, config.batch_size)
+        if config.train.batch_size == "full":
+            batch = torch.arange(problems.size, device=device).expand(shape)
+        else:
+            batch = torch.randint(problems.size, shape, device=device)
         optimizer.zero_grad()
         # Autocast's cache of cast weights must not outlive a captured step.
         with torch.autocast(
@@ -127,7 +131,7 @@ def loss(layout: Layout) -> Loss:
         )
 
     def next_token(model: Any, prompt: Any, tokens: Any, targets: Any) -> torch.Tensor:
-        logits = model(tokens[:, :-1])[:, first:].float()
+        logits = model(tokens[:, : targets.shape[1]])[:, first:].float()
         return functional.cross_entropy(logits.flatten(0, 1), targets[:, first:].flatten())
 
     def masked_diffusion(model: Any, prompt: Any, tokens: Any, targets: Any) -> torch.Tensor:

@@ -20,10 +20,19 @@ class Workload(NamedTuple):
         return resolve(preset(f"{self.preset},{scale}", settings))
 
 
+_TWO_LAYERS = {"model.n_layers": 2, "seeds": (0, 1, 2, 3)}
+_LONG = _TWO_LAYERS | {"task.digits": 10, "model.d_model": 128, "model.n_heads": 4}
 WORKLOADS = {
     "ar": Workload("c2:ar", "paper", 25),
     "mdm": Workload("c2:mdm", "paper", 25),
     "retrain": Workload("retrain:ar", "paper", 25),
     "collatz": Workload("collatz:scratch", "quick", 100),
     "frozen_encoder": Workload("collatz:random_encoder", "quick", 100),
+    "mod_1": Workload("grokking:ar", "paper", 10),
+    "mod_2": Workload("grokking:ar", "paper", 25, _TWO_LAYERS | {"train.batch_size": 512}),
+    "deep": Workload("c2:ar", "paper", 10, _TWO_LAYERS),
+    "long": Workload("c2:ar", "paper", 10, _LONG),
+    "long_rotary": Workload(
+        "c2:ar", "paper", 10, _LONG | {"model.activation": "gelu", "model.positions": "rotary"}
+    ),
 }

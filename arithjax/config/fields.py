@@ -28,6 +28,10 @@ def normalize_name(text: object) -> str:
     return str(text).strip().lower().replace("-", "_")
 
 
+def is_none(value: object) -> bool:
+    return value is None or normalize_name(value) in ("none", "null", "")
+
+
 def build(cls: type[T], values: Any, prefix: str = "") -> T:
     """An instance of the dataclass `cls` from a nested mapping, with every field checked."""
     if isinstance(values, cls):
@@ -52,8 +56,14 @@ def coerce(value: Any, hint: Any, path: str) -> Any:
     """`value` as the type `hint`; `path` names it in errors."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
-        absent = value is None or normalize_name(value) in ("none", "null", "")
-        return None if absent else coerce(value, arguments[0], path)
+        if type(None) in arguments:
+            return None if is_none(value) else coerce(value, arguments[0], path)
+        words = typing.get_args(arguments[-1])
+        if words and _number(value) is None:
+            if normalize_name(value) not in words:
+                raise InputError(f"{path} must be a whole number or {words[0]}, not {value!r}.")
+            return normalize_name(value)
+        return coerce(value, arguments[0], path)
     if origin is Literal:
         choices = {normalize_name(choice): choice for choice in arguments}
         if value not in arguments and normalize_name(value) not in choices:
@@ -124,7 +134,7 @@ def _items(value: Any, hint: Any, path: str) -> list[Any]:
 
 
 def _check_bounds(value: Any, field: dataclasses.Field, path: str) -> None:
-    if value is None or "bounds" not in field.metadata:
+    if value is None or isinstance(value, str) or "bounds" not in field.metadata:
         return
     low, high = field.metadata["bounds"]
     for item in value if isinstance(value, tuple) else (value,):

@@ -10,12 +10,18 @@ from ml_collections import ConfigDict, FieldReference
 
 from arithjax.config import components
 from arithjax.config.components import Component
-from arithjax.config.fields import build, coerce, flatten, normalize_name
+from arithjax.config.fields import build, coerce, flatten, is_none, normalize_name
 from arithjax.config.schema import DEFAULT_COMPONENTS, Config
 from arithjax.errors import InputError
 
-# Setting one of a pair clears the other.
-_ALTERNATIVES = {"train.epochs": "train.steps", "train.steps": "train.epochs"}
+_SIZES = ("data.size", "data.held_out")
+# Setting one clears its alternatives.
+_ALTERNATIVES = {
+    "train.epochs": ("train.steps",),
+    "train.steps": ("train.epochs",),
+    "data.train_fraction": _SIZES,
+    **dict.fromkeys(_SIZES, ("data.train_fraction",)),
+}
 
 
 def overlay(*layers: Any) -> ConfigDict:
@@ -35,8 +41,9 @@ def overlay(*layers: Any) -> ConfigDict:
                 values[kind] = _carried_over(kind, values[kind], flat[f"{kind}.name"])
         for path, value in flat.items():
             _assign(values, path, value)
-            if path in _ALTERNATIVES and value is not None and _ALTERNATIVES[path] not in flat:
-                _assign(values, _ALTERNATIVES[path], None)
+            for other in () if is_none(value) else _ALTERNATIVES.get(path, ()):
+                if is_none(flat.get(other)):
+                    _assign(values, other, None)
     # Types are checked once, when the config is used, with better messages than ConfigDict's.
     return ConfigDict(values, type_safe=False)
 
@@ -52,14 +59,27 @@ def check(config: ConfigDict) -> Config:
             raise InputError(f"{kind} is a group of settings; to choose one, set {kind}.name.")
         cls = components.find(kind, group.pop("name"))
         values[kind] = build(cls, _without_leftovers(cls, group), f"{kind}.")
+    if isinstance(values["data"], dict):
+        values["data"] |= _set_sizes(values["data"], values["task"])
     return build(Config, values)
+
+
+def _set_sizes(data: dict[str, Any], task: Any) -> dict[str, int]:
+    """Those that `data.train_fraction` stands for."""
+    fraction = coerce(data["train_fraction"], float | None, "data.train_fraction")
+    given = [not is_none(data[name]) for name in ("size", "held_out")]
+    if given != [fraction is None] * 2:
+        raise InputError(
+            "Set data.train_fraction, or both data.size and data.held_out, and leave the rest None."
+        )
+    return {} if fraction is None else task.split_sizes(fraction)
 
 
 def as_dict(config: Any) -> dict[str, Any]:
     """A ConfigDict, a `Config` or a mapping, as a nested dict of its own."""
     if isinstance(config, ConfigDict):
         # References stay references, so that what is computed from a setting follows it.
-        config = copy.deepcopy(config).to_dict(preserve_field_references=True)
+        config = _with_references(copy.deepcopy(config))
     elif isinstance(config, Config):
         config = config.to_dict()
     elif not isinstance(config, Mapping):
@@ -67,6 +87,14 @@ def as_dict(config: Any) -> dict[str, Any]:
     return {
         key: components.settings_of(value) if _is_component(value) else value
         for key, value in config.items()
+    }
+
+
+def _with_references(config: ConfigDict) -> dict[str, Any]:
+    """`to_dict` would cut a reference off from those that it is computed from."""
+    return {
+        key: _with_references(config[key]) if isinstance(config[key], ConfigDict) else value
+        for key, value in config.items(preserve_field_references=True)
     }
 
 

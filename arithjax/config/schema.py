@@ -39,6 +39,7 @@ class TaskConfig(Component):
 class DataConfig:
     size: int = bounded(1600, 1, MAX_SET_SIZE)
     held_out: int = bounded(7000, 1, MAX_SET_SIZE)
+    train_fraction: float | None = None
     resample: Literal["never", "epoch", "step"] = "never"
     distribution: str = "uniform"
     split: Literal["disjoint", "independent"] = "disjoint"
@@ -150,7 +151,7 @@ DEFAULT_COMPONENTS: dict[str, tuple[str, Any]] = {
 
 @dataclass(frozen=True)
 class TrainConfig:
-    batch_size: int = bounded(64, 1, MAX_SET_SIZE)
+    batch_size: int | Literal["full"] = bounded(64, 1, MAX_SET_SIZE)
     epochs: int | None = bounded(None, 1, MAX_STEPS)
     steps: int | None = bounded(None, 1, MAX_STEPS)
     precision: PrecisionName = "float32"
@@ -214,7 +215,7 @@ class Config:
                 "Set one of train.epochs and train.steps, and leave the other None.",
             ),
             (
-                train.batch_size > self.data.size,
+                self.batch_size > self.data.size,
                 f"train.batch_size ({train.batch_size}) must be at most "
                 f"data.size ({self.data.size}).",
             ),
@@ -230,12 +231,12 @@ class Config:
 
     @property
     def batch_size(self) -> int:
-        return self.train.batch_size
+        return self.data.size if self.train.batch_size == "full" else self.train.batch_size
 
     @property
     def steps_per_epoch(self) -> int:
         """Whole batches in the training set; which problems are left over changes each epoch."""
-        return self.data.size // self.train.batch_size
+        return self.data.size // self.batch_size
 
     @property
     def total_steps(self) -> int:
@@ -243,4 +244,8 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         components = {k: settings_of(v) for k, v in vars(self).items() if isinstance(v, Component)}
-        return dataclasses.asdict(self) | components
+        values = dataclasses.asdict(self) | components
+        if self.data.train_fraction is not None:
+            # So that they follow the task, if this is the start of another config.
+            values["data"] |= {"size": None, "held_out": None}
+        return values

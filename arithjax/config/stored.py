@@ -11,6 +11,7 @@ LENGTH_SETTINGS = ("train.epochs", "train.steps")
 
 # Settings that format 1 lacks, with the value that it implies.
 _IMPLIED = {
+    "data.train_fraction": None,
     "model.name": "transformer",
     "model.activation": "relu",
     "model.init_scale": 1,
@@ -25,6 +26,7 @@ _CHOICES = {
     "model.positions": ("learned", "sinusoidal"),
     "objective.name": ("ar", "mdm"),
 }
+_LATER_TASKS = ("modular",)
 
 
 def stored(config: Config) -> dict[str, Any]:
@@ -42,6 +44,8 @@ def format_of(config: Config) -> int:
     later = (
         settings.keys() & _IMPLIED.keys()
         or any(settings[path] not in choices for path, choices in _CHOICES.items())
+        or settings["train.batch_size"] == "full"
+        or settings["task.name"] in _LATER_TASKS
         or 0 in (settings["model.d_mlp"], settings["model.decoder.d_mlp"])
     )
     return 2 if later else 1

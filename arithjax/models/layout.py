@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Int
 
 from arithjax.errors import InputError
 from arithjax.tasks.format import Choices, Format
-from arithjax.tasks.tokens import BOS, EOI, EOS, Problems
+from arithjax.tasks.tokens import BOS, EOI, EOS, MASK, Problems
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,16 @@ class Layout(abc.ABC):
 
 class SingleStack(Layout):
     """`<bos> prompt <eoi> answer <eos>`. A causal model predicts the next token, and any other
-    the token in its own place."""
+    the token in its own place. In a bare format, a causal model has neither <mask> nor an input
+    position for the answer's last token."""
 
     @property
     def vocab_size(self) -> int:
-        return len(self.format.vocabulary)
+        return len(self.format.vocabulary) - self._trimmed
 
     @property
     def length(self) -> int:
-        return self.answer_start + self.format.answer_length + len(self._marks[2])
+        return self.answer_start + self.format.answer_length + len(self._marks[2]) - self._trimmed
 
     @property
     def answer_start(self) -> int:
@@ -101,22 +102,31 @@ class SingleStack(Layout):
         return self.answer_start - self.causal
 
     def tokens(self, prompt: Array, answer: Array) -> Array:
-        opening, between, closing = (
-            jnp.tile(jnp.array([marks], prompt.dtype), (len(prompt), 1)) for marks in self._marks
-        )
-        return jnp.hstack([opening, prompt, between, answer, closing])
+        return self._sequence(prompt, answer)[:, : self.length]
 
     def targets(self, prompt: Array, answer: Array) -> Array:
-        return self.tokens(prompt, answer)[:, int(self.causal) :]
+        return self._sequence(prompt, answer)[:, int(self.causal) :]
 
     def choices(self, answer_choices: Choices) -> Choices:
         """The tokens that can stand at each position of the sequence."""
         opening, between, closing = ([(mark,) for mark in marks] for marks in self._marks)
         return (*opening, *self.format.prompt_choices, *between, *answer_choices, *closing)
 
+    def _sequence(self, prompt: Array, answer: Array) -> Array:
+        opening, between, closing = (
+            jnp.tile(jnp.array([marks], prompt.dtype), (len(prompt), 1)) for marks in self._marks
+        )
+        return jnp.hstack([opening, prompt, between, answer, closing])
+
+    @property
+    def _trimmed(self) -> bool:
+        return self.format.bare and self.causal
+
     @property
     def _marks(self) -> tuple[list[int], list[int], list[int]]:
         """The tokens before the prompt, before the answer, and after it."""
+        if self.format.bare:
+            return [], [], []
         bos, eoi, eos = (self.format.vocabulary[symbol] for symbol in (BOS, EOI, EOS))
         # An answer of varying length brings its own <eos>.
         return [bos], [eoi], [eos] * self.format.zero_padded
@@ -127,7 +137,7 @@ class Seq2Seq(Layout):
 
     @property
     def vocab_size(self) -> int:
-        return self.format.vocabulary[EOI]
+        return self.format.vocabulary[MASK if self.format.bare else EOI]
 
     @property
     def length(self) -> int:
@@ -138,7 +148,7 @@ class Seq2Seq(Layout):
         return 0
 
     def tokens(self, prompt: Array, answer: Array) -> Array:
-        bos = self.format.vocabulary[BOS]
+        bos = self.format.vocabulary["=" if self.format.bare else BOS]
         return jnp.pad(answer[:, :-1], ((0, 0), (1, 0)), constant_values=bos)
 
     def targets(self, prompt: Array, answer: Array) -> Array:

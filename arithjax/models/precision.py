@@ -5,6 +5,7 @@ a matmul, norms, softmax and the loss are float32.
 """
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from arithjax.config.schema import PrecisionName
+
+# On a CPU, narrower matmuls gain nothing from bfloat16, and take its rounded values in float32.
+_FEWEST_FOR_BFLOAT16 = 32
 
 
 def widen(x: Array) -> Array:
@@ -37,8 +41,8 @@ class Precision:
     def matmul(self, spec: str, a: Array, b: Array, *, wide: bool = False) -> Array:
         """`jnp.einsum(spec, a, b)`, as a stored activation, or if `wide` in float32."""
         if self.name == "bfloat16":
-            return _mixed(self, spec, jnp.float32 if wide else jnp.bfloat16, a, b)
-        return jnp.einsum(spec, a, b, precision=self.ambient)
+            return _matmul(self, spec, jnp.float32 if wide else jnp.bfloat16, a, b)
+        return _matmul(self, spec, jnp.result_type(a, b), a, b)
 
     def look_up(
         self, table: Float[Array, "entry value"], index: Int[Array, "*rows summand"]
@@ -48,34 +52,60 @@ class Precision:
             *index.shape[:-1], -1
         )
 
-    def _dot(self, spec: str, dtype: Any, a: Array, b: Array) -> Array:
-        # A GPU rounds its float32 sums as it writes them. The CPU's fast library only writes them
-        # whole.
-        written = jnp.float32 if self.platform == "cpu" else dtype
-        product = jnp.einsum(spec, a, b, precision="default", preferred_element_type=written)
-        return product.astype(dtype)
-
 
 FLOAT32 = Precision()
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def _mixed(precision: Precision, spec: str, dtype: Any, a: Array, b: Array) -> Array:
-    return precision._dot(spec, dtype, precision.store(a), precision.store(b))
+def _matmul(precision: Precision, spec: str, dtype: Any, a: Array, b: Array) -> Array:
+    if precision.platform == "cpu":
+        return _on_cpu(precision, spec, a, b).astype(dtype)
+    # The sums are float32, and are rounded as they are written.
+    a, b = precision.store(a), precision.store(b)
+    return jnp.einsum(spec, a, b, precision=precision.ambient, preferred_element_type=dtype)
 
 
-def _mixed_backward(
+def _matmul_backward(
     precision: Precision, spec: str, _: Any, operands: tuple[Array, Array], grad: Array
 ) -> tuple[Array, Array]:
     """JAX's own rule would round the weights' gradients to bfloat16."""
-    (a, b), (left, right, result) = operands, spec.replace("->", ",").split(",")
+    (a, b), (left, right, result) = operands, re.findall(r"\w+", spec)
     return (
-        _mixed(precision, f"{result},{right}->{left}", a.dtype, grad, b),
-        _mixed(precision, f"{left},{result}->{right}", b.dtype, a, grad),
+        _matmul(precision, f"{result},{right}->{left}", a.dtype, grad, b),
+        _matmul(precision, f"{left},{result}->{right}", b.dtype, a, grad),
     )
 
 
-_mixed.defvjp(lambda *arguments: (_mixed(*arguments), arguments[-2:]), _mixed_backward)
+_matmul.defvjp(lambda *arguments: (_matmul(*arguments), arguments[-2:]), _matmul_backward)
+
+
+def _on_cpu(precision: Precision, spec: str, a: Array, b: Array) -> Array:
+    """XLA's fast library wants batch axes first, and the left operand summed along its last axis.
+    Any other matmul runs at half the speed, or in bfloat16 not at all."""
+    left, right, result = re.findall(r"\w+", spec)
+    batch = "".join(axis for axis in result if axis in left and axis in right)
+    if result.strip(batch)[0] not in left:
+        a, b, left, right = b, a, right, left
+    summed = "".join(axis for axis in left if axis not in result)
+    rows, columns = ("".join(x for x in axes if x not in batch + summed) for axes in (left, right))
+    first = batch + rows + summed
+    second = batch + (columns + summed if right[-1] in summed else summed + columns)
+
+    def arranged(x: Array, axes: str, wanted: str) -> Array:
+        if axes == wanted:
+            return precision.store(x)
+        # XLA would fold a bare transpose back into the matmul, and widen what had been rounded.
+        # A flat array leaves it no layout to choose.
+        moved = jnp.einsum(f"{axes}->{wanted}", widen(x))
+        return precision.store(jax.lax.optimization_barrier(moved.ravel())).reshape(moved.shape)
+
+    a, b = arranged(a, left, first), arranged(b, right, second)
+    if batch or min(*a.shape[-2:], *b.shape[-2:]) < _FEWEST_FOR_BFLOAT16:
+        a, b = widen(a), widen(b)
+    wide, made = jnp.promote_types(a.dtype, jnp.float32), batch + rows + columns
+    product = jnp.einsum(f"{first},{second}->{made}", a, b, preferred_element_type=wide)
+    # A later transpose would otherwise swap the operands.
+    return jnp.einsum(f"{made}->{result}", jax.lax.optimization_barrier(product))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -53,7 +53,7 @@ def trace(
         function = functools.partial(
             jax.core.eval_jaxpr, traced.jaxpr, [x.copy() for x in traced.consts]
         )
-        program = jax.jit(function).lower(*inputs).as_text()
+        program = jax.jit(function, keep_unused=True).lower(*inputs).as_text()
     # A callback's Python is not in the text.
     fingerprint = (
         uuid.uuid4() if "callback" in program else hashlib.sha256(program.encode()).hexdigest()

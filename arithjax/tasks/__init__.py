@@ -4,6 +4,7 @@ from arithjax.tasks.addition import Addition
 from arithjax.tasks.base import Task
 from arithjax.tasks.collatz import Collatz
 from arithjax.tasks.gcd import Gcd
+from arithjax.tasks.modular import Modular
 from arithjax.tasks.modular_addition import ModularAddition
 from arithjax.tasks.multiplication import Multiplication
 from arithjax.tasks.subtraction import Subtraction
@@ -13,6 +14,7 @@ __all__ = [
     "Addition",
     "Collatz",
     "Gcd",
+    "Modular",
     "ModularAddition",
     "Multiplication",
     "Problems",

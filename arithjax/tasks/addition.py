@@ -88,6 +88,10 @@ class Addition(Task):
         return self.digits if self.max_carries is None else min(self.max_carries, self.digits)
 
     def source(self, data: DataConfig) -> Source:
+        if data.train_fraction is not None:
+            if self.carry_limit < self.digits:
+                raise InputError("data.train_fraction needs task.max_carries=none for addition.")
+            return super().source(data)
         if data.held_out <= self.digits:
             raise InputError(
                 f"data.held_out must be at least {self.digits + 1}, one a carry count."

@@ -106,6 +106,23 @@ class Task(TaskConfig):
         """For each answer position, the tokens that can stand there in a correct answer."""
         return (self.format.answer_alphabet,) * self.format.answer_length
 
+    def split_sizes(self, train_fraction: float) -> dict[str, int]:
+        """The `data.size` and `data.held_out` that divide all of the task's problems."""
+        if _count(_ranges(self)) > POOL_LIMIT:
+            raise InputError(
+                f"data.train_fraction is for tasks of at most {POOL_LIMIT:,} problems, and "
+                f"{self.name} has more. Set data.size and data.held_out."
+            )
+        total = len(pool(self))
+        # In decimal, since 0.29 * 100 is 28.999999999999996.
+        size = int(decimal.Decimal(str(train_fraction)) * total)
+        if not 0 < size < total:
+            raise InputError(
+                f"data.train_fraction must leave some of the {total:,} problems for training and "
+                f"some for testing, and {train_fraction:g} does not."
+            )
+        return {"size": size, "held_out": total - size}
+
     def source(self, data: DataConfig) -> Source:
         problems = pool(self)
         capped = f" A task draws from a pool of at most {POOL_LIMIT:,}." * (
@@ -232,15 +249,24 @@ class Task(TaskConfig):
 
 def pool(task: Task) -> list[Operands]:
     """The task's problems in a fixed random order: all of them, or a sample of POOL_LIMIT."""
-    ranges = list(task.operands())
+    return _pool(_ranges(task))
+
+
+def _ranges(task: Task) -> tuple[range, ...]:
+    ranges = tuple(task.operands())
     if not ranges or not all(isinstance(r, range) and r and 0 <= r[0] <= r[-1] for r in ranges):
         raise InputError(f"{task.name}.operands() must give rising ranges, from 0 or above.")
-    return _pool(tuple(ranges))
+    return ranges
+
+
+def _count(ranges: Iterable[range]) -> int:
+    """`len` of a range overflows past 64 bits."""
+    return math.prod((values[-1] - values[0]) // values.step + 1 for values in ranges)
 
 
 @functools.lru_cache(maxsize=8)
 def _pool(ranges: tuple[range, ...]) -> list[Operands]:
-    sizes = [(values[-1] - values[0]) // values.step + 1 for values in ranges]
+    sizes = [_count([values]) for values in ranges]
     total, generator = math.prod(sizes), random.Random(0)
     if total <= POOL_LIMIT:
         indices = sorted(range(total), key=lambda _: generator.random())

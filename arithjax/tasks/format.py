@@ -35,6 +35,7 @@ class Format:
       operand_widths, answer_width: the most digits that each number has.
       zero_padded: whether numbers are filled with zeros to those widths.
       signed: whether an answer can be negative. It then starts with "-".
+      bare: whether a sequence is only the operands, "=" and the answer, with no other mark.
     """
 
     base: int
@@ -44,16 +45,19 @@ class Format:
     answer_width: int
     zero_padded: bool
     signed: bool
+    bare: bool = False
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
+        if self.bare:
+            return Vocabulary(self.base, ("=", MASK))
         symbols = [self.symbol, "="] if self.symbol else []
         symbols += ["-"] * self.signed + [PAD] * (not self.zero_padded) + [BOS, EOS, EOI, MASK]
         return Vocabulary(self.base, tuple(dict.fromkeys(symbols)))
 
     @property
     def prompt_length(self) -> int:
-        return sum(self.operand_widths) + len(self.operand_widths) - (not self.symbol)
+        return sum(self.operand_widths) + sum(mark != GAP for mark in self._marks)
 
     @property
     def answer_length(self) -> int:
@@ -94,6 +98,8 @@ class Format:
         return Problems(close_gaps(np.hstack(prompt), pad), close_gaps(np.hstack(answer), pad))
 
     def read_prompt(self, prompt: Sequence[int]) -> Operands:
+        if self.bare:
+            return tuple(prompt[:-1])
         runs = itertools.groupby(prompt, lambda token: token < self.base)
         return tuple(self._number(list(tokens)) for is_number, tokens in runs if is_number)
 
@@ -126,7 +132,7 @@ class Format:
     @property
     def _marks(self) -> list[int]:
         """The token after each operand."""
-        between = self.vocabulary[self.symbol or BOS]
+        between = GAP if self.bare else self.vocabulary[self.symbol or BOS]
         last = self.vocabulary["="] if self.symbol else GAP
         return [between] * (len(self.operand_widths) - 1) + [last]
 

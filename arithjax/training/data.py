@@ -32,6 +32,8 @@ class Data:
             config.task, dataclasses.replace(config.data, seed=None), config.task.digest
         )
         self.held_out = self.source.held_out
+        # Only masks, which are dealt out by place, can tell the order of a full batch.
+        self._in_order = config.train.batch_size == "full" and config.objective.causal
         self._compact = np.min_scalar_type(len(config.task.format.vocabulary))
 
     def fixed_set(self, seed: Array) -> Problems:
@@ -50,7 +52,7 @@ class Data:
 
     def epoch(self, seed: Array, number: Array) -> Array | Problems | None:
         """The fixed set's order in that epoch, or its fresh problems."""
-        if self._resample == "never":
+        if self._resample == "never" and not self._in_order:
             return jax.random.permutation(self._key(seed, Purpose.SHUFFLE, number), self._size)
         if self._resample == "epoch":
             return _cast(self._draw(seed, number, self._size), self._compact)
@@ -65,7 +67,8 @@ class Data:
             return self._draw(seed, step, size), None
         first = step % self._config.steps_per_epoch * size
         rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, size), epoch)
-        problems, memory = jax.tree.map(lambda x: x[rows], fixed) if fixed else (rows, None)
+        taken = slice(None) if self._in_order else rows
+        problems, memory = jax.tree.map(lambda x: x[taken], fixed) if fixed else (rows, None)
         return _cast(problems, jnp.int32), memory
 
     def seen(self, seed: Array, fixed: FixedSet | None, epoch: Any, step: Array) -> Problems:

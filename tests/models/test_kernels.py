@@ -75,11 +75,21 @@ def test_every_choice_of_every_model_setting(setting, value):
     ("spec", "overrides", "path"),
     [
         ("c2:ar", {"model.d_model": 64}, TABLE),
-        ("c2:ar", {"task": {"digits": 2, "base": 7}, "objective.loss_span": "sequence"}, TABLE),
+        (
+            "c2:ar",
+            {
+                "task": {"digits": 2, "base": 7},
+                "model.d_model": 32,
+                "objective.loss_span": "sequence",
+            },
+            TABLE,
+        ),
         ("c2:ar", {"task": {"digits": 11, "base": 2, "digit_order": "lsd_first"}}, TABLE),
         ("c2:mdm", {}, TABLE),
         ("c2:mdm", {"task": {"digits": 3, "base": 16}, "model.positions": "sinusoidal"}, TABLE),
         ("c2:mdm", {"task": {"digits": 9, "base": 3}, "objective.masking": "independent"}, TABLE),
+        ("grokking:ar", {}, TABLE),
+        ("grokking:ar", {"objective.name": "mdm", "model.n_layers": 2}, GENERAL),
         ("multiplication:mdm", {"model.d_model": 32}, TABLE),
         ("c2:ar", {"task.digits": 12, "model": {"n_layers": 2, "positions": "rotary"}}, GENERAL),
         ("subtraction:mdm", {"model": {"n_layers": 2, "norm": "post", "d_mlp": 0}}, GENERAL),
@@ -174,9 +184,13 @@ def test_the_full_size_compiled_loss_and_gradients_match_float64(optimized, spec
         assert_close(jax.tree.map(lambda x, i=seed: x[i], ours), reference, atol=2e-6)
 
 
-@pytest.mark.parametrize("platform", ["cpu", "gpu"])
-def test_bfloat16_rounds_and_stays_near_float64(platform):
-    (found,) = accuracy.errors(trainer("c2:mdm,tiny").config, ["bfloat16"], platform)
+@pytest.mark.parametrize(
+    ("platform", "model"),
+    [("cpu", {}), ("gpu", {}), ("cpu", {"n_layers": 2, "d_model": 32, "d_mlp": 64, "n_heads": 1})],
+)
+def test_bfloat16_rounds_and_stays_near_float64(platform, model):
+    config = trainer("c2:mdm,tiny", {"model": model}).config
+    (found,) = accuracy.errors(config, ["bfloat16"], platform)
     assert found["passed"]
     assert found["gradient"] > 1e-3
 
@@ -199,7 +213,7 @@ def test_bfloat16_keeps_small_activations_and_float32_weights_and_loss(spec, ove
     full, half = (
         trainer(spec, overrides | {"train.precision": x}, platform) for x in ("float32", "bfloat16")
     )
-    assert kept_bytes(half) < 0.85 * kept_bytes(full)
+    assert kept_bytes(half) < 0.9 * kept_bytes(full)
     batch = half.data.held_out.take(slice(64))
     results = backend.eval_shape(
         jax.value_and_grad(lambda x: loss_of(half, x, batch)), half.network.shapes

@@ -1,4 +1,4 @@
-"""The runs in format_1/ were written by the first release. Never write them again."""
+"""Each format_N/ was written by the release that brought that format. Never write one again."""
 
 import json
 import shutil
@@ -9,14 +9,20 @@ import pytest
 from helpers import contents
 
 import arithjax
+from arithjax.config import resolve
+from arithjax.config.stored import format_of
 
-FIXTURES = Path(__file__).parent / "format_1"
-EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
+HERE = Path(__file__).parent
+EXPECTED = {
+    f"{path.parent.name}/{name}": values
+    for path in sorted(HERE.glob("format_*/expected.json"))
+    for name, values in json.loads(path.read_text()).items()
+}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_format_1_run_opens_whole_when_moved_and_read_only(tmp_path, name):
-    folder, expected = shutil.copytree(FIXTURES / name, tmp_path / "dé placé"), EXPECTED[name]
+def test_a_released_run_opens_whole_when_moved_and_read_only(tmp_path, name):
+    folder, expected = shutil.copytree(HERE / name, tmp_path / "dé placé"), EXPECTED[name]
     for path in [folder, *folder.rglob("*")]:
         path.chmod(0o555)
     before, run = contents(folder), arithjax.load(folder)
@@ -32,14 +38,15 @@ def test_a_format_1_run_opens_whole_when_moved_and_read_only(tmp_path, name):
         path.chmod(0o755)
 
 
-def test_a_format_1_run_goes_on_training(tmp_path):
-    folder = shutil.copytree(FIXTURES / "mdm", tmp_path / "run")
+@pytest.mark.parametrize("name", [name for name in EXPECTED if "loss_at_10" in EXPECTED[name]])
+def test_a_released_run_goes_on_training(tmp_path, name):
+    folder = shutil.copytree(HERE / name, tmp_path / "run")
     config = arithjax.load(folder).config.to_dict()
     config["train"]["steps"] = 10
     loss = arithjax.train(config, folder, progress=False).metrics.query(
         "metric == 'loss' and step == 10"
     )
-    np.testing.assert_allclose(loss.value, EXPECTED["mdm"]["loss_at_10"], atol=1e-4)
+    np.testing.assert_allclose(loss.value, EXPECTED[name]["loss_at_10"], atol=1e-4)
 
 
 def test_a_run_describes_itself(ar):
@@ -49,3 +56,19 @@ def test_a_run_describes_itself(ar):
     assert description["config"]["train"]["precision"] == "float32"
     assert environment["libraries"]["arithjax"] == arithjax.__version__
     assert environment["device_count"] >= 1
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"model.activation": "gelu"},
+        {"model.norm": "none"},
+        {"model.d_mlp": 0},
+        {"optimizer.name": "sgd"},
+        {"optimizer.fixed_norm": True},
+        {"train.batch_size": "full"},
+    ],
+)
+def test_only_what_format_1_cannot_hold_gets_format_2(overrides):
+    assert format_of(resolve(arithjax.preset("c2", {"train.precision": "bfloat16"}))) == 1
+    assert format_of(resolve(arithjax.preset("c2", overrides))) == 2

@@ -64,8 +64,14 @@ def test_the_collatz_claims():
         ("bit_2", "accuracy", 0.9),
         ("bit_4", "accuracy", 0.6),
     ]:
-        world.plant("probes", "scratch", metric, value, PLATEAU, target=target, site="encoder.final")
-    for metric, value, step in ("drop", 0.2, PLATEAU), ("random_drop", 0.01, PLATEAU), ("drop", 0.05, LAST):
+        world.plant(
+            "probes", "scratch", metric, value, PLATEAU, target=target, site="encoder.final"
+        )
+    for metric, value, step in (
+        ("drop", 0.2, PLATEAU),
+        ("random_drop", 0.01, PLATEAU),
+        ("drop", 0.05, LAST),
+    ):
         world.plant("erasure", "scratch", metric, value, step)
     world.plant("representation", "base_2", "participation_ratio", 1.1)
 

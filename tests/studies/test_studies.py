@@ -1,3 +1,4 @@
+import itertools
 import re
 import shutil
 
@@ -133,7 +134,7 @@ def test_claims_pair_seeds_and_judge_direction_and_size_apart(ar):
         for name in addition_claims.MAIN
     }
     results = Results("tiny", {"main"}, {}, dict.fromkeys(tables, ar), {"accuracy": tables}, [])
-    _, direction, size, *_ = addition_claims.paper_claims(results)
+    _, direction, size = itertools.islice(addition_claims.paper_claims(results), 3)
     assert (direction.statement, direction.verdict, size.verdict) == (
         "MDM beats AR on C2",
         "supported",

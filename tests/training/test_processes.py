@@ -67,7 +67,7 @@ def test_a_failed_write_fails_the_run_and_spares_the_last_checkpoint(tmp_path, s
     output = finish(process, 1)
     assert f"Cannot write {tmp_path / 'resume' / '20'}" in output
     assert "Traceback" not in output
-    assert_same(arithjax.load(tmp_path).params(), straight.params(10))
+    assert_same(arithjax.load(tmp_path).params(10), straight.params(10))
     train(SPEC, tmp_path, OVERRIDES)
     assert_same_run(tmp_path, straight)
 

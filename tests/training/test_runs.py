@@ -184,13 +184,14 @@ def test_the_log_has_the_true_losses_norms_and_exact_shares(tmp_path):
         trainer("c2:ar,tiny", {"train.fast_path": False}),
     )
     log = run.metrics.query("seed == 1 and step == 10").set_index("metric").value
-    before, after = (member(run.params(step), 1) for step in (9, 10))
-    gradient = backend.jit(jax.grad(lambda x: loss_of(one, x, run.training_set.take(1))))(before)
+    before, after = (jax.device_put(member(run.params(step), 1)) for step in (9, 10))
+    seen, unseen = run.training_set.take(1), run.held_out.take(slice(30))
+    gradient = backend.jit(jax.grad(lambda x: loss_of(one, x, seen)))(before)
 
     def norm(tree):
         return np.linalg.norm(np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)]))
 
-    held_out_loss = backend.jit(lambda: loss_of(one, after, run.held_out.take(slice(30))))()
+    held_out_loss = backend.jit(lambda: loss_of(one, after, unseen))()
     assert_close(
         log[["held_out_loss", "weight_norm", "gradient_norm"]].tolist(),
         [held_out_loss, norm(after), norm(gradient)],

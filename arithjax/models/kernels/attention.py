@@ -24,23 +24,28 @@ def attend(
         scores = _pair(widen(q), widen(k)) * channels**-0.5
         pattern = jax.nn.softmax(jnp.where(attention_mask[None], scores, MASK_VALUE), axis=1)
         return precision.store(_mix(pattern, widen(v)))
-    scores = precision.matmul("hcqb,hckb->hbqk", q, k, wide=True) * channels**-0.5
+    q, k, v = (x.transpose(0, 3, 2, 1) for x in (q, k, v))
+    scores = precision.matmul("hbqc,hbkc->hbqk", q, k, wide=True) * channels**-0.5
     pattern = jax.nn.softmax(jnp.where(attention_mask.T[None], scores, MASK_VALUE))
-    return precision.matmul("hbqk,hckb->hcqb", pattern, v)
+    return precision.matmul("hbqk,hbkc->hbqc", pattern, v).transpose(0, 3, 2, 1)
 
 
+# Both are loops, since XLA fuses a plain sum with its neighbours and then cannot vectorize it.
 @jax.custom_vjp
 def _pair(
     q: Float[Array, "head channel query batch"], k: Float[Array, "head channel key batch"]
 ) -> Float[Array, "head key query batch"]:
-    return (q[:, :, None] * k[:, :, :, None]).sum(axis=1)
+    def add_channel(channel: Array, total: Array) -> Array:
+        return total + q[:, channel, None] * k[:, channel, :, None]
+
+    zeros = jnp.zeros((len(q), k.shape[2], *q.shape[2:]), q.dtype)
+    return jax.lax.fori_loop(0, q.shape[1], add_channel, zeros)
 
 
 @jax.custom_vjp
 def _mix(
     weights: Float[Array, "head key query batch"], v: Float[Array, "head channel key batch"]
 ) -> Float[Array, "head channel query batch"]:
-    # A loop, since XLA fuses a plain sum with the next reshape and then cannot vectorize it.
     def add_key(key: Array, total: Array) -> Array:
         return total + weights[:, None, key] * v[:, :, key, None]
 

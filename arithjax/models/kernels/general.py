@@ -176,11 +176,13 @@ class _Stack:
         if vocab * (width + batch) >= batch * width:
             return x, functools.partial(self._project, layer, "attention", x)
         table = precision.store(embed["token"].T[:, None] + added)
-        one_hot = jax.nn.one_hot(tokens.T, vocab, axis=1, dtype=table.dtype)
+        one_hot = jax.nn.one_hot(tokens.T, vocab, dtype=table.dtype)
 
         def project(name: str, kept: slice) -> Array:
             projected = self._project(layer, "attention", table, name, kept)
-            return precision.matmul("hcpv,pvb->hcpb", projected, one_hot[kept])
+            return precision.matmul("pbv,hcpv->pbhc", one_hot[kept], projected).transpose(
+                2, 3, 0, 1
+            )
 
         return x, project
 

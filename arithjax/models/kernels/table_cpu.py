@@ -1,5 +1,6 @@
 """The table kernel with the fewest multiplications, which is what a CPU's time goes on."""
 
+import functools
 import itertools
 
 import jax
@@ -11,48 +12,82 @@ from arithjax.models.functions import MASK_VALUE, Params, position_table
 from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.columns import Columns
 from arithjax.models.kernels.table import LOGITS, POST_ATTENTION, POST_MLP, Logits, Table
+from arithjax.models.precision import FLOAT32
 
 
 class CpuTable(Table):
     def tabulate(self, params: Params, hooks: Hooks) -> Logits:
         layers, matmul = Columns(self.config, self.precision), self.precision.matmul
         layer, heads, n_queries = params["layer_0"], self.config.n_heads, self.n_queries
-        attention, embedding = layer["attention"], self._embed(params["embed"])
-        normed = self.precision.store(layers.layer_norm(layer.get("attention_norm"), embedding))
+        attention = layer["attention"]
+        # The queries are embedded again, since the gradient of a slice is a slow, padded sum.
+        embedding, residual = (
+            self._embed(params["embed"], n) for n in (len(self.token), n_queries)
+        )
+        normed, asking = (
+            self.precision.store(layers.layer_norm(layer.get("attention_norm"), x))
+            for x in (embedding, residual)
+        )
         values = layers.dense(attention["value"], normed).reshape(heads, -1, len(self.token))
-        queries = layers.dense(attention["query"], normed[:, -n_queries:])
-        queries = queries.reshape(heads, -1, n_queries)
+        queries = layers.dense(attention["query"], asking).reshape(heads, -1, n_queries)
         # Queries are fewer than keys, so the key matrix is applied to them. The key bias adds the
         # same to all of a query's scores, which a softmax ignores.
         key_kernel = attention["key"]["kernel"].reshape(len(normed), heads, -1)
         probes = [matmul("mc,cq->mq", key_kernel[:, head], queries[head]) for head in range(heads)]
         scale = values.shape[1] ** -0.5
         scores = [matmul("me,mq->eq", normed, probe, wide=True) * scale for probe in probes]
+        # A row has to touch either each head's entries, or each position's value.
+        few_positions = self.length * len(normed) < heads * len(self.token)
+        attend = self._over_positions if few_positions else self._over_entries
 
         def logits(tokens: Array, rows: Rows) -> Array:
             own = jax.nn.one_hot(
                 self.own_query(tokens, rows), n_queries, axis=0, dtype=embedding.dtype
             )
-            visible, at_rows, mixed = self._visible(tokens, rows), hooks.on_rows(rows), []
-            for head in range(heads):
-                found = jnp.where(visible, self._look_up(scores[head], own, rows), MASK_VALUE)
-                mixed.append(matmul("ce,er->cr", values[head], jax.nn.softmax(found, axis=0)))
-            x = self.precision.store(self._look_up(embedding[:, -n_queries:], own, rows))
-            x = at_rows(
-                POST_ATTENTION, (x + layers.dense(attention["output"], jnp.concatenate(mixed))).T
-            ).T
+            at_rows, mixed = hooks.on_rows(rows), attend(scores, values, tokens, rows, own)
+            x = self.precision.store(self._look_up(residual, own, rows))
+            x = at_rows(POST_ATTENTION, (x + layers.dense(attention["output"], mixed)).T).T
             if "mlp" in layer:
                 x = at_rows(POST_MLP, (x + layers.mlp(layer.get("mlp_norm"), layer["mlp"], x)).T).T
             return at_rows(LOGITS, layers.unembed(params, x).T)
 
         return logits
 
-    def _embed(self, embed: Params) -> Float[Array, "model entry"]:
+    def _embed(self, embed: Params, count: int) -> Float[Array, "model entry"]:
+        """The last `count` entries."""
         vectors = jnp.concatenate([embed["token"], position_table(self.config, embed, self.length)])
-        return vectors.T @ np.eye(len(vectors), dtype=vectors.dtype)[:, self.summands].sum(axis=2)
+        summed = np.eye(len(vectors), dtype=vectors.dtype)[:, self.summands[-count:]].sum(axis=2)
+        return FLOAT32.matmul("vm,ve->me", vectors, jnp.asarray(summed))
 
-    def _visible(self, tokens: Array, rows: Rows) -> Bool[Array, "entry row"]:
-        """The entries that each row attends to."""
+    def _over_entries(
+        self, scores: list[Array], values: Array, tokens: Array, rows: Rows, own: Array
+    ) -> Float[Array, "model row"]:
+        """A softmax over the whole table, with the entries that a row lacks masked out."""
+        mask, mixed = self._attention_mask(tokens, rows), []
+        for of_head, value in zip(scores, values, strict=True):
+            found = jnp.where(mask, self._look_up(of_head, own, rows), MASK_VALUE)
+            mixed.append(self.precision.matmul("ce,er->cr", value, jax.nn.softmax(found, axis=0)))
+        return jnp.concatenate(mixed)
+
+    def _over_positions(
+        self, scores: list[Array], values: Array, tokens: Array, rows: Rows, own: Array
+    ) -> Float[Array, "model row"]:
+        """Looks each position's scores and value up, and takes the softmax over positions."""
+        by_query, found, looked_up = jnp.stack(scores).swapaxes(1, 2), [], []
+        for position in range(self.length):
+            here = np.flatnonzero(self.position == position)
+            one_hot = (self.token[here, None] == tokens[rows.example, position][None]).astype(
+                own.dtype
+            )
+            of_queries = FLOAT32.matmul("hqe,er->hqr", by_query[..., here], one_hot)
+            sees = (position <= rows.position) | (not self.layout.causal)
+            found.append(jnp.where(sees[None], (of_queries * own[None]).sum(axis=1), MASK_VALUE))
+            looked_up.append(self.precision.matmul("hce,er->hcr", values[..., here], one_hot))
+        pattern = jax.nn.softmax(jnp.stack(found), axis=0)[:, :, None]
+        mixed = functools.reduce(jnp.add, map(jnp.multiply, pattern, looked_up))
+        return mixed.reshape(-1, mixed.shape[2])
+
+    def _attention_mask(self, tokens: Array, rows: Rows) -> Bool[Array, "entry row"]:
         present = tokens[rows.example].T[self.position] == self.token[:, None]
         if not self.layout.causal:
             return present
