@@ -6,6 +6,7 @@ H100 = .venv-h100
 BIN = $(VENV)/bin
 INSTALL = pip install --quiet --no-compile
 PYTEST = pytest -n 2 --dist worksteal
+FAST = -m "not slow and not long and not peers and not h100"
 
 .PHONY: install demo test test-fast test-all lint gpu-check h100
 
@@ -15,17 +16,17 @@ demo: $(VENV)/.core
 	$(BIN)/python launch/reproduce.py --study=addition --scale=quick
 
 test: lint
-	$(BIN)/$(PYTEST) -m "not peers and not h100"
+	$(BIN)/$(PYTEST) -m "not long and not peers and not h100"
 
-# Leaves out long training and other processes.
+# Leaves out other processes too.
 test-fast: $(VENV)/.dev
-	$(BIN)/$(PYTEST) -m "not slow and not peers and not h100"
+	$(BIN)/$(PYTEST) $(FAST)
 
-# Adds the PyTorch peers and the H100 compiler, whose environment also tries a newer jax.
+# Adds the long tests, the PyTorch peers, and the H100 compiler, whose environment also tries a newer jax.
 test-all: test $(VENV)/.peers $(H100)/.ready
-	$(BIN)/$(PYTEST) -m peers
+	$(BIN)/$(PYTEST) -m "long or peers"
 	$(H100)/bin/$(PYTEST) -m h100
-	JAX_PLATFORMS=cpu $(H100)/bin/$(PYTEST) -m "not slow and not peers and not h100"
+	JAX_PLATFORMS=cpu $(H100)/bin/$(PYTEST) $(FAST)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

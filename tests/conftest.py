@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 import shutil
@@ -26,9 +27,13 @@ os.environ |= {
     "JAX_NUMPY_RANK_PROMOTION": "raise",
     "XLA_FLAGS": " ".join(XLA_FLAGS),
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
     "JAX_COMPILATION_CACHE_DIR": str(CACHE / "jax"),
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
 }
+
+# Tracing makes millions of objects, which the collector would otherwise walk again and again.
+gc.set_threshold(200_000, 20, 100)
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None

@@ -54,7 +54,7 @@ def test_predict_and_presets(mdm, capsys, tmp_path):
     assert len(cli(capsys, "presets")[1].splitlines()) == len(list(ROOT.glob("configs/*.py")))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_benchmark_runs():
     output = finish(start("benchmark", "--only=mdm", "--scale=tiny", "--rounds=1", "--no-peers"))
     assert "times as fast as the Flax model" in output

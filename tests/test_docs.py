@@ -49,7 +49,7 @@ def test_the_example_task_trains_and_is_analysed(task_file, monkeypatch):
         assert set(arithjax.analyze(run, name).seed) == {0, 1}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_built_wheel_works_from_another_directory(task_file):
     def run(*command, status=0):
         result = subprocess.run(command, capture_output=True, text=True, check=False)

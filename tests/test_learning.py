@@ -9,7 +9,7 @@ import arithjax
 from arithjax import backend
 from arithjax.reporting.plots import select
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 
 def test_quick_mdm_decodes_in_every_order_and_its_carry_direction_is_causal(optimized, tmp_path):

@@ -54,7 +54,7 @@ def test_the_width_control_matches_depth_4(scale):
     assert wide == pytest.approx(deep, rel=0.01)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monkeypatch):
     command = "reproduce", "--study=Addition", "--scale=tiny", "--workdir", tmp_path
     assert cli(capsys, *command, "--only=retraining")[0] == 0

@@ -100,6 +100,7 @@ def test_two_processes_train_checkpoint_and_resume(tmp_path, straight):
     assert not run.metrics.duplicated(["seed", "step", "metric"]).any()
 
 
+@pytest.mark.long
 def test_the_other_processes_wait_while_the_first_writes_a_studys_report(tmp_path):
     flags = "reproduce", "--study=addition", "--scale=tiny", "--only=ar_c2", "--workdir", tmp_path
     leader, follower = in_two_processes(*flags)
