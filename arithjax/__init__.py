@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from arithjax.studies.reproduce import reproduce
     from arithjax.sweeps import sweep
     from arithjax.tasks import Task
+    from arithjax.tasks.files import read_problems
 
 __all__ = [
     "Analysis",
@@ -40,6 +41,7 @@ __all__ = [
     "plot_trace",
     "plot_training",
     "preset",
+    "read_problems",
     "reproduce",
     "studies",
     "sweep",
@@ -63,6 +65,7 @@ _MODULES = {
     "plot_trace": "reporting.trace",
     "plot_training": "reporting.logs",
     "preset": "config",
+    "read_problems": "tasks.files",
     "reproduce": "studies.reproduce",
     "sweep": "sweeps",
     "to_hooked_transformer": "export",

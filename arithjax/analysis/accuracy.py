@@ -15,6 +15,7 @@ from arithjax.analysis.samples import Samples
 from arithjax.analysis.seeds import Record, each_seed, records
 from arithjax.analysis.statistics import clopper_pearson
 from arithjax.tasks.base import FEATURE_PREFIX
+from arithjax.tasks.given import among, problems_in
 
 # A metric's suffix, the problems that it covers, and the grouping that names them.
 Split = tuple[str, NDArray[np.bool_], dict[str, Any]]
@@ -60,8 +61,13 @@ def measure(options: shipped.Accuracy, samples: Samples, step: int) -> list[Reco
         tuple(dict.fromkeys(options.decoders)) or run.decoders,
     )
 
-    def held_out_records(decoder: str, predicted: NDArray) -> Iterator[Record]:
+    trained_on = _trained_on(samples)
+
+    def held_out_records(decoder: str, predicted: NDArray, seen: NDArray) -> Iterator[Record]:
         right = exact_match(predicted, problems.answer)
+        if trained_on.any():
+            unseen = {"exact_match_unseen": right[~seen].mean()} if not seen.all() else {}
+            yield from records({"trained_on": seen.sum()} | unseen, {"decoder": decoder})
         for suffix, chosen, group in parts:
             metrics = {f"exact_match{suffix}": right[chosen].mean()}
             if decoder == decoders[0] and not suffix.startswith("_by_"):
@@ -80,7 +86,7 @@ def measure(options: shipped.Accuracy, samples: Samples, step: int) -> list[Reco
     for decoder in decoders:
         predicted = run.decode(problems, step=step, decoder=decoder).answer
         found += each_seed(
-            samples.run, step, functools.partial(held_out_records, decoder), predicted
+            samples.run, step, functools.partial(held_out_records, decoder), predicted, trained_on
         )
     if run.config.data.resample == "never":
         predicted = run.decode(run.training_set, step=step, decoder=decoders[0]).answer
@@ -92,6 +98,17 @@ def measure(options: shipped.Accuracy, samples: Samples, step: int) -> list[Reco
         for row in records({f"{name}_baseline{suffix}": right[chosen].mean()}, group)
     ]
     return found + each_seed(samples.run, step, lambda: baselines)
+
+
+@functools.lru_cache(maxsize=1)
+def _trained_on(samples: Samples) -> NDArray[np.bool_]:
+    """By seed, which test problems are known to have been trained on."""
+    run, tested = samples.run, samples.test_problems.prompt
+    if run.config.data.resample == "never":
+        return np.stack([among(tested, own) for own in run.training_set.prompt])
+    file = run.config.data.train_file
+    seen = among(tested, problems_in(file, run.task).prompt if file else tested[:0])
+    return np.tile(seen, (len(run.seeds), 1))
 
 
 @functools.lru_cache(maxsize=1)

@@ -17,6 +17,7 @@ class Analysis(Component):
 
     Attributes:
       task: the name of the one task that it is for, if it is not for all.
+      takes_problems: whether `problems=` may stand in place of `run.held_out`.
 
     Example:
       >>> class Largest(arithjax.Analysis):
@@ -31,6 +32,7 @@ class Analysis(Component):
 
     kind = "analysis"
     task: ClassVar[str | None] = None
+    takes_problems: ClassVar[bool] = True
 
     def measure(self, run: "Run", step: int) -> Any:
         """Measures one checkpoint.

@@ -70,7 +70,8 @@ def measure(options: shipped.Failures, samples: Samples, step: int) -> list[Reco
                     metrics["failure_rate_by_exposure"] = failed[chosen].mean()
                 yield from records(metrics, {"exposure": exposure})
 
-    return each_seed(samples.run, step, one_seed, logits[site], samples.training(site).features)
+    trained = samples.of_own_problems.training(site).features
+    return each_seed(run, step, one_seed, logits[site], trained)
 
 
 @functools.lru_cache(maxsize=1)
@@ -80,7 +81,10 @@ def _cases(samples: Samples, count: int) -> tuple[Problems, NDArray, pd.DataFram
     AR is teacher-forced. MDM gets its forward process, and only the cases that mask the digit.
     """
     task, objective, draw = samples.task, samples.run.config.objective, random.Random(0).randrange
-    problems = task.encode([tuple(draw(r.stop) for r in task.operands()) for _ in range(count)])
+    if samples.run._given:
+        problems, count = samples.test_problems, samples.test_problems.size
+    else:
+        problems = task.encode([tuple(draw(r.stop) for r in task.operands()) for _ in range(count)])
     answer_input = problems.answer
     if not objective.causal:
         shape = answer_input.shape

@@ -1,6 +1,7 @@
 """Applies an analysis to a run's checkpoints, and makes one tidy table of what it gives."""
 
 import dataclasses
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from arithjax.config.components import find
 from arithjax.config.fields import build, coerce
 from arithjax.errors import InputError, NotEnoughData, StorageError, unknown
 from arithjax.run import PathLike, Run
+from arithjax.tasks.files import read_problems
 
 Measure = Callable[[Run, int], Any]
 
@@ -29,7 +31,8 @@ def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any)
       run: a run, or its directory.
       name: an analysis's name; or any `function(run, step)` that gives a table with the columns
         `seed`, `metric` and `value`.
-      **options: `step`, which is one or more checkpoints or "all", and the analysis's own.
+      **options: `step`, which is one or more checkpoints or "all"; `problems`, a file's path or
+        anything that `Run.predict` takes, in place of the run's own; and the analysis's own.
 
     Returns:
       A tidy table: seed, step, metric, value, and a column for each grouping. A seed that has
@@ -46,6 +49,10 @@ def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any)
     options = {option: value for option, value in options.items() if value is not None}
     asked = coerce(options.pop("step", ()), tuple[str, ...], "step")
     label, measure = _measure(run, name, options)
+    if (problems := options.get("problems")) is not None:
+        run = run._tested_on(
+            read_problems(problems) if isinstance(problems, str | os.PathLike) else problems
+        )
 
     tables = []
     for step in _steps(run, asked):
@@ -81,7 +88,11 @@ def applies(analysis: type[Analysis], run: Run) -> bool:
 
 
 def options_of(analysis: type[Analysis]) -> list[str]:
-    return ["step", *(field.name for field in dataclasses.fields(analysis))]
+    return [
+        "step",
+        *["problems"] * analysis.takes_problems,
+        *(field.name for field in dataclasses.fields(analysis)),
+    ]
 
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
@@ -94,8 +105,8 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
 
 def _measure(run: Run, name: Any, options: dict[str, Any]) -> tuple[str, Measure]:
     if callable(name) and not isinstance(name, type):
-        if options:
-            raise unknown("option of a function", next(iter(options)), ["step"])
+        for option in options.keys() - {"problems"}:
+            raise unknown("option of a function", option, ["step", "problems"])
         return getattr(name, "__name__", type(name).__name__), name
     if isinstance(name, Analysis):
         name, options = type(name), dataclasses.asdict(name) | options
@@ -106,7 +117,9 @@ def _measure(run: Run, name: Any, options: dict[str, Any]) -> tuple[str, Measure
         raise InputError(
             f"{analysis.name} is for the {analysis.task} task, and this run's is {run.task.name}."
         )
-    return analysis.name, build(analysis, options).measure
+    return analysis.name, build(
+        analysis, {k: v for k, v in options.items() if k != "problems"}
+    ).measure
 
 
 def _checked(measured: Any, run: Run, label: str) -> pd.DataFrame:

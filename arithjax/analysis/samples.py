@@ -1,5 +1,6 @@
 """The problems that an analysis uses, their features, and each seed's vectors for them."""
 
+import copy
 import functools
 from typing import NamedTuple
 
@@ -32,6 +33,15 @@ class Samples:
         if self.digit > (width := run.task.format.answer_width):
             raise InputError(f"digit must be between 1 and {width}, not {self.digit}.")
 
+    @functools.cached_property
+    def of_own_problems(self) -> "Samples":
+        """Without any problems that the user has given."""
+        if not self.run._given:
+            return self
+        own = copy.copy(self.run)
+        own._given = None
+        return Samples(own, self.digit)
+
     def digit_at(self, site: str) -> int | None:
         return None if site.startswith("encoder.") else self.digit
 
@@ -51,7 +61,7 @@ class Samples:
         return [x[: len(table)] for x, table in zip(found[site], sample.features, strict=True)]
 
     def training(self, site: str) -> Sample:
-        """Each seed's fixed training set, less the problems that lack the digit."""
+        """Each seed's fixed training set or the user's problems, less those without the digit."""
         return self._training_at_digit if self.digit_at(site) else self._training
 
     def held_out(self, site: str) -> Sample:
@@ -83,7 +93,10 @@ class Samples:
 
     @functools.cached_property
     def _training(self) -> Sample:
-        sets = self.run.training_set
+        sets, seeds = self.run.training_set, len(self.run.seeds)
+        if self.run._given:
+            everyones = Problems(*(np.repeat(x[None], seeds, axis=0) for x in self.test_problems))
+            return Sample(everyones, [self.all_features] * seeds)
         return Sample(
             sets, [self.task.feature_table(sets.take(i), self.digit) for i in range(sets.size)]
         )

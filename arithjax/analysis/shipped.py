@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 HELP = {
     "step": "checkpoint steps, or 'all' (default: the last)",
+    "problems": "a file of problems to use in place of the run's own",
     "digit": "the answer digit, 1 being the ones digit (default: 2)",
     "decoders": "decoding orders (default: all that the run has)",
     "features": "the task's features to split by, group by or probe for",
@@ -83,7 +84,7 @@ class Accuracy(Shipped, WithSize, WithFeatures):
 class Thresholds(Shipped):
     """steps to reach an accuracy"""
 
-    name = "thresholds"
+    name, takes_problems = "thresholds", False
 
     thresholds: tuple[float, ...] = bounded((0.7, 0.9), 0, 1)
 
@@ -146,3 +147,4 @@ class Predictability(Shipped):
     """local predictability by branch"""
 
     name, task = "predictability", "collatz"
+    takes_problems = False

@@ -33,7 +33,8 @@ def measure(options: shipped.Steering, samples: Samples, step: int) -> list[Reco
     problems, cases = samples.test_problems.take(slice(count)), samples.all_features[:count]
     true, carry_in = cases.answer_digit.to_numpy(), cases.carry_in.to_numpy()
 
-    by_seed = groups_by_seed(samples, step, options.site)
+    # The direction comes from the training set, whichever problems are then moved along it.
+    by_seed = groups_by_seed(samples.of_own_problems, step, options.site)
     nothing = 0 * carry_direction(max(by_seed, key=len))
     carry = np.stack([carry_direction(groups) if groups else nothing for groups in by_seed])
     random = np.stack(

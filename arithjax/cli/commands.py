@@ -3,14 +3,14 @@
 import dataclasses
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import arithjax
 from arithjax.analysis.shipped import HELP
 from arithjax.cli.output import show
 from arithjax.cli.parsing import split_values
 from arithjax.config import components, resolve
-from arithjax.config.fields import build, normalize_name
+from arithjax.config.fields import build, coerce, normalize_name
 from arithjax.config.naming import default_workdir, slug
 from arithjax.errors import InputError, NotEnoughData, StorageError, unknown
 
@@ -86,12 +86,37 @@ def predict(flags: Namespace) -> None:
 
     trace, run = _figure_path("--trace", flags.trace), _load(flags)
     how = {"step": run.checkpoint(flags.step), "decoder": flags.decoder}
-    answers = run.predict(flags.problems, **how)
-    true = [str(run.task.answer(*run.task.parse(problem))) for problem in flags.problems]
-    rows = ["true", *(f"seed {seed}" for seed in run.seeds)]
-    show(pd.DataFrame([true, *answers], rows, [p.strip() for p in flags.problems]).to_string())
+    task, operands = run.task, [run.task.parse(problem) for problem in flags.problems]
+    operands += arithjax.read_problems(flags.file).operands(task) if flags.file else []
+    if not operands:
+        raise InputError("Give at least one problem, or --problems=FILE.")
+    texts = [(task.symbol or ",").join(map(str, row)) for row in operands]
+    true, answers = (
+        [str(task.answer(*row)) for row in operands],
+        run.predict(task.encode(operands), **how),
+    )
+    table = pd.DataFrame([true, *answers], ["true", *(f"seed {seed}" for seed in run.seeds)], texts)
+    # A file's many problems get a row each.
+    show((table.T if flags.file else table).to_string())
     if trace:
-        save(arithjax.plot_trace(run, flags.problems[0], **how), trace)
+        save(arithjax.plot_trace(run, texts[0], **how), trace)
+
+
+def problems(flags: Namespace) -> None:
+    from arithjax.storage import files
+    from arithjax.tasks.files import as_text
+
+    run, path = _load(flags), files.absolute(flags.output)
+    if coerce(flags.set, Literal["train", "test"], "--set") == "test":
+        chosen = run.held_out
+    elif run.config.data.resample == "never":
+        chosen = run.training_set.take(run.index_of(flags.seed))
+    else:
+        raise InputError("This run resamples, and so has no one training set.")
+    files.write_new(
+        {path: as_text(run.task, run.task.decode(chosen), path.suffix.lower()).encode()}
+    )
+    show(f"Wrote {chosen.size:,} problems to {path}.")
 
 
 def export(flags: Namespace) -> None:

@@ -55,7 +55,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     )
 
     reproduce = command("reproduce", "run a study and write its report", OVERRIDES_HELP)
-    reproduce.flag("--study", "addition, collatz, or your own", required=True)
+    reproduce.flag("--study", "addition, collatz, length, or your own", required=True)
     reproduce.flag(
         "--scale",
         "quick (default), paper or tiny; for addition also ensemble or wide",
@@ -78,7 +78,8 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     plot.flag("--output", "a .png or .pdf (default: WORKDIR/analysis/training.png)", metavar="FILE")
 
     predict = command("predict", "decode problems with every seed")
-    predict.add_argument("problems", nargs="+", metavar="PROBLEM", help="such as 123456+654321")
+    predict.add_argument("problems", nargs="*", metavar="PROBLEM", help="such as 123456+654321")
+    predict.flag("--problems", "a file of problems", dest="file", metavar="FILE")
     predict.flag("--decoder", "the decoding order")
     predict.flag(
         "--trace", "draw the first problem's decoding to this .png or .pdf", metavar="FILE"
@@ -87,11 +88,15 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     export = command("export", "write one seed's weights as safetensors, with its config")
     export.flag("--output", "the folder to write to (default: under WORKDIR/export)", metavar="DIR")
     export.flag("--seed", "which seed (default: the first)")
+    problems = command("problems", "write a run's training or test problems to a file")
+    problems.flag("--set", "train or test", required=True)
+    problems.flag("--output", "a .txt, .csv, .tsv or .jsonl file", required=True, metavar="FILE")
+    problems.flag("--seed", "whose training set (default: the first seed's)")
     for one in predict, export:
         one.flag("--step", "which checkpoint (default: the last)")
-    for one in analyze, plot, predict, export:
+    for one in analyze, plot, predict, export, problems:
         one.flag("--workdir", "the run's directory", required=True, metavar="DIR")
-    for one in train, sweep, reproduce, analyze, plot, predict, export:
+    for one in train, sweep, reproduce, analyze, plot, predict, export, problems:
         text = "a Python file that defines components of your own; repeat for several"
         one.flag(
             "--import", text, "--task", dest="imports", action="append", default=[], metavar="FILE"

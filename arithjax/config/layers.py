@@ -11,7 +11,7 @@ from ml_collections import ConfigDict, FieldReference
 from arithjax.config import components
 from arithjax.config.components import Component
 from arithjax.config.fields import build, coerce, flatten, is_none, normalize_name
-from arithjax.config.schema import DEFAULT_COMPONENTS, Config
+from arithjax.config.schema import DEFAULT_COMPONENTS, MAX_SET_SIZE, Config
 from arithjax.errors import InputError
 
 _SIZES = ("data.size", "data.held_out")
@@ -19,7 +19,9 @@ _SIZES = ("data.size", "data.held_out")
 _ALTERNATIVES = {
     "train.epochs": ("train.steps",),
     "train.steps": ("train.epochs",),
-    "data.train_fraction": _SIZES,
+    "data.train_fraction": (*_SIZES, "data.train_file", "data.test_file"),
+    "data.train_file": ("data.size", "data.train_fraction"),
+    "data.test_file": ("data.held_out", "data.train_fraction"),
     **dict.fromkeys(_SIZES, ("data.train_fraction",)),
 }
 
@@ -65,14 +67,19 @@ def check(config: ConfigDict) -> Config:
 
 
 def _set_sizes(data: dict[str, Any], task: Any) -> dict[str, int]:
-    """Those that `data.train_fraction` stands for."""
+    """Those that `data.train_fraction` stands for, or that files leave open."""
     fraction = coerce(data["train_fraction"], float | None, "data.train_fraction")
-    given = [not is_none(data[name]) for name in ("size", "held_out")]
-    if given != [fraction is None] * 2:
+    size, held_out, train_file, test_file = (
+        not is_none(data[name]) for name in ("size", "held_out", "train_file", "test_file")
+    )
+    if fraction is not None and not (size or held_out or train_file or test_file):
+        return task.split_sizes(fraction)
+    if fraction is not None or not (train_file or (size and (held_out or test_file))):
         raise InputError(
-            "Set data.train_fraction, or both data.size and data.held_out, and leave the rest None."
+            "Set data.train_fraction, or both data.size and data.held_out, or files in their "
+            "place; and leave the rest None."
         )
-    return {} if fraction is None else task.split_sizes(fraction)
+    return {name: MAX_SET_SIZE for name in ("size", "held_out") if is_none(data[name])}
 
 
 def as_dict(config: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from arithjax.config.fields import flatten, normalize_name
 from arithjax.config.presets import Spec, preset, split_spec
 from arithjax.config.schema import Config
-from arithjax.config.stored import LENGTH_SETTINGS, identity
+from arithjax.config.stored import FILE_SETTINGS, LENGTH_SETTINGS, identity, stored
 
 RUNS = Path("runs")
 
@@ -23,7 +23,8 @@ _LAST = ("tokens_per_step", "clip_norm", "schedule", "warmup_steps")
 def default_workdir(config: Config, spec: Spec | None) -> Path:
     """runs/c2-mdm-quick, followed by the settings in which `config` differs from that preset."""
     if spec is None:
-        fingerprint = _fingerprint(identity(config))
+        files = {k: v for k, v in flatten(stored(config)).items() if k in FILE_SETTINGS}
+        fingerprint = _fingerprint(identity(config) | files)
         return RUNS / f"{slug(config.task.name)}-{slug(config.objective.name)}-{fingerprint}"
     path, options = split_spec(spec)
     words = [path.stem, *(normalize_name(word) for word in options.split(",") if word.strip())]

@@ -33,14 +33,20 @@ class TaskConfig(Component):
 
     base: int = bounded(10, 2, 1024)
     digit_order: Literal["msd_first", "lsd_first"] = "msd_first"
+    answer_order: Literal["msd_first", "lsd_first"] | None = None
 
 
 @dataclass(frozen=True)
 class DataConfig:
+    """Beside a file, a size of MAX_SET_SIZE stands for all that there are."""
+
     size: int = bounded(1600, 1, MAX_SET_SIZE)
     held_out: int = bounded(7000, 1, MAX_SET_SIZE)
     train_fraction: float | None = None
+    train_file: str | None = None
+    test_file: str | None = None
     resample: Literal["never", "epoch", "step"] = "never"
+    stream: bool | None = None
     distribution: str = "uniform"
     split: Literal["disjoint", "independent"] = "disjoint"
     seed: int | None = bounded(None, 0, MAX_SEED)
@@ -79,7 +85,7 @@ class TransformerConfig(ModelConfig):
     decoder: DecoderConfig = DecoderConfig()
     activation: Literal["relu", "gelu", "silu"] = "relu"
     norm: Literal["pre", "post", "none"] = "pre"
-    positions: Literal["learned", "sinusoidal", "rotary", "none"] = "learned"
+    positions: Literal["learned", "sinusoidal", "rotary", "none", "coupled", "abacus"] = "learned"
     max_length: int | None = bounded(None, 1, 4096)
     initializer: Literal["transformer_lens", "xavier"] = "transformer_lens"
 
@@ -97,6 +103,13 @@ class TransformerConfig(ModelConfig):
                 )
         if self.architecture == "single_stack" and self.decoder != DecoderConfig():
             raise InputError("model.decoder is only for model.architecture=encoder_decoder.")
+        if self.architecture != "single_stack" and self.takes_ids:
+            raise InputError(f"model.positions={self.positions} needs a single_stack architecture.")
+
+    @property
+    def takes_ids(self) -> bool:
+        """Whether the task supplies the position ids."""
+        return self.positions in ("coupled", "abacus")
 
     @property
     def shape(self) -> StackShape:
@@ -206,10 +219,16 @@ class Config:
                 raise InputError(message)
 
     def _rules(self) -> list[tuple[bool, str]]:
-        train = self.train
+        train, data = self.train, self.data
+        # Until its file has been read, a run's length in steps is unknown.
+        steps = 0 if data.train_file and data.size == MAX_SET_SIZE else self.total_steps
         return [
             (not 0 < len(self.seeds) <= MAX_SEEDS, f"seeds must list 1 to {MAX_SEEDS:,} seeds."),
             (len(set(self.seeds)) < len(self.seeds), "seeds must not list a seed twice."),
+            (
+                bool(data.train_file) and data.distribution != "uniform",
+                "data.distribution is for a task's own problems, not for data.train_file.",
+            ),
             (
                 (train.epochs is None) == (train.steps is None),
                 "Set one of train.epochs and train.steps, and leave the other None.",
@@ -220,11 +239,11 @@ class Config:
                 f"data.size ({self.data.size}).",
             ),
             (
-                self.total_steps > MAX_STEPS,
+                steps > MAX_STEPS,
                 f"train.epochs must come to at most {MAX_STEPS:,} steps.",
             ),
             (
-                self.total_steps // (self.checkpoint.every or MAX_STEPS) > MAX_CHECKPOINTS,
+                steps // (self.checkpoint.every or MAX_STEPS) > MAX_CHECKPOINTS,
                 f"checkpoint.every must give at most {MAX_CHECKPOINTS:,} checkpoints.",
             ),
         ]
@@ -248,4 +267,7 @@ class Config:
         if self.data.train_fraction is not None:
             # So that they follow the task, if this is the start of another config.
             values["data"] |= {"size": None, "held_out": None}
+        if self.data.train_file or self.data.test_file:
+            sizes = "size", "held_out"
+            values["data"] |= {name: None for name in sizes if values["data"][name] == MAX_SET_SIZE}
         return values

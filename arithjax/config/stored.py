@@ -8,10 +8,16 @@ from arithjax.config.schema import Config
 
 # A run can be extended, so its length is no part of its identity.
 LENGTH_SETTINGS = ("train.epochs", "train.steps")
+# A file is known by its problems, and not by its path.
+FILE_SETTINGS = ("data.train_file", "data.test_file")
 
 # Settings that format 1 lacks, with the value that it implies.
 _IMPLIED = {
+    "task.answer_order": None,
     "data.train_fraction": None,
+    "data.train_file": None,
+    "data.test_file": None,
+    "data.stream": None,
     "model.name": "transformer",
     "model.activation": "relu",
     "model.init_scale": 1,
@@ -26,15 +32,19 @@ _CHOICES = {
     "model.positions": ("learned", "sinusoidal"),
     "objective.name": ("ar", "mdm"),
 }
-_LATER_TASKS = ("modular",)
+_LATER_TASKS = ("modular", "variable_addition")
 
 
 def stored(config: Config) -> dict[str, Any]:
     values = config.to_dict()
+    values["data"]["stream"] = config.data.stream or None
     for path, implied in _IMPLIED.items():
         group, name = path.split(".")
-        if values[group].get(name) == implied and is_shipped(type(getattr(config, group))):
-            del values[group][name]
+        named_by_user = group in ("model", "optimizer") and not is_shipped(
+            type(vars(config)[group])
+        )
+        if values[group].get(name) == implied and not named_by_user:
+            values[group].pop(name, None)
     return values
 
 
@@ -53,7 +63,8 @@ def format_of(config: Config) -> int:
 
 def identity(config: Config) -> dict[str, Any]:
     """By dotted path, the settings that stay the same when a run is extended."""
-    return {k: v for k, v in flatten(stored(config)).items() if k not in LENGTH_SETTINGS}
+    free = *LENGTH_SETTINGS, *FILE_SETTINGS
+    return {k: v for k, v in flatten(stored(config)).items() if k not in free}
 
 
 def differences(

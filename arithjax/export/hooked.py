@@ -112,6 +112,10 @@ def _expressible(config: Config) -> Transformer:
         raise InputError(
             f"TransformerLens cannot express model.name={model.name}: use to_safetensors."
         )
+    if config.task.format.aligned and not config.objective.causal:
+        raise InputError(
+            "TransformerLens cannot hide this task's padding from a model that is not causal."
+        )
     for name, values in _EXPRESSIBLE.items():
         if getattr(model, name) not in values:
             raise InputError(

@@ -7,7 +7,6 @@ import numpy as np
 import safetensors.numpy
 
 from arithjax.ensemble import trees
-from arithjax.errors import StorageError
 from arithjax.models.network import network_for
 from arithjax.run import PathLike, Run
 from arithjax.storage import files
@@ -53,12 +52,5 @@ def to_safetensors(
         ),
         folder / "config.json": text.encode(),
     }
-    for path, content in contents.items():
-        with files.writing(path):
-            if path.exists() and path.read_bytes() != content:
-                raise StorageError(
-                    f"{path} exists and holds something else. Choose another output."
-                )
-    for path, content in contents.items():
-        files.write_file(path, content)
+    files.write_new(contents)
     return folder

@@ -48,8 +48,10 @@ def standardize(x: Array, axis: int) -> tuple[Array, Array]:
 
 def position_table(
     config: TransformerConfig, embed: Params, length: int
-) -> Float[Array, "length model"]:
-    """What is added to the token embeddings at each position."""
+) -> Float[Array, "id model"]:
+    """What is added to the token embeddings for each position id."""
+    if config.takes_ids:
+        return jnp.asarray(embed["position"])
     if config.positions == "learned":
         return jnp.asarray(embed["position"][:length])
     width, dtype = embed["token"].shape[1], embed["token"].dtype

@@ -65,15 +65,19 @@ class Embed(BaseModule):
     vocab_size: int
 
     @nn.compact
-    def __call__(self, tokens: Int[Array, "batch length"]) -> Float[Array, "batch length model"]:
+    def __call__(
+        self, tokens: Int[Array, "batch length"], ids: Int[Array, "batch length"] | None
+    ) -> Float[Array, "batch length model"]:
         length, width = tokens.shape[1], self.shape.d_model
         initializer = self.initializer(embedding=True)
         tables = {"token": self.param("token", initializer, (self.vocab_size, width))}
-        if self.config.positions == "learned":
+        if self.config.positions == "learned" or self.config.takes_ids:
             size = self.config.max_length or length
             tables["position"] = self.param("position", initializer, (size, width))
         x = self.precision.look_up(jnp.asarray(tables["token"]), tokens[..., None])
-        return self.precision.store(x + position_table(self.config, tables, length)[None])
+        added = position_table(self.config, tables, length)
+        added = added[None] if ids is None else self.precision.look_up(added, ids[..., None])
+        return self.precision.store(x + added)
 
 
 class Attention(BaseModule):

@@ -2,14 +2,16 @@
 
 import abc
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from arithjax.errors import InputError
 from arithjax.tasks.format import Choices, Format
-from arithjax.tasks.tokens import BOS, EOI, EOS, MASK, Problems
+from arithjax.tasks.tokens import BOS, EOI, EOS, MASK, PAD, Problems
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,27 @@ class Layout(abc.ABC):
 
     def tokens_at(self, name: str, prompt: Array, answer: Array) -> Int[Array, "batch position"]:
         """The input tokens at the positions of the activation `name`."""
-        return self.tokens(prompt, answer)
+        return self.as_read(self.tokens(prompt, answer), prompt)
 
-    def position_of(self, digit: int, answer: np.ndarray) -> np.ndarray:
-        """For each answer (..., token), the position whose logits predict c_digit."""
+    def shift(self, prompt: Any) -> Any:
+        """For each prompt, how many places earlier the model reads all that stands here."""
+        return np.zeros(prompt.shape[:-1], np.int32)
+
+    def as_read(self, x: Array, prompt: Array) -> Array:
+        """`x` (batch, position, ...) at the positions at which the Flax model has it."""
+        return x
+
+    def as_laid_out(self, x: Array, prompt: Array) -> Array:
+        """The inverse of `as_read`."""
+        return x
+
+    def present(self, prompt: Array) -> Bool[Array, "batch position"] | None:
+        """The positions that can be attended to, if not all."""
+        return None
+
+    def position_of(self, digit: int, problems: Problems) -> np.ndarray:
+        """For each problem, the position at which the model reads what predicts c_digit."""
+        answer = problems.answer
         if not isinstance(digit, int | np.integer) or not 1 <= digit <= self.format.answer_width:
             raise InputError(
                 f"digit must be between 1 and {self.format.answer_width}, not {digit!r}."
@@ -58,7 +77,8 @@ class Layout(abc.ABC):
             raise InputError(
                 f"{(index < 0).sum()} of these answers have fewer than {digit} digits."
             )
-        return (self.first_prediction + index).reshape(answer.shape[:-1]).astype(np.int32)
+        position = (self.first_prediction + index).reshape(answer.shape[:-1])
+        return (position - self.shift(problems.prompt)).astype(np.int32)
 
     def check(self, problems: Problems) -> None:
         """Refuses tokens that the model would silently misread."""
@@ -102,21 +122,34 @@ class SingleStack(Layout):
         return self.answer_start - self.causal
 
     def tokens(self, prompt: Array, answer: Array) -> Array:
-        return self._sequence(prompt, answer)[:, : self.length]
+        return self.arrange(prompt, prompt, answer)[:, : self.length]
 
     def targets(self, prompt: Array, answer: Array) -> Array:
-        return self._sequence(prompt, answer)[:, int(self.causal) :]
+        return self.arrange(prompt, prompt, answer)[:, int(self.causal) :]
 
     def choices(self, answer_choices: Choices) -> Choices:
         """The tokens that can stand at each position of the sequence."""
         opening, between, closing = ([(mark,) for mark in marks] for marks in self._marks)
         return (*opening, *self.format.prompt_choices, *between, *answer_choices, *closing)
 
-    def _sequence(self, prompt: Array, answer: Array) -> Array:
-        opening, between, closing = (
-            jnp.tile(jnp.array([marks], prompt.dtype), (len(prompt), 1)) for marks in self._marks
+    def arrange(
+        self,
+        prompt: Array,
+        of_prompt: Array,
+        of_answer: Array,
+        marks: tuple[int, ...] | None = None,
+    ) -> Array:
+        """Values of the prompt's and the answer's tokens as a sequence. `marks` stand in place of
+        the tokens before, between and after them."""
+        values = (
+            self._marks
+            if marks is None
+            else [[x] * len(at) for x, at in zip(marks, self._marks, strict=True)]
         )
-        return jnp.hstack([opening, prompt, between, answer, closing])
+        opening, between, closing = (
+            jnp.tile(jnp.array([x], prompt.dtype), (len(prompt), 1)) for x in values
+        )
+        return jnp.hstack([opening, of_prompt, between, of_answer, closing])
 
     @property
     def _trimmed(self) -> bool:
@@ -130,6 +163,50 @@ class SingleStack(Layout):
         bos, eoi, eos = (self.format.vocabulary[symbol] for symbol in (BOS, EOI, EOS))
         # An answer of varying length brings its own <eos>.
         return [bos], [eoi], [eos] * self.format.zero_padded
+
+
+class Packed(SingleStack):
+    """For prompts of varying length. The model reads the answer straight after the prompt, and all
+    padding after that. Here the prompt's padding stands first, so that objectives and kernels find
+    every answer at the same positions; masked and with the same ids, that is the same function."""
+
+    def shift(self, prompt: Any) -> Any:
+        return self.format.vocabulary.is_padding(prompt).sum(axis=-1)
+
+    def as_read(self, x: Array, prompt: Array) -> Array:
+        return _roll(x, -self.shift(prompt))
+
+    def as_laid_out(self, x: Array, prompt: Array) -> Array:
+        return _roll(x, self.shift(prompt))
+
+    def indices(self, prompt: Array) -> Int[Array, "batch position"]:
+        """Each position's index as the model reads it."""
+        return (np.arange(self.length)[None] - self.shift(prompt)[:, None]) % self.length
+
+    def present(self, prompt: Array) -> Array:
+        at, end = (
+            np.arange(self.length)[None],
+            self.answer_start + self.format.answer_extent(prompt),
+        )
+        return (at >= self.shift(prompt)[:, None]) & (at < end[:, None])
+
+    def arrange(
+        self,
+        prompt: Array,
+        of_prompt: Array,
+        of_answer: Array,
+        marks: tuple[int, ...] | None = None,
+    ) -> Array:
+        head, tail = jnp.split(
+            super().arrange(prompt, of_prompt, of_answer, marks), [1 + prompt.shape[1]], 1
+        )
+        return jnp.hstack([_roll(head, self.shift(prompt)), tail])
+
+    def targets(self, prompt: Array, answer: Array) -> Array:
+        targets = super().targets(prompt, answer)
+        return jnp.where(
+            self.present(prompt)[:, : targets.shape[1]], targets, self.format.vocabulary[PAD]
+        )
 
 
 class Seq2Seq(Layout):
@@ -159,3 +236,11 @@ class Seq2Seq(Layout):
 
     def padding_mask(self, prompt: Array) -> Bool[Array, "batch source"]:
         return ~self.format.vocabulary.is_padding(jnp.asarray(prompt))
+
+
+def single_stack(form: Format, causal: bool) -> SingleStack:
+    return (Packed if form.aligned else SingleStack)(form, causal)
+
+
+def _roll(x: Array, shift: Array) -> Array:
+    return jax.vmap(lambda row, places: jnp.roll(row, places, axis=0))(x, shift)

@@ -4,7 +4,7 @@ import flax.linen as nn
 
 from arithjax.config.schema import ModelConfig, TransformerConfig
 from arithjax.errors import InputError
-from arithjax.models.layout import Layout, Seq2Seq, SingleStack
+from arithjax.models.layout import Layout, Seq2Seq, single_stack
 from arithjax.models.precision import FLOAT32, Precision
 from arithjax.models.transformer import EncoderDecoder, Stack
 from arithjax.tasks.format import Format
@@ -48,7 +48,7 @@ class Model(ModelConfig):
         raise InputError(f"The model {self.name!r} must define module().")
 
     def layout(self, form: Format, causal: bool) -> Layout:
-        return SingleStack(form, causal)
+        return single_stack(form, causal)
 
 
 class Transformer(TransformerConfig, Model):
@@ -57,7 +57,7 @@ class Transformer(TransformerConfig, Model):
     def module(
         self, vocab_size: int, length: int, causal: bool, precision: Precision = FLOAT32
     ) -> nn.Module:
-        if (self.max_length or length) < length:
+        if (self.max_length or length) < length and not self.takes_ids:
             raise InputError(f"model.max_length must be at least {length} for this task.")
         if self.architecture == "encoder_decoder":
             return EncoderDecoder(self, precision, vocab_size)
@@ -65,7 +65,7 @@ class Transformer(TransformerConfig, Model):
 
     def layout(self, form: Format, causal: bool) -> Layout:
         if self.architecture == "single_stack":
-            return SingleStack(form, causal)
+            return single_stack(form, causal)
         if not causal:
             raise InputError(
                 "An objective that is not causal, such as objective.name=mdm, needs "

@@ -18,11 +18,12 @@ from arithjax.errors import InputError
 from arithjax.models import kernels
 from arithjax.models.functions import Params
 from arithjax.models.hooks import NO_HOOKS, Hooks, Rows, position_axis
-from arithjax.models.kernels import Kernel, Plan, Reader
+from arithjax.models.kernels import Kernel, Plan, Prompt, Reader
 from arithjax.models.kernels.base import Stepper, uncached
 from arithjax.models.kernels.general import General
-from arithjax.models.layout import Layout, Seq2Seq
+from arithjax.models.layout import Layout, Seq2Seq, SingleStack
 from arithjax.models.model import Model, Transformer
+from arithjax.models.positions import position_ids
 from arithjax.models.precision import Precision, widen
 from arithjax.tasks import Task
 from arithjax.tasks.tokens import MASK
@@ -62,7 +63,8 @@ class Network:
         return {name: activation.shape[1:] for name, activation in hooks.seen.items()}
 
     def init(self, key: PRNGKeyArray) -> Params:
-        variables = self.module.init(key, *self._inputs(*self._blank()), NO_HOOKS)
+        inputs, options = self._inputs(*self._blank(), None)
+        variables = self.module.init(key, *inputs, NO_HOOKS, **options)
         if set(variables) != {"params"}:
             raise InputError(
                 f"The model {self.model.name!r} must keep all of its state in 'params', and has "
@@ -72,12 +74,17 @@ class Network:
         return jax.tree.map(lambda x: x * scale if x.ndim > 1 else x, dict(variables["params"]))
 
     def forward(
-        self, params: Params, prompt: Array, answer: Array, hooks: Hooks = NO_HOOKS
+        self,
+        params: Params,
+        prompt: Array,
+        answer: Array,
+        hooks: Hooks = NO_HOOKS,
+        key: PRNGKeyArray | None = None,
     ) -> Float[Array, "batch position vocab"]:
         """The Flax model's logits, with `answer` in the answer's place."""
-        inputs = self._inputs(prompt, answer)
+        inputs, options = self._inputs(prompt, answer, key)
         if self._has_precision:
-            return jnp.asarray(self.module.apply({"params": params}, *inputs, hooks))
+            return jnp.asarray(self.module.apply({"params": params}, *inputs, hooks, **options))
         # Flax layers compute in the dtype of their weights.
         variables = {"params": jax.tree.map(self.precision.store, params)}
         with jax.default_matmul_precision(self.precision.ambient):
@@ -95,7 +102,7 @@ class Network:
         """The activations that `hooks` keep, at one answer position of each problem."""
         plan = Plan(len(prompt), self.layout.answer_positions, len(prompt))
         if kernel := self.kernel(plan, hooks):
-            kernel.reader(params, prompt, hooks, None)(answer)(
+            kernel.reader(params, self.prepare(prompt), hooks)(answer)(
                 Rows(np.arange(len(prompt)), position)
             )
             return hooks.seen
@@ -113,6 +120,13 @@ class Network:
             return kernel.encode(frozen, prompt) if isinstance(kernel, General) else None
         return None
 
+    def prepare(self, prompt: Array, key: PRNGKeyArray | None = None) -> Prompt:
+        """`key` is for the random start of position ids, in training."""
+        ids = None
+        if isinstance(self.model, Transformer) and isinstance(self.layout, SingleStack):
+            ids = position_ids(self.model, self.layout, self.task, prompt, key)
+        return Prompt(prompt, ids, self.layout.present(prompt))
+
     def kernel(self, plan: Plan, hooks: Hooks = NO_HOOKS) -> Kernel | None:
         if not self.fast_path:
             return None
@@ -123,11 +137,17 @@ class Network:
         """Whether the module is our own, which takes a precision and names its logits."""
         return type(self.model).module is Transformer.module
 
-    def _inputs(self, prompt: Array, answer: Array) -> tuple[Array, ...]:
-        tokens = self.layout.tokens(prompt, answer)
-        if isinstance(self.layout, Seq2Seq):
-            return jnp.asarray(prompt), self.layout.padding_mask(prompt), tokens
-        return (tokens,)
+    def _inputs(
+        self, prompt: Array, answer: Array, key: PRNGKeyArray | None
+    ) -> tuple[tuple[Array, ...], dict[str, Any]]:
+        """The module's arguments before the hooks, and after them."""
+        layout, given = self.layout, self.prepare(prompt, key)
+        tokens = layout.as_read(layout.tokens(prompt, answer), prompt)
+        if isinstance(layout, Seq2Seq):
+            return (jnp.asarray(prompt), layout.padding_mask(prompt), tokens), {}
+        options = {"position_ids": given.ids, "padding_mask": given.present}
+        wanted = options.items() if self._has_precision else ()
+        return (tokens,), {name: layout.as_read(x, prompt) for name, x in wanted if x is not None}
 
     def _blank(self) -> tuple[Array, Array]:
         form = self.task.format
@@ -157,6 +177,7 @@ class BoundModel:
 
     Attributes:
       encoded: a batch's prompt and its encoder states, where those are already known.
+      key: in training, for the random start of position ids.
       paths: the kernels that have served so far, for the user to be told.
     """
 
@@ -164,6 +185,7 @@ class BoundModel:
     params: Params
     hooks: Hooks = NO_HOOKS
     encoded: tuple[Array, Array | None] | None = None
+    key: PRNGKeyArray | None = None
     paths: set[str] = field(default_factory=set)
 
     @property
@@ -190,10 +212,12 @@ class BoundModel:
         if kernel:
             # An objective may have changed the prompt.
             memory = self.encoded[1] if self.encoded and self.encoded[0] is prompt else None
-            return kernel.reader(self.params, prompt, self.hooks, memory)
+            given = self.network.prepare(prompt, self.key)._replace(memory=memory)
+            return kernel.reader(self.params, given, self.hooks)
 
         def read(answer: Array) -> Callable[[Rows | None], Array]:
-            logits = self.network.forward(self.params, prompt, answer, self.hooks)
+            logits = self.network.forward(self.params, prompt, answer, self.hooks, self.key)
+            logits = self.layout.as_laid_out(logits, prompt)
             block = logits[:, plan.positions.start : plan.positions.stop].swapaxes(0, 1)
             return lambda rows: logits[rows] if rows else block.reshape(-1, logits.shape[2])
 
@@ -202,5 +226,5 @@ class BoundModel:
     def stepper(self, prompt: Array, plan: Plan) -> tuple[Any, Stepper]:
         """For decoding from left to right: a first cache, and the function of a step."""
         if kernel := self.network.kernel(plan, self.hooks):
-            return kernel.stepper(self.params, prompt, self.hooks)
+            return kernel.stepper(self.params, self.network.prepare(prompt), self.hooks)
         return uncached(self.reader(prompt, plan), self.layout)

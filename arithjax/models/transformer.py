@@ -24,6 +24,7 @@ class Stack(BaseModule):
         hooks: Hooks = NO_HOOKS,
         *,
         padding_mask: Bool[Array, "batch length"] | None = None,
+        position_ids: Int[Array, "batch length"] | None = None,
         memory: tuple[Array, Array] | None = None,
     ) -> Float[Array, "batch length features"]:
         """A padding mask is false at padding. `memory` is an encoder's (states, padding mask)."""
@@ -34,7 +35,7 @@ class Stack(BaseModule):
             attention_mask &= padding_mask[:, None]
 
         stack = self.config, self.shape, self.precision
-        x = hooks("embedding", Embed(*stack, self.vocab_size, name="embed")(tokens))
+        x = hooks("embedding", Embed(*stack, self.vocab_size, name="embed")(tokens, position_ids))
         for index in range(self.shape.n_layers):
             name = f"layer_{index}"
             x = Layer(*stack, name=name)(x, attention_mask, memory, hooks.within(name + "."))

@@ -13,15 +13,18 @@ from arithjax.models.network import Network
 from arithjax.run.interventions import TracedEdit, trace
 from arithjax.run.queries import Batch
 from arithjax.tasks import Problems
+from arithjax.tasks.files import ProblemFile
 
-# Decimal text ("12+345"), numbers or tuples of them; or tokens, perhaps with a seed axis first.
-ProblemsLike = str | int | Iterable[str | int | Iterable[int]] | Problems
+# Decimal text ("12+345"), numbers or tuples of them; tokens, perhaps by seed; or a file's.
+ProblemsLike = str | int | Iterable[str | int | Iterable[int]] | Problems | ProblemFile
 Edits = Edit | Iterable[Edit]
 
 
 def tokens_of(problems: ProblemsLike, network: Network, seeds: int) -> Problems:
     """Checked tokens, (seed or 1, problem, position)."""
-    if not isinstance(problems, Problems):
+    if isinstance(problems, ProblemFile):
+        problems = network.task.encode(problems.operands(network.task))
+    elif not isinstance(problems, Problems):
         listed: Any = [problems] if isinstance(problems, str | numbers.Number) else problems
         operands = [network.task.parse(problem) for problem in listed]
         if not operands:
@@ -63,7 +66,7 @@ def batch_of(
     edits = [edits] if isinstance(edits, Edit) else list(edits)
     values = [_values(edit, (seeds, tokens.prompt.shape[1])) for edit in edits]
     digits = {wanted for wanted in (digit, *(edit.digit for edit in edits)) if wanted is not None}
-    positions = {wanted: network.layout.position_of(wanted, tokens.answer) for wanted in digits}
+    positions = {wanted: network.layout.position_of(wanted, tokens) for wanted in digits}
     names = [site_of(edit.name, network, digit=edit.digit) for edit in edits]
     traced = [
         trace(edit, name, network.activation_shapes[name], own)

@@ -30,6 +30,8 @@ def as_unmasked(
         np.zeros((*decoded.order.shape[:2], layout.length), int),
     )
     filled_at[..., layout.answer_positions] = decoded.order
+    as_read = np.arange(layout.length) + layout.shift(batch.prompt)[..., None]
+    filled_at = np.take_along_axis(filled_at, as_read % layout.length, axis=2)
     if query.digit is not None:
         at = np.take_along_axis(filled_at, batch.positions[query.digit][..., None], axis=2)
         return observe(np.where(decoded.order < at, decoded.answer, mask))

@@ -85,7 +85,8 @@ class Run:
     """One config's seeds, from `train` or `load`. Every array has the seed axis first.
 
     Wherever a method takes `problems`, they are decimal text ("12+345"), numbers, tuples of
-    operands, or tokens such as `held_out`. `step=None` is the last checkpoint.
+    operands, tokens such as `held_out`, or from `read_problems`.
+    `step=None` is the last checkpoint.
 
     Attributes:
       path: the run's directory.
@@ -108,6 +109,7 @@ class Run:
         self._network = network_for(self.config)
         self._checkpoints = Checkpoints(self._directory, self.config, self._network.shapes)
         self._stand_in: Weights | None = None
+        self._given: Problems | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.task.name}, {len(self.seeds)} seeds, steps {self.steps}>"
@@ -145,7 +147,7 @@ class Run:
     @property
     def held_out(self) -> Problems:
         """The test problems, which all seeds share, as tokens (problem, position)."""
-        return Problems(*map(np.array, self._trainer.data.held_out))
+        return Problems(*map(np.array, self._given or self._trainer.data.held_out))
 
     @functools.cached_property
     def training_set(self) -> Problems:
@@ -356,6 +358,14 @@ class Run:
                 else as_unmasked(observe, decoded, query, batch)
             )
         return dict(zip(names, values, strict=True))
+
+    def _tested_on(self, problems: ProblemsLike) -> "Run":
+        """This run, with `problems` in place of `held_out`."""
+        other, tokens = copy.copy(self), self._tokens(problems)
+        if tokens.size > 1:
+            raise InputError("An analysis takes the same problems for all seeds: no seed axis.")
+        other._given = tokens.take(0)
+        return other
 
     @functools.cached_property
     def _trainer(self) -> Trainer:

@@ -1,9 +1,11 @@
 """The files of one run, and its description in run.json."""
 
+import dataclasses
 import importlib.metadata
 import json
 import os
 import platform
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,6 +18,8 @@ from arithjax.errors import InputError, StorageError
 from arithjax.storage import files
 from arithjax.storage.metrics import MetricsFile
 from arithjax.storage.snapshots import Snapshots
+from arithjax.tasks import given
+from arithjax.tasks.files import as_text
 
 # The newest format. A run is written in the oldest that can hold it.
 FORMAT = 2
@@ -26,7 +30,7 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 def origin(config: Config) -> dict[str, Any]:
     """What each checkpoint records of the run that made it."""
-    return {"settings": stored.identity(config), "data": config.task.digest}
+    return {"settings": stored.identity(config), "data": config.task.digest} | given.digests(config)
 
 
 class RunDirectory:
@@ -63,7 +67,7 @@ class RunDirectory:
             if isinstance(part, Component) and isinstance(group, dict):
                 group |= {"name": name_of(type(part))} if group.get("name") == part.name else {}
         try:
-            config = resolve(values)
+            config = self.settle(resolve(values), own_copies=True)
         except InputError as error:
             raise InputError(f"{self.path / _DESCRIPTION}: {error}") from error
         recorded, now = self.checkpoints.origin(), json.loads(json.dumps(origin(config)))
@@ -80,7 +84,47 @@ class RunDirectory:
                 f"{self.path} was trained on. Restore its operands() and answer(), or train in "
                 "another workdir."
             )
+        for name in given.FILES:
+            if recorded and recorded.get(name) != now.get(name):
+                raise StorageError(
+                    f"{self._copy(name)} has been edited since training. Restore it."
+                )
         return config
+
+    def settle(self, config: Config, *, own_copies: bool = False) -> Config:
+        """Fills in what `config` leaves to its files, and to what this directory already holds.
+
+        Args:
+          own_copies: whether the run's copies of the files serve even if the files are still there.
+        """
+        held = self.description()["config"].get("data", {}) if self.exists else None
+        paths = given.files_of(config.data)
+        for name, path in paths.items():
+            gone = held and held.get(name) == path and not Path(path).expanduser().exists()
+            if (own_copies or gone) and self._copy(name).exists():
+                paths[name] = str(self._copy(name))
+        stream = config.data.stream
+        if not config.task.can_stream(config.data):
+            if stream:
+                raise InputError(
+                    "data.stream is for uniform resampling of a task that outgrows its pool."
+                )
+            stream = None
+        elif stream is None:
+            # A run that began on the pool stays on it.
+            stream = held is None or bool(held.get("stream"))
+        data = dataclasses.replace(config.data, stream=stream)
+        return given.with_files(dataclasses.replace(config, data=data), paths)
+
+    def keep_problems(self, config: Config) -> None:
+        """So that the run opens and resumes without the user's files."""
+        for name, path in given.files_of(config.data).items():
+            if not self._copy(name).exists():
+                operands = config.task.decode(given.problems_in(path, config.task))
+                files.write_file(self._copy(name), as_text(config.task, operands, ".csv"))
+
+    def _copy(self, setting: str) -> Path:
+        return self.path / "problems" / f"{setting.removesuffix('_file')}.csv"
 
     def log(self, config: Config, step: int | None = None) -> tuple[pd.DataFrame, str | None]:
         """The training log, and what it lacks up to `step`, by default the last checkpoint's."""

@@ -62,6 +62,18 @@ def write_file(path: Path, content: str | bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
+def write_new(contents: dict[Path, bytes]) -> None:
+    """Writes all of the files, or none if one would replace something else."""
+    for path, content in contents.items():
+        with writing(path):
+            if path.exists() and path.read_bytes() != content:
+                raise StorageError(
+                    f"{path} exists and holds something else. Choose another output."
+                )
+    for path, content in contents.items():
+        write_file(path, content)
+
+
 def require_own(folder: Path, marker: str, kind: str) -> None:
     """Refuses a folder that is neither new, nor empty, nor marked by the file `marker`."""
     with writing(folder):

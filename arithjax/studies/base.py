@@ -4,9 +4,13 @@ import inspect
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
+from matplotlib.figure import Figure
+
 from arithjax.config.components import Component
 from arithjax.config.fields import flatten
+from arithjax.config.naming import slug
 from arithjax.errors import InputError
+from arithjax.reporting import style
 from arithjax.reporting.report import Report
 from arithjax.studies import sections
 from arithjax.studies.claims import Claim
@@ -57,11 +61,26 @@ class Study(Component):
         """
         return ()
 
+    def figures(self, results: Results) -> Iterable[tuple[str, str, Figure]]:
+        """The report's own figures.
+
+        Args:
+          results: `results.final(analysis, condition, metric)` gives the rows of the last step,
+            `results.runs` each condition's run, and `results.labels` its label.
+
+        Returns:
+          For each, a file name without its ending, a caption, and a matplotlib figure.
+        """
+        return ()
+
     def report(self, results: Results) -> Report:
         title = inspect.cleandoc(vars(type(self)).get("__doc__") or "").partition("\n")[0]
         # A dataclass without a docstring is given its signature as one.
         report = Report(self.name if title.startswith(f"{type(self).__name__}(") else title)
         sections.add_method(report, results)
+        with style.styled():
+            for name, caption, figure in self.figures(results):
+                report.figure(slug(name), caption, figure)
         sections.add_claims(report, "claims", "The study's claims.", self.claims(results))
         sections.add_curves(report, results)
         sections.add_runs(report, results)

@@ -46,9 +46,11 @@ class AnalysisCache:
         """Always read back from its CSV, so that a fresh table and a kept one are the same."""
         table_path, key_path = (self._folder / f"{slug(name)}.{end}" for end in ("csv", "key"))
         config = self._run.config
-        # A user's code is in no digest.
+        # A user's code and files are in no digest.
         own = config.task, config.model, config.objective
-        keeps = all(map(is_shipped, [find("analysis", name), *map(type, own)]))
+        keeps = "problems" not in options and all(
+            map(is_shipped, [find("analysis", name), *map(type, own)])
+        )
         inputs = {
             "checkpoints": self._digests,
             "config": self._run.config.to_dict() | {"init": None},

@@ -1,4 +1,4 @@
-"""The two papers' studies."""
+"""The studies that arithjax ships."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,10 @@ from arithjax.studies.base import Study
 from arithjax.studies.collatz import conditions as collatz
 from arithjax.studies.collatz.report import collatz_report
 from arithjax.studies.condition import Condition
+from arithjax.studies.length import LengthStudy
 from arithjax.studies.results import Results
+
+__all__ = ["AdditionStudy", "CollatzStudy", "LengthStudy"]
 
 
 class PaperStudy(Study):

@@ -9,6 +9,7 @@ from arithjax.tasks.modular_addition import ModularAddition
 from arithjax.tasks.multiplication import Multiplication
 from arithjax.tasks.subtraction import Subtraction
 from arithjax.tasks.tokens import Problems
+from arithjax.tasks.variable_addition import VariableAddition
 
 __all__ = [
     "Addition",
@@ -20,4 +21,5 @@ __all__ = [
     "Problems",
     "Subtraction",
     "Task",
+    "VariableAddition",
 ]

@@ -17,13 +17,19 @@ from arithjax.config.schema import DataConfig
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.base import POOL_LIMIT, Features, Task, pool
-from arithjax.tasks.carries import Digits, carry_count_shares, fingerprint, sample_digits
+from arithjax.tasks.carries import (
+    HELD_OUT_ODDS,
+    Digits,
+    carry_count_shares,
+    deal,
+    fingerprint,
+    is_first,
+    sample_digits,
+    some_of,
+)
 from arithjax.tasks.format import Choices, Format
 from arithjax.tasks.sampling import Distribution, PoolSource, Source
 from arithjax.tasks.tokens import Problems, number_from
-
-# One problem in this many is kept out of training.
-_HELD_OUT_ODDS = 8
 
 
 class Addition(Task):
@@ -81,7 +87,7 @@ class Addition(Task):
         if not self._is_plain:
             return super().answer_choices
         lowest_first = (tuple(range(self.base)),) * self.digits + ((0, 1), (0,))
-        return lowest_first[::-1] if self.format.highest_first else lowest_first
+        return lowest_first[::-1] if self.format.answer_highest_first else lowest_first
 
     @property
     def carry_limit(self) -> int:
@@ -92,7 +98,7 @@ class Addition(Task):
             if self.carry_limit < self.digits:
                 raise InputError("data.train_fraction needs task.max_carries=none for addition.")
             return super().source(data)
-        if data.held_out <= self.digits:
+        if data.held_out <= self.digits and not data.test_file:
             raise InputError(
                 f"data.held_out must be at least {self.digits + 1}, one a carry count."
             )
@@ -102,7 +108,9 @@ class Addition(Task):
         problems = self.encode(pool(self))
         n_carry = np.array([Addition.features(self, *row)["n_carry"] for row in pool(self)])
         groups = [np.flatnonzero(n_carry == count) for count in range(self.digits + 1)]
-        held_out = _deal([group[: -(-len(group) // _HELD_OUT_ODDS)] for group in groups], data)
+        held_out = deal(
+            [group[: -(-len(group) // HELD_OUT_ODDS)] for group in groups], data.held_out
+        )
         allowed = n_carry <= self.carry_limit
         if data.split == "disjoint":
             allowed[held_out] = False
@@ -144,19 +152,19 @@ class CarrySource:
     @functools.cached_property
     def held_out(self) -> Problems:
         counts = self._task.digits + 1
-        spare = 2 * _HELD_OUT_ODDS * (self._data.held_out // counts) + 256
+        spare = 2 * HELD_OUT_ODDS * (self._data.held_out // counts) + 256
 
         @backend.jit
         def candidates(count: Array) -> tuple[Problems, Array, Array]:
             digits = self._digits(key_for(0, Purpose.HELD_OUT, count), jnp.full(spare, count))
             hashes = fingerprint(digits)
-            return self._tokens(digits), hashes % _HELD_OUT_ODDS == 0, _is_first(hashes)
+            return self._tokens(digits), hashes % HELD_OUT_ODDS == 0, is_first(hashes)
 
         groups = []
         for count in range(counts):
             problems, reserved, first = jax.device_get(candidates(np.int32(count)))
             groups.append(np.hstack(problems)[reserved & first])
-        rows = _deal(groups, self._data)
+        rows = deal(groups, self._data.held_out)
         return Problems(*np.hsplit(rows, [self._task.format.prompt_length]))
 
     def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
@@ -171,12 +179,10 @@ class CarrySource:
         n_carry = jax.random.choice(count_key, len(self._shares), (spare,), p=self._shares)
         digits = self._digits(digit_key, n_carry)
         hashes = fingerprint(digits)
-        usable = (hashes % _HELD_OUT_ODDS != 0) | (self._data.split == "independent")
+        usable = (hashes % HELD_OUT_ODDS != 0) | (self._data.split == "independent")
         if distinct:
-            usable &= _is_first(hashes)
-        # In the unlikely event of too few, usable problems repeat; a held-out one never gets in.
-        index = jnp.flatnonzero(usable, size=size)[jnp.arange(size) % usable.sum()]
-        return self._tokens(digits).take(index)
+            usable &= is_first(hashes)
+        return self._tokens(digits).take(some_of(usable, size))
 
     def _digits(self, key: PRNGKeyArray, n_carry: Array) -> Digits:
         return sample_digits(key, n_carry.astype(jnp.int32), self._task.digits, self._task.base)
@@ -187,18 +193,7 @@ class CarrySource:
         a, b, carry_in = digits.a, digits.b, jnp.pad(digits.carry_out, ((0, 0), (1, 1)))
         total = (jnp.pad(a + b, ((0, 0), (0, 2))) + carry_in) % form.base
         plus, equals = (jnp.full_like(a[:, :1], form.vocabulary[symbol]) for symbol in "+=")
-        return Problems(jnp.hstack([a[:, order], plus, b[:, order], equals]), total[:, order])
-
-
-def _is_first(hashes: Array) -> Array:
-    """Marks the first occurrence of each value."""
-    order = jnp.argsort(hashes, stable=True)
-    first = jnp.concatenate([jnp.ones(1, bool), jnp.diff(hashes[order]) != 0])
-    return jnp.zeros_like(first).at[order].set(first)
-
-
-def _deal(groups: list[np.ndarray], data: DataConfig) -> np.ndarray:
-    """An equal share of `data.held_out` from each group that has enough, one from each in turn."""
-    groups = [group[: data.held_out // len(groups)] for group in groups]
-    turn = np.concatenate([np.arange(len(group)) for group in groups])
-    return np.concatenate(groups)[np.argsort(turn, kind="stable")]
+        return Problems(
+            jnp.hstack([a[:, order], plus, b[:, order], equals]),
+            total[:, :: -1 if form.answer_highest_first else 1],
+        )

@@ -1,5 +1,6 @@
 """The task interface: a task is written in Python integers, so its answers never overflow."""
 
+import dataclasses
 import decimal
 import functools
 import hashlib
@@ -12,10 +13,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Array
 
+from arithjax.config.components import is_shipped
 from arithjax.config.schema import DataConfig, TaskConfig
 from arithjax.errors import InputError
 from arithjax.tasks.format import Choices, Format, Operands
+from arithjax.tasks.numerals import check_answer, read_integer
+from arithjax.tasks.places import number_digits
 from arithjax.tasks.sampling import Distribution, PoolSource, Source
 from arithjax.tasks.tokens import Problems, digits_of
 
@@ -28,8 +33,8 @@ _FEATURE_TYPES = (numbers.Real | np.bool_, str)
 POOL_LIMIT = 2**18
 MAX_WIDTH = 256
 
-# Longer decimal text cannot fit MAX_WIDTH digits of any base.
-_LONGEST_NUMBER = 4 * MAX_WIDTH
+# The settings of shipped tasks that decide how long a number can be.
+_LENGTH_SETTINGS = ("test_digits", "digits", "max_n", "modulus")
 
 
 class Task(TaskConfig):
@@ -84,6 +89,12 @@ class Task(TaskConfig):
         """The answers of simple rules, to set a model's accuracy against."""
         return {}
 
+    def position_ids(self, prompt: Array, scheme: str) -> tuple[Array, Array]:
+        """For `model.positions` coupled or abacus, in `jax.numpy`: an id for each token of the
+        prompts (batch, prompt) and each slot of their answers. Digits count from 1, symbols are 0,
+        and padding is -1. No id may pass the longest number's length in tokens."""
+        return number_digits(self.format, prompt, by_significance=scheme == "coupled")
+
     def distribution(self, name: str, candidates: Sequence[Operands]) -> Distribution:
         """The training distribution `name` over the problems that are not held out."""
         return Distribution.uniform(np.ones(len(candidates), bool))
@@ -108,7 +119,7 @@ class Task(TaskConfig):
 
     def split_sizes(self, train_fraction: float) -> dict[str, int]:
         """The `data.size` and `data.held_out` that divide all of the task's problems."""
-        if _count(_ranges(self)) > POOL_LIMIT:
+        if count_of(_ranges(self)) > POOL_LIMIT:
             raise InputError(
                 f"data.train_fraction is for tasks of at most {POOL_LIMIT:,} problems, and "
                 f"{self.name} has more. Set data.size and data.held_out."
@@ -122,6 +133,13 @@ class Task(TaskConfig):
                 f"some for testing, and {train_fraction:g} does not."
             )
         return {"size": size, "held_out": total - size}
+
+    def can_stream(self, data: DataConfig) -> bool:
+        """Whether resampling would otherwise go round a pool that lacks most of the problems."""
+        uniform = type(self).distribution is Task.distribution or is_shipped(type(self))
+        pooled = type(self).source is Task.source and not (data.train_file or data.test_file)
+        resampled = data.resample != "never" and data.distribution == "uniform"
+        return uniform and pooled and resampled and count_of(_ranges(self)) > POOL_LIMIT
 
     def source(self, data: DataConfig) -> Source:
         problems = pool(self)
@@ -154,28 +172,33 @@ class Task(TaskConfig):
     def parse(self, problem: str | int | Iterable[int]) -> Operands:
         """The operands of a problem given as decimal text, a number or a tuple, once checked."""
         widths, separator = self.format.operand_widths, self.symbol or ","
+        answer = ""
         if isinstance(problem, str):
-            words = problem.strip().removesuffix("=").split(separator)
+            text, _, answer = problem.strip().strip("$").partition("=")
+            words = text.split(separator)
         else:
             given = problem if isinstance(problem, Iterable) else [problem]
             # Decimal writes an integer of any length, where `str` has a limit.
             words = [str(decimal.Decimal(n) if type(n) is int else n) for n in given]
-        if any(len(word.strip().lstrip("0")) > _LONGEST_NUMBER for word in words):
-            raise InputError(
-                f"An operand has over {_LONGEST_NUMBER:,} digits, which no model takes."
-            )
         if len(words) != len(widths) or not all(re.fullmatch(r"\s*\d+\s*", w) for w in words):
             example = separator.join(str(values[-1]) for values in self.operands())
             raise InputError(f"Cannot read {problem!r}: write decimal numbers, as in {example!r}.")
-        operands = tuple(int(decimal.Decimal(word)) for word in words)
+        operands = tuple(read_integer(word.strip()) for word in words)
         sizes = [*zip(operands, widths, strict=True)]
         for number, width in [*sizes, (self._answer_to(operands), self.format.answer_width)]:
             if abs(number) >= self.base**width or (number < 0 and not self.format.signed):
                 raise InputError(
                     f"{problem!r} does not fit this model: {number} cannot be written in "
-                    f"{width} digits of base {self.base}."
+                    f"{width} digits of base {self.base}.{self.how_to_lengthen()}"
                 )
+        if answer.strip():
+            check_answer(answer.strip(), self._answer_to(operands))
         return operands
+
+    def how_to_lengthen(self) -> str:
+        named = [field.name for field in dataclasses.fields(self) if field.name in _LENGTH_SETTINGS]
+        setting = min(named, key=_LENGTH_SETTINGS.index, default=None)
+        return f" That takes a run with a larger task.{setting}." if setting else ""
 
     def feature_table(self, problems: Problems, digit: int | None = None) -> pd.DataFrame:
         """A row of features for each problem; with `digit`, that answer digit's features too."""
@@ -239,11 +262,22 @@ class Task(TaskConfig):
             raise InputError(f"This task's numbers pass {MAX_WIDTH} digits: narrow its range.")
         return len(digits_of(number, self.base))
 
-    def _format(self, answer_width: int, *, signed: bool = False) -> Format:
+    def _format(self, answer_width: int, *, signed: bool = False, **kind: bool) -> Format:
         widths = tuple(self._width(values[-1]) for values in self.operands())
-        highest_first = self.digit_order == "msd_first"
+        operands, answer = (
+            order == "msd_first"
+            for order in (self.digit_order, self.answer_order or self.digit_order)
+        )
         return Format(
-            self.base, highest_first, self.symbol, widths, answer_width, self.zero_padded, signed
+            self.base,
+            operands,
+            answer,
+            self.symbol,
+            widths,
+            answer_width,
+            self.zero_padded,
+            signed,
+            **kind,
         )
 
 
@@ -259,14 +293,14 @@ def _ranges(task: Task) -> tuple[range, ...]:
     return ranges
 
 
-def _count(ranges: Iterable[range]) -> int:
+def count_of(ranges: Iterable[range]) -> int:
     """`len` of a range overflows past 64 bits."""
     return math.prod((values[-1] - values[0]) // values.step + 1 for values in ranges)
 
 
 @functools.lru_cache(maxsize=8)
 def _pool(ranges: tuple[range, ...]) -> list[Operands]:
-    sizes = [_count([values]) for values in ranges]
+    sizes = [count_of([values]) for values in ranges]
     total, generator = math.prod(sizes), random.Random(0)
     if total <= POOL_LIMIT:
         indices = sorted(range(total), key=lambda _: generator.random())

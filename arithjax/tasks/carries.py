@@ -13,6 +13,9 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 from numpy.typing import NDArray
 
+# One problem in this many is kept out of training.
+HELD_OUT_ODDS = 8
+
 
 class Digits(NamedTuple):
     a: Array
@@ -79,3 +82,22 @@ def fingerprint(problem: Digits) -> UInt32[Array, " problem"]:
     place = jnp.arange(1, problem.a.shape[1] + 1)[None]
     cells = (place << 20 | problem.a << 10 | problem.b).astype(jnp.uint32)
     return mix(mix(cells).sum(axis=1, dtype=jnp.uint32))
+
+
+def is_first(hashes: Array) -> Array:
+    """Marks the first occurrence of each value."""
+    order = jnp.argsort(hashes, stable=True)
+    first = jnp.concatenate([jnp.ones(1, bool), jnp.diff(hashes[order]) != 0])
+    return jnp.zeros_like(first).at[order].set(first)
+
+
+def some_of(usable: Array, size: int) -> Array:
+    """The indices of the first usable rows. In the unlikely event of too few, they repeat."""
+    return jnp.flatnonzero(usable, size=size)[jnp.arange(size) % usable.sum()]
+
+
+def deal(groups: list[np.ndarray], total: int) -> np.ndarray:
+    """An equal share of `total` from each group that has enough, one from each in turn."""
+    groups = [group[: total // len(groups)] for group in groups]
+    turn = np.concatenate([np.arange(len(group)) for group in groups])
+    return np.concatenate(groups)[np.argsort(turn, kind="stable")]

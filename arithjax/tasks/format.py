@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,16 +36,20 @@ class Format:
       operand_widths, answer_width: the most digits that each number has.
       zero_padded: whether numbers are filled with zeros to those widths.
       signed: whether an answer can be negative. It then starts with "-".
+      aligned: whether each problem's operands are filled with zeros to its longest one's length,
+        and its answer to the length that goes with that.
       bare: whether a sequence is only the operands, "=" and the answer, with no other mark.
     """
 
     base: int
     highest_first: bool
+    answer_highest_first: bool
     symbol: str | None
     operand_widths: tuple[int, ...]
     answer_width: int
     zero_padded: bool
     signed: bool
+    aligned: bool = False
     bare: bool = False
 
     @cached_property
@@ -84,10 +89,21 @@ class Format:
         def constant(token: int) -> NDArray[np.int32]:
             return np.full((len(answers), int(token != GAP)), token, np.int32)
 
+        def spelled(numbers: Sequence[int], width: int) -> NDArray[np.int32]:
+            return spell(numbers, self.base, width, zero_padded=self.zero_padded)
+
+        numbers = [
+            spelled([row[i] for row in operands], n) for i, n in enumerate(self.operand_widths)
+        ]
+        digits = spelled([abs(number) for number in answers], self.answer_width)
+        if self.aligned:
+            longest = np.max([(x != GAP).sum(axis=1, keepdims=True) for x in numbers], axis=0)
+            numbers = [_fill(x, longest) for x in numbers]
+            digits = _fill(digits, longest + self.answer_width - self.operand_widths[0])
         prompt = []
-        for index, (width, mark) in enumerate(zip(self.operand_widths, self._marks, strict=True)):
-            prompt += [self._spell([row[index] for row in operands], width), constant(mark)]
-        answer = [self._spell([abs(number) for number in answers], self.answer_width)]
+        for number, mark in zip(numbers, self._marks, strict=True):
+            prompt += [number[:, ::-1] if self.highest_first else number, constant(mark)]
+        answer = [digits[:, ::-1] if self.answer_highest_first else digits]
         if self.signed:
             minus, plus = self.vocabulary["-"], 0 if self.zero_padded else GAP
             answer.insert(0, np.array([[minus if n < 0 else plus] for n in answers], np.int32))
@@ -101,31 +117,41 @@ class Format:
         if self.bare:
             return tuple(prompt[:-1])
         runs = itertools.groupby(prompt, lambda token: token < self.base)
-        return tuple(self._number(list(tokens)) for is_number, tokens in runs if is_number)
+        return tuple(
+            self._number(list(x), self.highest_first) for is_number, x in runs if is_number
+        )
 
     def read_answer(self, answer: Sequence[int]) -> int | None:
         """The number that the tokens spell, or None if they are not how `encode` spells one."""
-        digits = [token for token in answer[self._sign_slots :] if token < self.base]
+        digits = [token for token in answer[self.sign_slots :] if token < self.base]
         if len(digits) > self.answer_width:
             return None
         negative = self.signed and answer[0] == self.vocabulary["-"]
-        number = self._number(digits) * (-1 if negative else 1)
-        spelled = self.encode([(0,) * len(self.operand_widths)], [number]).answer[0]
+        number = self._number(digits, self.answer_highest_first) * (-1 if negative else 1)
+        # Operands as long as an aligned answer of that many digits would have.
+        length = len(digits) - self.answer_width + self.operand_widths[0] if self.aligned else 1
+        operands = (self.base ** max(length - 1, 0),) * len(self.operand_widths)
+        spelled = self.encode([operands], [number]).answer[0]
         return number if spelled.tolist() == list(answer) else None
+
+    def answer_extent(self, prompt: Any) -> Any:
+        """For each prompt, how many of the answer's slots can hold anything but padding."""
+        unused = self.vocabulary.is_padding(prompt).sum(axis=-1) // len(self.operand_widths)
+        return self.answer_length - unused * self.aligned
 
     def is_digit(self, answer: NDArray[np.int32]) -> NDArray[np.bool_]:
         """Which tokens of answers (..., token) are digits of the number."""
-        return (answer < self.base) & (np.arange(answer.shape[-1]) >= self._sign_slots)
+        return (answer < self.base) & (np.arange(answer.shape[-1]) >= self.sign_slots)
 
     def digit_index(self, answer: NDArray[np.int32], digit: int) -> NDArray[np.int64]:
         """Where c_digit stands in each answer (c_1 is the ones digit), or -1 if it has none."""
         is_digit = self.is_digit(answer)
         first, count = is_digit.argmax(axis=1), is_digit.sum(axis=1)
-        index = first + (count - digit if self.highest_first else digit - 1)
+        index = first + (count - digit if self.answer_highest_first else digit - 1)
         return np.where(digit <= count, index, -1)
 
     @property
-    def _sign_slots(self) -> int:
+    def sign_slots(self) -> int:
         """A zero-padded answer keeps a slot for its sign, which holds "0" unless it is negative."""
         return int(self.signed and self.zero_padded)
 
@@ -136,9 +162,10 @@ class Format:
         last = self.vocabulary["="] if self.symbol else GAP
         return [between] * (len(self.operand_widths) - 1) + [last]
 
-    def _spell(self, numbers: Sequence[int], width: int) -> NDArray[np.int32]:
-        digits = spell(numbers, self.base, width, zero_padded=self.zero_padded)
-        return digits[:, ::-1] if self.highest_first else digits
+    def _number(self, digits: list[int], highest_first: bool) -> int:
+        return number_from(digits[::-1] if highest_first else digits, self.base)
 
-    def _number(self, digits: list[int]) -> int:
-        return number_from(digits[::-1] if self.highest_first else digits, self.base)
+
+def _fill(digits: NDArray[np.int32], length: NDArray[np.integer]) -> NDArray[np.int32]:
+    """Zeros in place of GAPs, up to each row's `length`."""
+    return np.where(np.arange(digits.shape[1]) < length, np.maximum(digits, 0), digits)

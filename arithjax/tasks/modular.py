@@ -36,9 +36,10 @@ class Modular(Task):
     zero_padded = True
 
     if not TYPE_CHECKING:
-        # A residue is always one token, so these two are no settings here.
+        # A residue is always one token, so these are no settings here.
         base: ClassVar[int]
         digit_order: ClassVar[str]
+        answer_order: ClassVar[None]
 
     modulus: int = bounded(113, 2, math.isqrt(POOL_LIMIT))
     operation: Literal[
@@ -62,4 +63,4 @@ class Modular(Task):
 
     @functools.cached_property
     def format(self) -> Format:
-        return Format(self.base, True, self.symbol, (1, 1), 1, True, False, bare=True)
+        return self._format(1, bare=True)

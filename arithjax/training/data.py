@@ -15,7 +15,9 @@ from arithjax.config.schema import Config, DataConfig
 from arithjax.errors import unknown
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Problems, Task
+from arithjax.tasks.given import FileSource, files_of
 from arithjax.tasks.sampling import Source
+from arithjax.tasks.streaming import StreamSource
 
 
 class FixedSet(NamedTuple):
@@ -28,8 +30,9 @@ class FixedSet(NamedTuple):
 class Data:
     def __init__(self, config: Config) -> None:
         self._config, self._size, self._resample = config, config.data.size, config.data.resample
-        self.source = _source(
-            config.task, dataclasses.replace(config.data, seed=None), config.task.digest
+        task, data = config.task, dataclasses.replace(config.data, seed=None)
+        self.source: Source = (
+            FileSource(task, data) if files_of(data) else _source(task, data, task.digest)
         )
         self.held_out = self.source.held_out
         # Only masks, which are dealt out by place, can tell the order of a full batch.
@@ -95,7 +98,7 @@ def _source(task: Task, data: DataConfig, digest: str) -> Source:
     """`digest` is part of the key, since equal settings need not give a user's task equal data."""
     if data.distribution not in task.distributions:
         raise unknown("data.distribution", data.distribution, task.distributions)
-    return task.source(data)
+    return StreamSource(task, data) if data.stream else task.source(data)
 
 
 def _cast(problems: Problems, dtype: Any) -> Problems:

@@ -20,6 +20,7 @@ _MEANING = (
     "model.activation",
     "task.base",
     "task.digit_order",
+    "task.answer_order",
     "model.norm",
     "model.positions",
     "objective.name",
@@ -91,6 +92,7 @@ def _meaning(config: Config, wanted: list[str]) -> list[str]:
 
 def _settings(config: Config) -> dict[str, Any]:
     settings, model = flatten(config.to_dict()), config.model
+    settings["task.answer_order"] = config.task.answer_order or config.task.digit_order
     if isinstance(model, TransformerConfig) and model.architecture == "encoder_decoder":
         settings |= flatten(vars(model.decoder_shape), "model.decoder.")
     return settings

@@ -1,4 +1,4 @@
-"""Warns when a grafted run is tested on problems that its weights were trained on elsewhere."""
+"""Says when a run is tested on problems that its weights were trained on, here or elsewhere."""
 
 import warnings
 
@@ -11,7 +11,31 @@ from arithjax.randomness import Purpose, key_for
 from arithjax.storage import RunDirectory
 from arithjax.tasks import Problems
 from arithjax.tasks.base import POOL_LIMIT
+from arithjax.tasks.given import among, files_of, problems_in
 from arithjax.training.data import Data
+
+
+def describe_files(config: Config, data: Data) -> str | None:
+    """How many of the files' problems repeat, and how many test problems are trained on."""
+    notes, task, tested = [], config.task, data.held_out.prompt
+    for path in files_of(config.data).values():
+        prompt = problems_in(path, task).prompt
+        repeats = len(prompt) - len(set(map(bytes, prompt)))
+        notes.append(f"{path} has {len(prompt):,} problems, of which {repeats:,} are repeats.")
+    if not notes:
+        return None
+    if config.data.train_file:
+        count, some = among(tested, problems_in(config.data.train_file, task).prompt).sum(), ""
+    elif config.data.resample == "never":
+        count, some = (
+            max(among(tested, x).sum() for x in data.fixed_sets(config.seeds).prompt),
+            "Up to ",
+        )
+    else:
+        return f"{notes[0]} Resampled training problems are not kept apart from them."
+    return (
+        f"{' '.join(notes)} {some}{count:,} of {len(tested):,} test problems are also trained on."
+    )
 
 
 def warn_of_leakage(config: Config) -> None:
@@ -35,7 +59,8 @@ def warn_of_leakage(config: Config) -> None:
 
 def _same_split(source: Config, config: Config) -> bool:
     same = source.task == config.task and source.data.held_out == config.data.held_out
-    return same and source.data.split == "disjoint"
+    from_files = files_of(source.data) or files_of(config.data)
+    return same and source.data.split == "disjoint" and not from_files
 
 
 def _overlap(source: Config, config: Config) -> int:

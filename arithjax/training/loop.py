@@ -12,7 +12,7 @@ from arithjax.ensemble.sharding import SeedSharding
 from arithjax.errors import Interrupted
 from arithjax.training import capacity, checks
 from arithjax.training.ensemble import Ensemble
-from arithjax.training.leakage import warn_of_leakage
+from arithjax.training.leakage import describe_files, warn_of_leakage
 from arithjax.training.logbook import Logbook, require_tensorboard
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import Progress, say
@@ -130,6 +130,8 @@ class _Training:
             f"{sharding.devices[0].device_kind}, by {first.trainer.survey[0]} in {precision}, "
             f"up to {capacity.readable_size(disk)} of disk."
         )
+        if note := describe_files(first.config, first.trainer.data):
+            say(note)
 
     def _claim(self, disk: int, machine: MachineSettings, stack: contextlib.ExitStack) -> None:
         capacity.require_disk(self._writers[0].directory.path, disk)

@@ -19,6 +19,7 @@ from arithjax.models.network import BoundModel, network_for
 from arithjax.optimizers.base import Hyperparameters, Packed
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Problems
+from arithjax.tasks.given import files_of
 from arithjax.training.data import Data, FixedSet
 
 HEALTHY = -1
@@ -122,7 +123,8 @@ class Trainer:
 
         def loss_of(trainable: Params) -> Array:
             params = trees.merge(constants.frozen, trainable)
-            model = BoundModel(self.network, params, encoded=(batch.prompt, memory))
+            key = key_for(constants.seed, Purpose.POSITIONS, step)
+            model = BoundModel(self.network, params, encoded=(batch.prompt, memory), key=key)
             return config.objective.loss(model, batch, key_for(constants.seed, Purpose.MASKS, step))
 
         loss, grads = jax.value_and_grad(loss_of)(state.params)
@@ -211,9 +213,10 @@ def program_of(config: Config) -> Config:
 
 
 def trainer_for(config: Config) -> Trainer:
-    """A user's component may read state of its own, so its programs are never reused."""
+    """A user's component may read state of its own, and a file may change, so their programs
+    are never reused."""
     parts = config.task, config.model, config.objective, config.optimizer
-    if not all(is_shipped(type(part)) for part in parts):
+    if files_of(config.data) or not all(is_shipped(type(part)) for part in parts):
         return Trainer(config)
     program = dataclasses.replace(program_of(config), checkpoint=CheckpointConfig())
     if config.optimizer.clip_norm is None:

@@ -1,6 +1,7 @@
 """One run's side of training: whether it may use its directory, where it starts, what it saves."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import os
@@ -16,6 +17,7 @@ from arithjax.errors import InputError, StorageError
 from arithjax.models.functions import Params
 from arithjax.storage import RunDirectory, files
 from arithjax.storage.directory import origin
+from arithjax.tasks import given
 from arithjax.training.grafting import Graft, load_graft
 from arithjax.training.progress import say
 from arithjax.training.step import TrainState, trainer_for
@@ -36,7 +38,8 @@ class RunWriter:
     """Making a RunWriter checks everything and writes nothing."""
 
     def __init__(self, config: Config, workdir: str | os.PathLike[str]) -> None:
-        self.config, self.directory = config, RunDirectory(workdir)
+        self.directory, self._named_files = RunDirectory(workdir), given.files_of(config.data)
+        self.config = config = self.directory.settle(config)
         self.trainer = trainer_for(config)
         self.checkpoint_steps = checkpoint_steps(config)
         self.parent: dict[str, Any] | None = None
@@ -86,7 +89,10 @@ class RunWriter:
         self.check()
         if directory.resume.steps != self._saves_seen:
             raise StorageError(f"Another process has just trained in {directory.path}. Try again.")
-        directory.describe(self.config, self.parent, self.start)
+        # run.json has the files as the user named them.
+        data = dataclasses.replace(self.config.data, **self._named_files)  # type: ignore[arg-type]
+        directory.describe(dataclasses.replace(self.config, data=data), self.parent, self.start)
+        directory.keep_problems(self.config)
         directory.metrics.keep_before(self.start + 1 if self.start else 0)
         directory.clear_unfinished()
 
@@ -128,10 +134,17 @@ class RunWriter:
         config, path = self.config, self.directory.path
         free = {
             "init.run",
+            *stored.FILE_SETTINGS,
             *(stored.LENGTH_SETTINGS if config.total_steps >= held.total_steps else ()),
         }
         there, here = (flatten(one.to_dict()) | dict.fromkeys(free) for one in (held, config))
         differences = stored.differences(there, here)
+        digests = given.digests(held), given.digests(config)
+        differences += [
+            f"data.{name} gives other problems"
+            for name in given.FILES
+            if len({x.get(name) for x in digests}) > 1
+        ]
         if not differences and not self._has_same_parent(held):
             differences = [f"init.run gives other weights than it did from {held.init.run}"]
         if differences:

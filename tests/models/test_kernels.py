@@ -6,7 +6,7 @@ import typing
 import jax
 import numpy as np
 import pytest
-from helpers import assert_close, decode, draw, loss_of, random_params, trainer
+from helpers import KEY, assert_close, decode, draw, loss_of, random_params, trainer
 
 from arithjax import backend
 from arithjax.benchmark import accuracy
@@ -44,13 +44,13 @@ def every_choice():
 
 
 def hold_against_flax(spec, overrides, size=13):
-    """Gives the paths that served. Each device's table is tried, if one is picked."""
+    """Gives the paths that served. The table and attention have a form for each device."""
     plain = trainer(spec, overrides | {"train.fast_path": False})
     params, batch, served = random_params(plain.network.shapes), draw(plain, size), set()
 
     def results(one):
         def loss(params):
-            return loss_of(one, params, batch, paths=served)
+            return loss_of(one, params, batch, paths=served, key=KEY)
 
         return backend.jit(lambda x: (jax.value_and_grad(loss)(x), decode(one, x, batch.prompt)))(
             params
@@ -58,8 +58,9 @@ def hold_against_flax(spec, overrides, size=13):
 
     expected = results(plain)
     assert served.pop() == PLAIN
-    for platform in "cpu", "gpu":
-        assert_close(results(trainer(spec, overrides, platform)), expected)
+    assert_close(results(trainer(spec, overrides, "cpu")), expected)
+    if served == {TABLE} or "collatz" in spec:
+        assert_close(results(trainer(spec, overrides, "gpu")), expected)
     return served
 
 
@@ -67,7 +68,9 @@ def hold_against_flax(spec, overrides, size=13):
 def test_every_choice_of_every_model_setting(setting, value):
     overrides = {"task": {"digits": 2, "base": 5}, "data": {"size": 64, "held_out": 30}}
     served = hold_against_flax("c2:ar,tiny", overrides | {f"model.{setting}": value}, 64)
-    beyond_the_table = value in ("encoder_decoder", "post", "rotary") or setting == "n_layers"
+    beyond_the_table = (
+        value in ("encoder_decoder", "post", "rotary", "coupled", "abacus") or setting == "n_layers"
+    )
     assert served == {GENERAL if beyond_the_table else TABLE}
 
 
@@ -90,6 +93,9 @@ def test_every_choice_of_every_model_setting(setting, value):
         ("c2:mdm", {"task": {"digits": 9, "base": 3}, "objective.masking": "independent"}, TABLE),
         ("grokking:ar", {}, TABLE),
         ("grokking:ar", {"objective.name": "mdm", "model.n_layers": 2}, GENERAL),
+        ("length:coupled", {"objective.name": "mdm"}, GENERAL),
+        ("length:learned", {"objective.loss_span": "sequence"}, GENERAL),
+        ("length:rotary", {}, GENERAL),
         ("multiplication:mdm", {"model.d_model": 32}, TABLE),
         ("c2:ar", {"task.digits": 12, "model": {"n_layers": 2, "positions": "rotary"}}, GENERAL),
         ("subtraction:mdm", {"model": {"n_layers": 2, "norm": "post", "d_mlp": 0}}, GENERAL),

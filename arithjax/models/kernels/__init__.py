@@ -1,7 +1,7 @@
 """Faster forms of the transformer's function, and the one function that picks among them."""
 
 from arithjax.models.hooks import Hooks
-from arithjax.models.kernels.base import Kernel, Plan, Reader
+from arithjax.models.kernels.base import Kernel, Plan, Prompt, Reader
 from arithjax.models.kernels.general import General
 from arithjax.models.kernels.table_accelerator import AcceleratorTable
 from arithjax.models.kernels.table_cpu import CpuTable
@@ -9,7 +9,7 @@ from arithjax.models.layout import Layout
 from arithjax.models.model import Model, Transformer
 from arithjax.models.precision import Precision
 
-__all__ = ["Kernel", "Plan", "Reader", "pick"]
+__all__ = ["Kernel", "Plan", "Prompt", "Reader", "pick"]
 
 
 def pick(
@@ -20,7 +20,7 @@ def pick(
     if type(model) is not Transformer:
         return None
     for kind in CpuTable if precision.platform == "cpu" else AcceleratorTable, General:
-        if kind.computes(model) and hooks.fits_rows(kind.sites):
+        if kind.computes(model) and kind.takes(layout) and hooks.fits_rows(kind.sites):
             kernel = kind(model, layout, precision, plan)
             if kernel.pays_off():
                 return kernel

@@ -55,6 +55,20 @@ class Plan(NamedTuple):
         return Rows(example, np.repeat(self.positions, self.examples))
 
 
+class Prompt(NamedTuple):
+    """A batch's prompts, and what follows from them alone.
+
+    Attributes:
+      ids, present: (batch, position), where ids are not the indices, or not all can be attended to.
+      memory: the encoder's states, if they are already known.
+    """
+
+    tokens: Array
+    ids: Array | None = None
+    present: Array | None = None
+    memory: Array | None = None
+
+
 class Kernel(abc.ABC):
     """The Flax model's function of the same parameters, for a fraction of its work.
 
@@ -78,15 +92,19 @@ class Kernel(abc.ABC):
         listed = ((cls.settings.get(name, ()), value) for name, value in vars(config).items())
         return all(values is ANY or value in values for values, value in listed)
 
+    @classmethod
+    def takes(cls, layout: Layout) -> bool:
+        return True
+
     def pays_off(self) -> bool:
         return True
 
     @abc.abstractmethod
-    def reader(self, params: Params, prompt: Array, hooks: Hooks, memory: Array | None) -> Reader:
-        """Does the work that needs no answer. `memory` is the prompt's encoding, if it is known."""
+    def reader(self, params: Params, prompt: Prompt, hooks: Hooks) -> Reader:
+        """Does the work that needs no answer."""
 
-    def stepper(self, params: Params, prompt: Array, hooks: Hooks) -> tuple[Any, Stepper]:
-        return uncached(self.reader(params, prompt, hooks, None), self.layout)
+    def stepper(self, params: Params, given: Prompt, hooks: Hooks) -> tuple[Any, Stepper]:
+        return uncached(self.reader(params, given, hooks), self.layout)
 
 
 def uncached(read: Reader, layout: Layout) -> tuple[Any, Stepper]:

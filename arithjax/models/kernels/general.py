@@ -13,13 +13,13 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from arithjax.config.schema import StackShape
 from arithjax.models.functions import Params, position_table, rotate
 from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.attention import attend
-from arithjax.models.kernels.base import ANY, COMMON_SETTINGS, Kernel, Reader, Stepper
+from arithjax.models.kernels.base import ANY, COMMON_SETTINGS, Kernel, Prompt, Reader, Stepper
 from arithjax.models.kernels.columns import Columns
 from arithjax.models.layout import Seq2Seq
 
@@ -35,23 +35,22 @@ class General(Kernel):
         "n_layers": ANY,
         "decoder": ANY,
         "norm": ("pre", "post", "none"),
-        "positions": ("learned", "sinusoidal", "rotary", "none"),
+        "positions": ("learned", "sinusoidal", "rotary", "none", "coupled", "abacus"),
     }
 
     def encode(self, params: Params, prompt: Array) -> Float[Array, "batch source model"]:
         assert isinstance(self.layout, Seq2Seq)
         layers, weights = Columns(self.config, self.precision), params["encoder"]
-        stack = _Stack(layers, weights, self.config.shape, self.layout.length, causal=False)
-        x, _ = stack(
-            prompt, np.arange(prompt.shape[1]), slice(None), self.layout.padding_mask(prompt)
-        )
+        present = self.layout.padding_mask(prompt)
+        stack = _Stack(layers, weights, self.config.shape, self.layout.length, False, present)
+        x, _ = stack(prompt, np.arange(prompt.shape[1]), slice(None))
         return layers.layer_norm(weights.get("final_norm"), x).T
 
-    def reader(self, params: Params, prompt: Array, hooks: Hooks, memory: Array | None) -> Reader:
-        stack, read = self._last_stack(params, prompt, memory), self.plan.positions
+    def reader(self, params: Params, prompt: Prompt, hooks: Hooks) -> Reader:
+        stack, read = self._last_stack(params, prompt), self.plan.positions
 
         def reader(answer: Array) -> Callable[[Rows | None], Array]:
-            tokens = self.layout.tokens(prompt, answer)
+            tokens = self.layout.tokens(prompt.tokens, answer)
             # No causal row sees a later position.
             tokens = tokens[:, : read.stop] if self.layout.causal else tokens
             x, _ = stack(tokens, np.arange(tokens.shape[1]), slice(read.start, read.stop))
@@ -64,8 +63,8 @@ class General(Kernel):
 
         return reader
 
-    def stepper(self, params: Params, prompt: Array, hooks: Hooks) -> tuple[Any, Stepper]:
-        stack, layout = self._last_stack(params, prompt, None), self.layout
+    def stepper(self, params: Params, given: Prompt, hooks: Hooks) -> tuple[Any, Stepper]:
+        stack, layout, prompt = self._last_stack(params, given), self.layout, given.tokens
         first, shape = layout.first_prediction, stack.shape
         size = (
             shape.n_heads,
@@ -88,10 +87,11 @@ class General(Kernel):
 
         return cache, step
 
-    def _last_stack(self, params: Params, prompt: Array, memory: Array | None) -> "_Stack":
+    def _last_stack(self, params: Params, given: Prompt) -> "_Stack":
+        prompt, ids, present, memory = given
         config, layout, layers = self.config, self.layout, Columns(self.config, self.precision)
         if not isinstance(layout, Seq2Seq):
-            return _Stack(layers, params, config.shape, layout.length, layout.causal)
+            return _Stack(layers, params, config.shape, layout.length, layout.causal, present, ids)
         states = (self.encode(params, prompt) if memory is None else memory).T
         weights, shape = params["decoder"], config.decoder_shape
         crossed = [weights[f"layer_{index}"]["cross_attention"] for index in range(shape.n_layers)]
@@ -101,7 +101,7 @@ class General(Kernel):
 
         encoded = [(project(cross["key"]), project(cross["value"])) for cross in crossed]
         mask = layout.padding_mask(prompt).T[:, None]
-        return _Stack(layers, weights, shape, layout.length, True, (encoded, mask))
+        return _Stack(layers, weights, shape, layout.length, True, memory=(encoded, mask))
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,8 @@ class _Stack:
     shape: StackShape
     length: int
     causal: bool
+    present: Bool[Array, "batch position"] | None = None
+    ids: Int[Array, "batch position"] | None = None
     memory: tuple[list[KeysAndValues], Array] | None = None
 
     def __call__(
@@ -120,7 +122,6 @@ class _Stack:
         tokens: Int[Array, "batch position"],
         positions: Any,
         read: slice,
-        padding_mask: Array | None = None,
         cache: list[KeysAndValues] | None = None,
     ) -> tuple[Float[Array, "model read batch"], list[KeysAndValues]]:
         """The residual stream at `positions[read]`; and `cache`, with these tokens written in."""
@@ -145,8 +146,8 @@ class _Stack:
             written.append((key, value))
             sees = np.arange(key.shape[2])[:, None, None] <= positions[kept][None, :, None]
             mask = jnp.asarray(sees | (not self.causal))
-            if padding_mask is not None:
-                mask &= padding_mask.T[:, None]
+            if self.present is not None:
+                mask &= self.present.T[: key.shape[2], None]
             x = self._attended(
                 layer, "attention", x[:, kept], attend(precision, query, key, value, mask)
             )
@@ -168,12 +169,15 @@ class _Stack:
             self.params["layer_0"],
         )
         (vocab, width), batch = embed["token"].shape, len(tokens)
-        added = position_table(self.layers.config, embed, self.length)[positions].T[:, :, None]
-        x = precision.store(
-            precision.look_up(embed["token"], tokens.T[..., None]).transpose(2, 0, 1) + added
-        )
+        added = position_table(self.layers.config, embed, self.length)
+        if self.ids is None:
+            added = added[positions].T[:, :, None]
+        else:
+            added = precision.look_up(added, self.ids.T[positions][..., None]).transpose(2, 0, 1)
+        x = precision.look_up(embed["token"], tokens.T[..., None]).transpose(2, 0, 1)
+        x = precision.store(x + added)
         # For one position: projecting the vocabulary and picking from it, against the batch.
-        if vocab * (width + batch) >= batch * width:
+        if self.ids is not None or vocab * (width + batch) >= batch * width:
             return x, functools.partial(self._project, layer, "attention", x)
         table = precision.store(embed["token"].T[:, None] + added)
         one_hot = jax.nn.one_hot(tokens.T, vocab, dtype=table.dtype)

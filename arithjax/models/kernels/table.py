@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 from arithjax.config.schema import TransformerConfig
 from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks, Rows
-from arithjax.models.kernels.base import COMMON_SETTINGS, Kernel, Plan, Reader
+from arithjax.models.kernels.base import COMMON_SETTINGS, Kernel, Plan, Prompt, Reader
 from arithjax.models.layout import Layout, SingleStack
 from arithjax.models.precision import Precision
 from arithjax.tasks.tokens import MASK
@@ -69,15 +69,19 @@ class Table(Kernel):
         # An entry's embedding is the sum of these rows of the token and position tables, stacked.
         self.summands = np.stack([self.token, layout.vocab_size + self.position], axis=1)
 
+    @classmethod
+    def takes(cls, layout: Layout) -> bool:
+        return type(layout) is SingleStack
+
     @abc.abstractmethod
     def tabulate(self, params: Params, hooks: Hooks) -> Logits:
         """Does the work that depends on the weights alone, and gives the rest as a function."""
 
-    def reader(self, params: Params, prompt: Array, hooks: Hooks, memory: Array | None) -> Reader:
+    def reader(self, params: Params, prompt: Prompt, hooks: Hooks) -> Reader:
         logits = self.tabulate(params, hooks)
 
         def read(answer: Array) -> Callable[[Rows | None], Array]:
-            tokens = self.layout.tokens(prompt, answer)
+            tokens = self.layout.tokens(prompt.tokens, answer)
             return lambda rows: logits(tokens, rows or self.plan.all_rows())
 
         return read

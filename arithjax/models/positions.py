@@ -1,0 +1,38 @@
+"""Position ids that differ between problems: coupled (Cho et al. 2024) and Abacus (McLeish et al.
+2024). The task numbers the digits; the random start that trains every id is added here."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from arithjax.config.schema import TransformerConfig
+from arithjax.errors import InputError
+from arithjax.models.layout import Packed, SingleStack
+from arithjax.tasks import Task
+
+_NO_ID = -1
+
+
+def position_ids(
+    config: TransformerConfig,
+    layout: SingleStack,
+    task: Task,
+    prompt: Array,
+    key: PRNGKeyArray | None,
+) -> Int[Array, "batch position"] | None:
+    """None where a position's id is its index. Without a `key`, the start is that of tests."""
+    if not config.takes_ids:
+        return layout.indices(prompt) if isinstance(layout, Packed) else None
+    rows = config.max_length or layout.length
+    highest = max(*layout.format.operand_widths, layout.format.answer_length)
+    if rows < highest + 2:
+        raise InputError(f"model.max_length must be at least {highest + 2} for this task.")
+    numbered = task.position_ids(prompt, config.positions)
+    ids = layout.arrange(prompt, *numbered, marks=(_NO_ID, 0, _NO_ID))[:, : layout.length]
+    room = rows - ids.max(axis=1, keepdims=True)
+    if config.positions == "abacus":
+        offset = 0 if key is None else jax.random.randint(key, (), 0, room.min())
+        return jnp.where(ids > 0, ids + offset, 0)
+    # Tests take the middle ids, which train most often.
+    start = (rows - highest) // 2 if key is None else jax.random.randint(key, room.shape, 1, room)
+    return jnp.where(ids == _NO_ID, 0, ids + start)

@@ -1,0 +1,96 @@
+"""The length study. It uses only what docs/extending.md offers to any study."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from arithjax.studies import Condition, Study, above
+from arithjax.studies.claims import Claim
+from arithjax.studies.results import Results
+
+SCHEMES = {
+    "coupled": "coupled",
+    "abacus": "Abacus",
+    "learned": "learned",
+    "none": "no positions",
+    "rotary": "rotary",
+}
+
+
+class LengthStudy(Study):
+    """Which positions let a transformer add longer numbers than it was trained on?"""
+
+    name = "length"
+    scales = ("quick", "tiny")
+
+    def conditions(self, scale: str) -> list[Condition]:
+        def condition(name: str, label: str, scheme: str, objective: str) -> Condition:
+            overrides = {"objective.name": objective}
+            analyses = {"accuracy": {"decoders": "confidence" if objective == "mdm" else "greedy"}}
+            return Condition(name, label, f"length:{scheme},{scale}", overrides, analyses=analyses)
+
+        by_scheme = [condition(name, label, name, "ar") for name, label in SCHEMES.items()]
+        return [*by_scheme, condition("coupled_mdm", "coupled, MDM", "coupled", "mdm")]
+
+    def claims(self, results: Results) -> Iterator[Claim]:
+        trained = _trained_digits(results)
+        longer = trained + 2
+
+        def at(name: str, digits: int) -> pd.Series:
+            return results.by_seed("accuracy", name, "exact_match", digits=digits)
+
+        for name, label in results.labels.items():
+            quantity = f"exact match at {trained} digits"
+            yield above(f"{label}: fits the training lengths", quantity, at(name, trained), 0.9)
+        for name, label in results.labels.items():
+            quantity = f"exact match at {longer} digits"
+            yield above(
+                f"{label}: mostly right two digits further", quantity, at(name, longer), 0.5
+            )
+        lead = at("coupled", longer) - at("coupled_mdm", longer)
+        yield above(
+            "With coupled positions, AR goes further than MDM", f"{quantity}: AR - MDM", lead
+        )
+
+    def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
+        trained = _trained_digits(results)
+        lines, maps = (Figure((12, 7), layout="constrained") for _ in range(2))
+        panels = (figure.subplots(2, 3, sharex=True, sharey=True).flat for figure in (lines, maps))
+        for (name, label), line, cells in zip(results.labels.items(), *panels, strict=True):
+            rows = results.final("accuracy", name, "exact_match")
+            line.plot(rows.pivot(index="digits", columns="seed", values="value"), ".-", lw=1)
+            line.axvspan(1, trained, color="grey", alpha=0.12, lw=0)
+            line.set(
+                xlabel="digits of the longer operand", ylabel="exact match", ylim=(-0.03, 1.03)
+            )
+
+            rows = results.final("accuracy", name, "exact_match_by_lengths")
+            lengths = rows["lengths"].str.split("+", expand=True).astype(int)
+            every = np.arange(1, lengths.max(axis=None) + 1)
+            grid = rows["value"].groupby([lengths[0], lengths[1]]).mean().unstack()
+            image = cells.pcolormesh(
+                every, every, grid.reindex(index=every, columns=every), vmin=0, vmax=1
+            )
+            edge = trained + 0.5
+            cells.plot([0.5, edge, edge], [edge, edge, 0.5], color="tomato")
+            cells.set(xlabel="digits of b", ylabel="digits of a", aspect="equal")
+            cells.grid(visible=False)
+            for axes in line, cells:
+                axes.set_title(
+                    f"{label}, {results.runs[name].config.to_dict()['model']['n_layers']} layer(s)"
+                )
+                axes.locator_params(integer=True)
+                axes.label_outer()
+        maps.colorbar(image, ax=maps.axes, label="exact match, mean over seeds")
+        caption = (
+            "Each line is a seed, and the training lengths are shaded. A scheme that does not fit "
+            "those at this budget says nothing about longer ones. MDM decodes by confidence."
+        )
+        yield "by_length", caption, lines
+        yield "by_both_lengths", "The training lengths lie inside the red line.", maps
+
+
+def _trained_digits(results: Results) -> int:
+    return int(results.runs["coupled"].config.to_dict()["task"]["digits"])
