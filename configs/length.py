@@ -5,8 +5,8 @@ from ml_collections import ConfigDict
 from arithjax.config import choose, make_config
 
 VARIANTS = {
-    "coupled": {"model": {"positions": "coupled", "max_length": 24}},
-    "abacus": {"model": {"positions": "abacus", "max_length": 24}, "task.digit_order": "lsd_first"},
+    "coupled": {"model": {"positions": "coupled", "max_length": 20}},
+    "abacus": {"model": {"positions": "abacus", "max_length": 20}, "task.digit_order": "lsd_first"},
     "learned": {"model.positions": "learned"},
     # One layer cannot find a digit's partner without ids.
     "none": {"model": {"positions": "none", "n_layers": 2}},
@@ -17,16 +17,17 @@ QUICK = {
     "task.answer_order": "lsd_first",
     "seeds": (0, 1, 2, 3),
     "data": {"resample": "step", "held_out": 8000},
-    "model": {"n_layers": 1, "d_model": 64, "n_heads": 4, "d_mlp": 256},
+    "model": {"n_layers": 1, "d_model": 128, "n_heads": 2, "d_mlp": 128},
     "optimizer": {
-        "learning_rate": 3e-3,
-        "weight_decay": 0.1,
+        "learning_rate": 5e-4,
+        # A wide model with a low rate and no decay goes much further than a narrow, fast one.
+        "weight_decay": 0.0,
         "beta2": 0.95,
         "clip_norm": 1.0,
         "schedule": "cosine",
         "warmup_steps": 100,
     },
-    "train": {"batch_size": 64, "steps": 6000},
+    "train": {"batch_size": 32, "steps": 4000},
     "checkpoint.per_decade": 1,
 }
 SCALES = {

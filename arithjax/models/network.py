@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import flax.linen as nn
@@ -25,7 +25,7 @@ from arithjax.models.layout import Layout, Seq2Seq, SingleStack
 from arithjax.models.model import Model, Transformer
 from arithjax.models.positions import position_ids
 from arithjax.models.precision import Precision, widen
-from arithjax.tasks import Task
+from arithjax.tasks import Task, VariableAddition
 from arithjax.tasks.tokens import MASK
 
 _PLAIN = "the Flax model"
@@ -61,6 +61,15 @@ class Network:
         hooks = Hooks(keep=None)
         backend.eval_shape(lambda params: self.forward(params, *self._blank(), hooks), self.shapes)
         return {name: activation.shape[1:] for name, activation in hooks.seen.items()}
+
+    @functools.cached_property
+    def shortened(self) -> "Network":
+        """The same function of the same weights, with room only for the task's training lengths."""
+        model, task = self.model, self.task
+        if type(model) is not Transformer or type(task) is not VariableAddition:
+            return self
+        model = replace(model, max_length=model.max_length or self.layout.length)
+        return replace(self, model=model, task=replace(task, test_digits=task.digits))
 
     def init(self, key: PRNGKeyArray) -> Params:
         inputs, options = self._inputs(*self._blank(), None)

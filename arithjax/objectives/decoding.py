@@ -115,6 +115,11 @@ def unmask(
 
     blank = jnp.zeros((batch, length), prompt.dtype)
     start = Decoded(blank + model.mask, blank, blank.astype(jnp.float32))
+    if layout.format.aligned:
+        # The prompt says which slots are padding, and no position attends to those.
+        unused = np.arange(length)[None] >= layout.format.answer_extent(prompt)[:, None]
+        answer = jnp.where(unused, layout.format.vocabulary[PAD], start.answer)
+        start = start._replace(answer=answer, confidence=unused.astype(jnp.float32))
     return _without_nan(
         model, jax.lax.scan(fill_next, start, jnp.arange(-(-length // per_step)))[0]
     )

@@ -58,6 +58,8 @@ class Trainer:
     def __init__(self, config: Config, platform: str | None = None) -> None:
         self.config, self.data = config, Data(config)
         self.network = network_for(config, platform)
+        # A file's problems may have any length.
+        self._trained = self.network if config.data.train_file else self.network.shortened
         self.trainable_shapes, _ = trees.split(self.network.shapes, config.init.freeze)
         if not self.trainable_shapes:
             raise InputError("init.freeze must leave some weights to train.")
@@ -123,9 +125,7 @@ class Trainer:
 
         def loss_of(trainable: Params) -> Array:
             params = trees.merge(constants.frozen, trainable)
-            key = key_for(constants.seed, Purpose.POSITIONS, step)
-            model = BoundModel(self.network, params, encoded=(batch.prompt, memory), key=key)
-            return config.objective.loss(model, batch, key_for(constants.seed, Purpose.MASKS, step))
+            return self.loss(params, batch, constants.seed, step, memory)
 
         loss, grads = jax.value_and_grad(loss_of)(state.params)
         chain = optimizer.chain(constants.hyper, step, config.total_steps)
@@ -140,6 +140,26 @@ class Trainer:
         return TrainState(
             optax.apply_updates(state.params, updates), packed, loss_sum, diverged_at
         ), grads
+
+    def loss(
+        self,
+        params: Params,
+        batch: Problems,
+        seed: Array | int,
+        step: Array | int,
+        memory: Array | None = None,
+        paths: set[str] | None = None,
+    ) -> Array:
+        """The training loss. `paths` is told which kernels served."""
+        form, key = self._trained.task.format, key_for(seed, Purpose.POSITIONS, step)
+        batch = Problems(
+            batch.prompt[:, : form.prompt_length], batch.answer[:, : form.answer_length]
+        )
+        served = set() if paths is None else paths
+        model = BoundModel(
+            self._trained, params, encoded=(batch.prompt, memory), key=key, paths=served
+        )
+        return self.config.objective.loss(model, batch, key_for(seed, Purpose.MASKS, step))
 
     def evaluate(
         self, carry: Carry, constants: Constants, fixed: FixedSet | None, step: Array
@@ -189,11 +209,7 @@ class Trainer:
         )
 
         def kept(params: Params, batch: Problems) -> Any:
-            def loss_of(params: Params) -> Array:
-                model = BoundModel(self.network, params, paths=paths)
-                return self.config.objective.loss(model, batch, key_for(0, Purpose.MASKS))
-
-            loss, backward = jax.vjp(loss_of, params)
+            loss, backward = jax.vjp(lambda x: self.loss(x, batch, 0, 0, paths=paths), params)
             if jnp.shape(loss):
                 raise InputError(
                     f"{self.config.objective.name}.loss() must give a scalar, not {loss.shape}."

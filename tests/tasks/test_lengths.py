@@ -5,13 +5,24 @@ import json
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, assert_close, assert_same, cli, draw, train, trainer
+from helpers import (
+    KEY,
+    assert_close,
+    assert_same,
+    cli,
+    draw,
+    loss_of,
+    random_params,
+    train,
+    trainer,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
 import arithjax
 from arithjax import ArithjaxError, backend
 from arithjax.config import resolve
+from arithjax.randomness import Purpose, key_for
 from arithjax.storage import RunDirectory
 from arithjax.tasks import Gcd, VariableAddition
 from arithjax.tasks.base import pool
@@ -114,6 +125,19 @@ def test_abacus_counts_each_number_as_written_with_one_offset_a_batch():
     trained = ids(one, (5, 87), KEY)[:, :12]
     assert trained[0, 1] > 1
     assert (trained == np.where(expected, expected + trained[0, 1] - 1, 0)).all()
+
+
+@pytest.mark.parametrize("scheme", ["coupled", "learned"])
+def test_training_leaves_out_the_room_for_test_lengths_and_changes_nothing(scheme):
+    one = trainer(f"length:{scheme},tiny")
+    params, batch = random_params(one.network.shapes), draw(one, 16)
+
+    def losses():
+        key = key_for(3, Purpose.POSITIONS, 5)
+        return one.loss(params, batch, 3, 5), loss_of(one, params, batch, key=key)
+
+    assert_close(*backend.jit(losses)())
+    assert (one.network.shortened.layout.length, one.network.layout.length) == (12, 18)
 
 
 def test_subtraction_gets_ids_too():
