@@ -17,17 +17,17 @@ QUICK = {
     "task.answer_order": "lsd_first",
     "seeds": (0, 1, 2, 3),
     "data": {"resample": "step", "held_out": 8000},
-    "model": {"n_layers": 1, "d_model": 128, "n_heads": 2, "d_mlp": 128},
+    # Wide heads, a low rate and no decay go furthest. With two heads, some seeds get stuck.
+    "model": {"n_layers": 1, "d_model": 192, "n_heads": 4, "d_mlp": 64},
     "optimizer": {
         "learning_rate": 5e-4,
-        # A wide model with a low rate and no decay goes much further than a narrow, fast one.
         "weight_decay": 0.0,
         "beta2": 0.95,
         "clip_norm": 1.0,
         "schedule": "cosine",
         "warmup_steps": 100,
     },
-    "train": {"batch_size": 32, "steps": 4000},
+    "train": {"batch_size": 32, "steps": 2500},
     "checkpoint.per_decade": 1,
 }
 SCALES = {
