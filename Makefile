@@ -13,7 +13,7 @@ FAST = -m "not slow and not long and not peers and not h100"
 install: $(VENV)/.core
 
 demo: $(VENV)/.core
-	$(BIN)/python launch/reproduce.py --study=addition --scale=quick
+	$(BIN)/python launch/reproduce.py --study=addition --scale=quick --only=main
 
 test: lint
 	$(BIN)/$(PYTEST) -m "not long and not peers and not h100"

@@ -9,15 +9,22 @@ if TYPE_CHECKING:
     from arithjax import analysis, config, edits, studies
     from arithjax.analysis.base import Analysis
     from arithjax.analysis.registry import analyze
+    from arithjax.comparison import compare, plot_comparison
     from arithjax.config import preset
     from arithjax.errors import ArithjaxError
-    from arithjax.export import to_hooked_transformer, to_safetensors
+    from arithjax.export import (
+        from_hooked_transformer,
+        from_params,
+        to_hooked_transformer,
+        to_safetensors,
+    )
     from arithjax.models.model import Model
     from arithjax.objectives import Objective
     from arithjax.optimizers import Optimizer
+    from arithjax.reporting.figures import plot_analysis
     from arithjax.reporting.logs import plot_training
     from arithjax.reporting.trace import plot_trace
-    from arithjax.run import Run, load, train
+    from arithjax.run import Run, load, merge, train
     from arithjax.studies import Study
     from arithjax.studies.reproduce import reproduce
     from arithjax.sweeps import sweep
@@ -35,9 +42,15 @@ __all__ = [
     "Task",
     "analysis",
     "analyze",
+    "compare",
     "config",
     "edits",
+    "from_hooked_transformer",
+    "from_params",
     "load",
+    "merge",
+    "plot_analysis",
+    "plot_comparison",
     "plot_trace",
     "plot_training",
     "preset",
@@ -61,7 +74,13 @@ _MODULES = {
     "Study": "studies",
     "Task": "tasks",
     "analyze": "analysis.registry",
+    "from_hooked_transformer": "export",
+    "from_params": "export",
+    "compare": "comparison",
     "load": "run",
+    "merge": "run",
+    "plot_comparison": "comparison",
+    "plot_analysis": "reporting.figures",
     "plot_trace": "reporting.trace",
     "plot_training": "reporting.logs",
     "preset": "config",

@@ -1,6 +1,6 @@
 """Interventions: pure functions on named activations, for `edits=` of a `Run`'s methods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 
 from arithjax.errors import InputError
 
-__all__ = ["Edit", "ablate_head", "add_direction", "patch", "project_out"]
+__all__ = ["Edit", "ablate_head", "ablate_mean", "add_direction", "patch", "project_out"]
+
+# One or several, from 0 or negative from the end. None is all.
+Indices = int | Iterable[int] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +24,10 @@ class Edit:
     Attributes:
       function: written in `jax.numpy`, for one seed and one problem.
       values: arrays with a seed axis and a problem axis first; either may have length 1.
-      digit: if given, only the position that predicts this answer digit is changed.
+      digit: if given, only the position that predicts this answer digit is changed. The
+        function then gets no position axis.
+      position, head: if given, only these are changed: an index, or several. The function still
+        gets them all. A pattern's position is its query's.
 
     The function is run again at every call, so it may read a loop variable or any other state. It
     is compiled again only if it then computes something else.
@@ -36,15 +42,19 @@ class Edit:
     function: Callable[..., Array]
     values: tuple[NDArray[Any], ...] = ()
     digit: int | None = None
+    position: Indices = None
+    head: Indices = None
 
 
-def ablate_head(head: int, name: str = "head_output", *, digit: int | None = None) -> Edit:
+def ablate_head(
+    head: int, name: str = "head_output", *, digit: int | None = None, position: Indices = None
+) -> Edit:
     """Zeroes what a head writes.
 
     Args:
       head: its index, from 0.
       name: picks the layer, as in "layer_1.head_output".
-      digit: if given, only at the position that predicts this answer digit.
+      digit, position: as for `Edit`.
 
     Example:
       >>> run.predict("15+27", edits=arithjax.edits.ablate_head(0)).shape
@@ -52,11 +62,41 @@ def ablate_head(head: int, name: str = "head_output", *, digit: int | None = Non
     """
     if not name.endswith("head_output") or not isinstance(head, int | np.integer) or head < 0:
         raise InputError("ablate_head takes a head's index from 0, and a name in 'head_output'.")
-    # The index travels as a shape, so that it can be checked while the model is traced.
-    return Edit(name, _without_head, (np.zeros((1, 1, head + 1)),), digit)
+    return Edit(name, jnp.zeros_like, (), digit, position, head)
 
 
-def patch(name: str, activation: ArrayLike, *, digit: int | None = None) -> Edit:
+def ablate_mean(
+    name: str,
+    activations: ArrayLike,
+    *,
+    digit: int | None = None,
+    position: Indices = None,
+    head: Indices = None,
+) -> Edit:
+    """Puts in an activation's mean over some problems, for each seed and position.
+
+    Args:
+      name: the activation.
+      activations: (seed, problem, ...), from `Run.activations` with the same `name` and `digit`.
+      digit, position, head: as for `Edit`.
+
+    Example:
+      >>> usual = run.activations(run.held_out, "head_mix")["head_mix"]
+      >>> run.predict("15+27", edits=arithjax.edits.ablate_mean("head_mix", usual, head=1)).shape
+      (2, 1)
+    """
+    mean = np.mean(np.asarray(activations), axis=1, keepdims=True)
+    return patch(name, mean, digit=digit, position=position, head=head)
+
+
+def patch(
+    name: str,
+    activation: ArrayLike,
+    *,
+    digit: int | None = None,
+    position: Indices = None,
+    head: Indices = None,
+) -> Edit:
     """Puts in what `Run.activations` gave for other problems.
 
     Args:
@@ -64,7 +104,7 @@ def patch(name: str, activation: ArrayLike, *, digit: int | None = None) -> Edit
       activation: (seed, problem, ...), taken with the same `name` and `digit`. To patch into
         `predict` or `decode`, take it with `answer_input="decoded"`: by default a next-token
         model's has seen the true answer.
-      digit: if given, only at the position that predicts this answer digit.
+      digit, position, head: as for `Edit`.
 
     Example:
       >>> own = run.activations("15+27", "post_mlp", answer_input="decoded")["post_mlp"]
@@ -72,39 +112,53 @@ def patch(name: str, activation: ArrayLike, *, digit: int | None = None) -> Edit
       >>> bool((patched == run.predict("15+27")).all())
       True
     """
-    return Edit(name, _replace, (np.asarray(activation),), digit)
+    return Edit(name, _replace, (np.asarray(activation),), digit, position, head)
 
 
-def project_out(name: str, direction: ArrayLike, *, digit: int | None = None) -> Edit:
+def project_out(
+    name: str,
+    direction: ArrayLike,
+    *,
+    digit: int | None = None,
+    position: Indices = None,
+    head: Indices = None,
+) -> Edit:
     """Removes the component along a direction.
 
     Args:
       name: the activation.
       direction: (width,), (seed, width) or (seed, problem, width), of any length.
-      digit: if given, only at the position that predicts this answer digit.
+      digit, position, head: as for `Edit`.
 
     Example:
       >>> edit = arithjax.edits.project_out("final", np.eye(16)[3])
       >>> bool(run.activations("1+2", "final", edits=edit)["final"][..., 3].any())
       False
     """
-    return Edit(name, _project_out, (_per_problem(direction),), digit)
+    return Edit(name, _project_out, (_per_problem(direction),), digit, position, head)
 
 
-def add_direction(name: str, direction: ArrayLike, *, digit: int | None = None) -> Edit:
+def add_direction(
+    name: str,
+    direction: ArrayLike,
+    *,
+    digit: int | None = None,
+    position: Indices = None,
+    head: Indices = None,
+) -> Edit:
     """Adds a vector.
 
     Args:
       name: the activation.
       direction: (width,), (seed, width) or (seed, problem, width).
-      digit: if given, only at the position that predicts this answer digit.
+      digit, position, head: as for `Edit`.
 
     Example:
       >>> sevens = arithjax.edits.add_direction("logits", 100 * np.eye(16)[7])
       >>> run.predict("1+2", edits=sevens).tolist()
       [['77777777'], ['77777777']]
     """
-    return Edit(name, _add, (_per_problem(direction),), digit)
+    return Edit(name, _add, (_per_problem(direction),), digit, position, head)
 
 
 def _per_problem(direction: ArrayLike) -> NDArray[np.float32]:
@@ -112,13 +166,6 @@ def _per_problem(direction: ArrayLike) -> NDArray[np.float32]:
     if not 1 <= direction.ndim <= 3:
         raise InputError("A direction is (width,), (seed, width) or (seed, problem, width).")
     return np.expand_dims(direction, tuple(range(direction.ndim - 1, 2)))
-
-
-def _without_head(written: Array, up_to_head: Array) -> Array:
-    head, heads = len(up_to_head) - 1, written.shape[-2]
-    if head >= heads:
-        raise InputError(f"There is no head {head}: this layer has heads 0 to {heads - 1}.")
-    return written.at[..., head, :].set(0)
 
 
 def _replace(activation: Array, other: Array) -> Array:

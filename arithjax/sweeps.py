@@ -19,6 +19,7 @@ from arithjax.ensemble import cluster
 from arithjax.errors import InputError
 from arithjax.reporting import style, tables
 from arithjax.reporting.logs import sweep_curves
+from arithjax.reporting.phases import phase_diagram
 from arithjax.run import PathLike, Run
 from arithjax.storage import files
 from arithjax.training.loop import train_runs
@@ -43,7 +44,8 @@ def sweep(
 
     Returns:
       The final metrics: seed, step, metric, value, each swept setting, and `run`, the point's
-      directory under `workdir`. They are also saved there, as sweep.csv and sweep.png.
+      directory under `workdir`. They are also saved there, as sweep.csv and sweep.png; and for two
+      settings, a phase diagram as phases.png.
 
     Example:
       >>> table = arithjax.sweep("c2:ar,tiny", {"optimizer.weight_decay": [0.1]}, "runs/decay")
@@ -73,9 +75,9 @@ def sweep(
             )
         )
     final = pd.concat([log[log["step"] == log["step"].max()] for log in logs], ignore_index=True)
-    cluster.on_leader_at_length(lambda: _save(folder, final, logs))
+    cluster.on_leader_at_length(lambda: _save(folder, final, logs, list(over)))
     if settings.progress and cluster.is_leader():
-        say(f"Wrote {folder / 'sweep.csv'} and sweep.png.")
+        say(f"Wrote {folder / 'sweep.csv'} and sweep.png{' and phases.png' * (len(over) == 2)}.")
     return final
 
 
@@ -105,8 +107,10 @@ def _grid(config: Any, over: Mapping[str, Iterable[Any]]) -> list[Config]:
     return list(dict.fromkeys(grid))
 
 
-def _save(folder: Path, final: pd.DataFrame, logs: list[pd.DataFrame]) -> None:
+def _save(folder: Path, final: pd.DataFrame, logs: list[pd.DataFrame], over: list[str]) -> None:
     files.write_file(folder / "sweep.csv", tables.to_csv(final))
     with style.styled():
         figure = sweep_curves(logs)
     style.save(figure, folder / "sweep.png")
+    if len(over) == 2:
+        style.save(phase_diagram(logs, *over), folder / "phases.png")

@@ -12,7 +12,7 @@ def test_traced_settings_share_a_program_and_each_point_is_an_ordinary_run(ar, c
     assert (status, notes.count("Training"), notes.count("8 seed(s)")) == (0, 1, 1)
     table = pd.read_csv(tmp_path / "sweep.csv").query("metric == 'loss' and seed == 0")
     assert table.value.nunique() == table.run.nunique() == 4
-    assert (tmp_path / "sweep.png").is_file()
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"sweep", "phases"}
     point = arithjax.load(tmp_path / "learning_rate=0.003,clip_norm=None")
     assert point.config == ar.config
     assert_close(without_key_bias(point.params()), without_key_bias(ar.params()), atol=1e-4)

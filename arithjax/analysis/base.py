@@ -16,7 +16,7 @@ class Analysis(Component):
     of `arithjax analyze NAME`.
 
     Attributes:
-      task: the name of the one task that it is for, if it is not for all.
+      task: the name of the task that it is for, or several, if it is not for all.
       takes_problems: whether `problems=` may stand in place of `run.held_out`.
 
     Example:
@@ -31,7 +31,7 @@ class Analysis(Component):
     """
 
     kind = "analysis"
-    task: ClassVar[str | None] = None
+    task: ClassVar[str | tuple[str, ...] | None] = None
     takes_problems: ClassVar[bool] = True
 
     def measure(self, run: "Run", step: int) -> Any:

@@ -42,12 +42,12 @@ class Contrast:
         if name not in two_valued:
             count = table[name].nunique(dropna=False)
             raise NotEnoughData(f"{name} takes {count} value(s) at digit {samples.digit}, not 2.")
-        self.name, self._higher, self._within = name, table[name].max(), task.contrast_within
+        self.name, self.higher, self._within = name, table[name].max(), task.contrast_within
         self.of_whole_problem = name in samples.test_features
 
     def labels(self, features: pd.DataFrame) -> NDArray[np.bool_]:
         """Which rows have the higher value."""
-        return (features[self.name] == self._higher).to_numpy()
+        return (features[self.name] == self.higher).to_numpy()
 
     def groups(self, features: pd.DataFrame) -> NDArray[Any]:
         """The groups within which it is taken: one, unless the task names a feature."""

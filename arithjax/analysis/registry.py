@@ -84,7 +84,11 @@ def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any)
 
 
 def applies(analysis: type[Analysis], run: Run) -> bool:
-    return analysis.task is None or isinstance(run.task, find("task", analysis.task))
+    return not analysis.task or any(isinstance(run.task, find("task", x)) for x in _tasks(analysis))
+
+
+def _tasks(analysis: type[Analysis]) -> tuple[str, ...]:
+    return coerce(analysis.task, tuple[str, ...], "task")
 
 
 def options_of(analysis: type[Analysis]) -> list[str]:
@@ -115,7 +119,8 @@ def _measure(run: Run, name: Any, options: dict[str, Any]) -> tuple[str, Measure
         raise unknown(f"option of {analysis.name}", option, options_of(analysis))
     if not applies(analysis, run):
         raise InputError(
-            f"{analysis.name} is for the {analysis.task} task, and this run's is {run.task.name}."
+            f"{analysis.name} is for the {' or '.join(_tasks(analysis))} task, and this "
+            f"run's is {run.task.name}."
         )
     return analysis.name, build(
         analysis, {k: v for k, v in options.items() if k != "problems"}

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from arithjax.errors import InputError, NotEnoughData
+from arithjax.models.hooks import is_of_source
 from arithjax.run import Run
 from arithjax.tasks import Problems
 from arithjax.tasks.tokens import MASK
@@ -43,7 +44,7 @@ class Samples:
         return Samples(own, self.digit)
 
     def digit_at(self, site: str) -> int | None:
-        return None if site.startswith("encoder.") else self.digit
+        return None if is_of_source(site) else self.digit
 
     def vectors(
         self, step: int, sample: Sample, site: str, run: Run | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from arithjax.analysis.base import Analysis
-from arithjax.config.fields import bounded
+from arithjax.config.fields import Unchecked, bounded
 from arithjax.config.schema import MAX_SET_SIZE
 
 if TYPE_CHECKING:
@@ -24,11 +24,17 @@ HELP = {
     "mdm_input": "masked (default) or others_visible: what MDM sees of the other answer digits",
     "size": "how many test problems to use",
     "thresholds": "the accuracies to reach (default: 0.7,0.9)",
+    "corrupted": "for patching, a file with a corrupted problem for each of --problems",
+    "method": "for patching, exact (default) or attribution, its linear estimate",
+    "heads": "matched (default) numbers heads alike in all seeds; own keeps each seed's numbers",
+    "key_share": "the share of power above which a frequency is key (default: 0.02)",
 }
 
 
 class Shipped(Analysis):
     module: ClassVar[str | None] = None
+    # Metrics that have too many rows to print, or whose mean over seeds means nothing.
+    unprinted: ClassVar[tuple[str, ...]] = ("own_head",)
 
     def measure(self, run: "Run", step: int) -> Any:
         work = importlib.import_module(f"{__package__}.{self.module or self.name}")
@@ -71,6 +77,11 @@ class WithContrast(AtSite):
 @dataclass(frozen=True)
 class OfVectors(AtSite):
     mdm_input: Literal["masked", "others_visible"] = "masked"
+
+
+@dataclass(frozen=True)
+class OfHeads:
+    heads: Literal["matched", "own"] = "matched"
 
 
 class Accuracy(Shipped, WithSize, WithFeatures):
@@ -148,3 +159,39 @@ class Predictability(Shipped):
 
     name, task = "predictability", "collatz"
     takes_problems = False
+
+
+class Patching(Shipped, OfHeads, WithContrast, WithSize):
+    """activation patching by layer, head and position"""
+
+    name, unprinted = "patching", ("own_head", "effect")
+
+    corrupted: Unchecked | None = None
+    method: Literal["exact", "attribution"] = "exact"
+
+
+class Attribution(Shipped, OfHeads, AtDigit, WithSize):
+    """direct shares of a logit, and the logit lens"""
+
+    name = "attribution"
+
+
+class Attention(Shipped, OfHeads, AtSite, WithSize):
+    """labelled attention patterns"""
+
+    name, unprinted = "attention", ("own_head", "attention")
+
+
+class Similarity(Shipped, AtSite, WithSize):
+    """linear CKA between seeds and checkpoints"""
+
+    name, unprinted = "similarity", ("own_head", "cka")
+
+
+class Fourier(Shipped):
+    """key frequencies, restricted and excluded loss"""
+
+    name, task, takes_problems = "fourier", ("modular", "modular_addition"), False
+    unprinted = ("power_share", "key_frequency")
+
+    key_share: float = bounded(0.02, 0, 1)

@@ -1,6 +1,8 @@
 """Which activation an analysis looks at."""
 
 from arithjax.errors import InputError, NotEnoughData
+from arithjax.models.functions import Params
+from arithjax.models.model import Transformer
 from arithjax.run import Run
 from arithjax.run.arguments import full_name
 
@@ -21,6 +23,22 @@ def last_layer(run: Run, ending: str) -> str:
             f"{', '.join(run.activation_names)}. Name it with hooks(), or choose a `site`."
         )
     return found[-1]
+
+
+def every_layer(run: Run, ending: str) -> list[str]:
+    """The activations with that ending, or the one of that name."""
+    last_layer(run, ending)
+    return named(run, ending)
+
+
+def output_stack(run: Run, step: int) -> Params:
+    """Every seed's weights of the transformer stack that gives the logits."""
+    if type(run.config.model) is not Transformer:
+        raise NotEnoughData(
+            f"This reads the weights of model.name=transformer, not {run.config.model.name}."
+        )
+    params = run._weights(step).params
+    return params.get("decoder", params)
 
 
 def choose_site(run: Run, asked: str | None, *, whole_problem: bool = False) -> str:

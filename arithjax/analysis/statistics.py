@@ -1,6 +1,7 @@
 """Means over seeds with their 95% intervals, and the verdicts that rest on them."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -12,7 +13,17 @@ from scipy import stats
 Verdict = Literal["supported", "contradicted", "inconclusive"]
 
 FEWEST_SEEDS_FOR_VERDICT = 4
+FEWEST_SEEDS_FOR_CORRELATION = 10
+# The values that a quantity can take.
+Limits = tuple[float, float]
+ANY, SHARE, POSITIVE, SIGNED_SHARE = (-math.inf, math.inf), (0, 1), (0, math.inf), (-1, 1)
+
 _TAILS = (0.025, 0.975)
+_METRICS: dict[Limits, str] = {
+    SHARE: r"\w*(accuracy|exact_match|_baseline|_rate|_share|_error|_alignment)(_by_\w+|_overall)?",
+    SIGNED_SHARE: r"s_center|s_within|\w+_cosine|(random_)?drop",
+    POSITIVE: r"\w*(cases|failures|groups_used|steps|loss|_norm|_ratio)(_by_\w+)?",
+}
 
 
 class Estimate(NamedTuple):
@@ -25,21 +36,29 @@ class Estimate(NamedTuple):
     seeds: int
 
 
-def estimate(values: ArrayLike) -> Estimate:
-    """The mean of per-seed values, with its Student t interval."""
+def limits_of(metric: str) -> Limits:
+    """Those of the metrics that arithjax gives."""
+    known = (limits for limits, names in _METRICS.items() if re.fullmatch(names, metric))
+    return next(known, ANY)
+
+
+def estimate(values: ArrayLike, within: Limits = ANY) -> Estimate:
+    """The mean of per-seed values, with its Student t interval, cut off at `within`."""
     sample = np.asarray(values, float)
     sample = sample[np.isfinite(sample)]
     if len(sample) < 2:
         return Estimate(float(sample[0]) if len(sample) else None, None, None, None, len(sample))
     mean, std = float(sample.mean()), float(sample.std(ddof=1))
     low, high = mean + stats.t.ppf(_TAILS, len(sample) - 1) * std / math.sqrt(len(sample))
+    if within[0] <= sample.min() and sample.max() <= within[1]:
+        low, high = max(low, within[0]), min(high, within[1])
     return Estimate(mean, std, float(low), float(high), len(sample))
 
 
 def correlation(x: pd.Series, y: pd.Series) -> Estimate:
     """Pearson's r over the seeds that both have, with Fisher's interval."""
     pairs = pd.concat([x, y], axis=1).dropna().to_numpy(float)
-    if len(pairs) < FEWEST_SEEDS_FOR_VERDICT or (np.ptp(pairs, axis=0) == 0).any():
+    if len(pairs) < FEWEST_SEEDS_FOR_CORRELATION or (np.ptp(pairs, axis=0) == 0).any():
         return Estimate(None, None, None, None, len(pairs))
     result = stats.pearsonr(*pairs.T)
     low, high = map(float, result.confidence_interval())
@@ -63,10 +82,12 @@ def clopper_pearson(successes: ArrayLike, trials: int) -> tuple[NDArray[np.float
     return low, high
 
 
-def summarize(table: pd.DataFrame, by: Sequence[str] | None = None) -> pd.DataFrame:
+def summarize(
+    table: pd.DataFrame, by: Sequence[str] | None = None, within: Limits = ANY
+) -> pd.DataFrame:
     """A tidy table's estimates over seeds, for each value of `by` (default: all its groupings)."""
     keys = list(table.columns.drop(["seed", "value"]) if by is None else by)
     groups = table.groupby(keys, dropna=False, sort=False)["value"]
-    rows = [(*key, *estimate(values)) for key, values in groups]
+    rows = [(*key, *estimate(values, within)) for key, values in groups]
     summary = pd.DataFrame(rows, columns=[*keys, *Estimate._fields])
     return summary.astype(dict(table.dtypes[keys]) | dict.fromkeys(Estimate._fields[:4], float))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from arithjax.analysis import shipped
 from arithjax.analysis.samples import Samples
 from arithjax.analysis.seeds import Record, records
-from arithjax.errors import StorageError
+from arithjax.errors import NotEnoughData, StorageError
 from arithjax.storage import RunDirectory
 
 # Early runs logged accuracies in float32, where 70 of 100 is 0.699999988.
@@ -27,7 +27,10 @@ def steps_to_threshold(steps: ArrayLike, values: ArrayLike, threshold: float) ->
 
 def measure(options: shipped.Thresholds, samples: Samples, step: int) -> list[Record]:
     run = samples.run
-    log, gap = RunDirectory(run.path).log(run.config, step)
+    directory = RunDirectory(run.path)
+    if directory.is_imported:
+        raise NotEnoughData(f"{run.path} was trained elsewhere, and has no training log.")
+    log, gap = directory.log(run.config, step)
     if gap:
         raise StorageError(f"{gap} Restore it, or train in a new workdir.")
     first_steps = {}

@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
         try:
             flags = parse(sys.argv[1:] if argv is None else argv)
-            getattr(commands, flags.command)(flags)
+            getattr(commands, "list_runs" if flags.command == "list" else flags.command)(flags)
         except ArithjaxError as error:
             complain(f"error: {error}")
             return 2 if isinstance(error, InputError) else 1

@@ -51,9 +51,7 @@ def reproduce(flags: Namespace) -> None:
 def analyze(flags: Namespace) -> None:
     from arithjax.analysis.registry import applies, options_of
 
-    run, name = _load(flags), normalize_name(flags.name)
-    options = {option: value for option in HELP if (value := getattr(flags, option)) is not None}
-    options |= flags.options
+    run, name, options = _load(flags), normalize_name(flags.name), _options(flags)
     if name != "all":
         _analyze(run, name, options, flags.output)
         return
@@ -69,6 +67,33 @@ def analyze(flags: Namespace) -> None:
                 _analyze(run, name, own, flags.output)
             except NotEnoughData as error:
                 show(error)
+
+
+def compare(flags: Namespace) -> None:
+    from arithjax.comparison import differences, output, sources
+    from arithjax.reporting import style, tables
+    from arithjax.storage import files
+
+    _import(flags)
+    folder, runs = files.absolute(flags.output), sources.labelled(flags.runs)
+    measured = sources.measure(runs, flags.name, flags.metric, _options(flags))
+    table, stem = differences(measured), slug(f"{flags.name}-{measured.metric}")
+    show(output.as_text(table, measured))
+    files.write_file(folder / f"{stem}.csv", tables.to_csv(table))
+    style.save(output.draw(measured), folder / f"{stem}.png")
+    show(f"Wrote {folder / stem}.csv and {stem}.png.")
+
+
+def merge(flags: Namespace) -> None:
+    _import(flags)
+    run = arithjax.merge(flags.runs, flags.workdir)
+    show(f"The run is in {run.path}: {len(run.seeds)} seeds, at step {run.steps[-1]:,}.")
+
+
+def list_runs(flags: Namespace) -> None:
+    from arithjax.storage.listing import runs_under
+
+    show(runs_under(flags.folder).to_string(index=False))
 
 
 def plot(flags: Namespace) -> None:
@@ -153,6 +178,11 @@ def _import(flags: Namespace) -> list[Any]:
     ]
 
 
+def _options(flags: Namespace) -> dict[str, Any]:
+    """Those of an analysis."""
+    return {name: x for name in HELP if (x := getattr(flags, name)) is not None} | flags.options
+
+
 def _load(flags: Namespace) -> "arithjax.Run":
     _import(flags)
     return arithjax.load(flags.workdir)
@@ -167,17 +197,20 @@ def _figure_path(flag: str, path: str | None) -> Path | None:
 
 
 def _analyze(run: "arithjax.Run", name: str, options: dict[str, Any], output: str | None) -> None:
-    from arithjax.reporting import figures, style, tables
+    from arithjax.reporting import circuits, style, tables
     from arithjax.storage import files
 
     folder = run.path / "analysis" if output is None else files.absolute(output)
     table = arithjax.analyze(run, name, **options)
-    show(tables.summary_text(table))
+    printed = table[
+        ~table["metric"].isin(getattr(components.find("analysis", name), "unprinted", ()))
+    ]
+    show(*[tables.summary_text(printed)] if len(printed) else (), *circuits.findings(table))
     try:
         files.write_file(folder / f"{slug(name)}.csv", tables.to_csv(table))
     except StorageError as error:
         raise StorageError(f"{error} Use --output=DIR to write elsewhere.") from error
-    style.save(figures.analysis_figure(run, name, table), folder / f"{slug(name)}.png")
+    style.save(arithjax.plot_analysis(run, name, table), folder / f"{slug(name)}.png")
     show(f"Wrote {folder / slug(name)}.csv and {slug(name)}.png.")
 
 

@@ -1,6 +1,7 @@
 """The command line's flags. Values stay text here; they are checked where they are used."""
 
 import argparse
+import itertools
 from typing import Any, NoReturn
 
 from absl import flags
@@ -55,7 +56,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     )
 
     reproduce = command("reproduce", "run a study and write its report", OVERRIDES_HELP)
-    reproduce.flag("--study", "addition, collatz, length, or your own", required=True)
+    reproduce.flag("--study", "addition, collatz, grokking, length, or your own", required=True)
     reproduce.flag(
         "--scale",
         "quick (default), paper or tiny; for addition also ensemble or wide",
@@ -71,8 +72,32 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     )
     analyze.add_argument("name", metavar="NAME", help="an analysis, or 'all' for all that apply")
     analyze.flag("--output", "the folder to write to (default: WORKDIR/analysis)", metavar="DIR")
-    for option, text in HELP.items():
-        analyze.flag(f"--{option.replace('_', '-')}", text)
+    compare = command("compare", "test the differences between runs, seed by seed")
+    compare.add_argument(
+        "name", metavar="NAME", help="an analysis, or 'metrics' for the training log"
+    )
+    compare.add_argument(
+        "runs",
+        nargs="+",
+        metavar="[LABEL=]RUN",
+        help="directories or saved tables; the first is the baseline",
+    )
+    compare.flag("--metric", "such as exact_match")
+    compare.flag(
+        "--output",
+        "the folder to write to (default: comparison)",
+        default="comparison",
+        metavar="DIR",
+    )
+    for one, (option, text) in itertools.product((analyze, compare), HELP.items()):
+        one.flag(f"--{option.replace('_', '-')}", text)
+
+    merge = command("merge", "join runs that differ only in their seeds")
+    merge.add_argument("runs", nargs="+", metavar="RUN", help="their directories")
+    merge.flag("--workdir", "a new directory for the joined run", required=True, metavar="DIR")
+    command(
+        "list", "show the runs under a folder, how they differ and how far they are"
+    ).add_argument("folder", nargs="?", default="runs", metavar="DIR", help="by default runs")
 
     plot = command("plot", "draw a run's losses, accuracies and norms over training")
     plot.flag("--output", "a .png or .pdf (default: WORKDIR/analysis/training.png)", metavar="FILE")
@@ -96,7 +121,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         one.flag("--step", "which checkpoint (default: the last)")
     for one in analyze, plot, predict, export, problems:
         one.flag("--workdir", "the run's directory", required=True, metavar="DIR")
-    for one in train, sweep, reproduce, analyze, plot, predict, export, problems:
+    for one in train, sweep, reproduce, analyze, compare, merge, plot, predict, export, problems:
         text = "a Python file that defines components of your own; repeat for several"
         one.flag(
             "--import", text, "--task", dest="imports", action="append", default=[], metavar="FILE"

@@ -25,7 +25,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     command, options = commands[parsed.command], dict[str, str]()
     if parsed.command == "predict" and not any(word.startswith("-") for word in extra):
         parsed.problems, extra = parsed.problems + extra, []
-    elif parsed.command == "analyze" and parsed.imports:
+    elif parsed.command in ("compare", "merge") and not any(word.startswith("-") for word in extra):
+        parsed.runs, extra = parsed.runs + extra, []
+    elif parsed.command in ("analyze", "compare") and parsed.imports:
         extra, options = _take("--", extra)
     if extra:
         raise unknown("flag", extra[0].partition("=")[0], command.flags)

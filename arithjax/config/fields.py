@@ -15,6 +15,9 @@ from arithjax.errors import InputError, unknown
 
 T = TypeVar("T")
 
+# For an option that is checked where it is used.
+Unchecked = typing.NewType("Unchecked", object)
+
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LONGEST_RANGE = 1_000_000
 
@@ -64,6 +67,8 @@ def coerce(value: Any, hint: Any, path: str) -> Any:
                 raise InputError(f"{path} must be a whole number or {words[0]}, not {value!r}.")
             return normalize_name(value)
         return coerce(value, arguments[0], path)
+    if hint is Unchecked:
+        return value
     if origin is Literal:
         choices = {normalize_name(choice): choice for choice in arguments}
         if value not in arguments and normalize_name(value) not in choices:

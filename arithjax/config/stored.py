@@ -67,11 +67,15 @@ def identity(config: Config) -> dict[str, Any]:
     return {k: v for k, v in flatten(stored(config)).items() if k not in free}
 
 
+def with_implied(settings: dict[str, Any]) -> dict[str, Any]:
+    return _IMPLIED | settings
+
+
 def differences(
     there: dict[str, Any], here: dict[str, Any], *, only_known: bool = False
 ) -> list[str]:
     """A phrase for each path whose value differs; if `only_known`, of those that `there` has."""
-    there, here = _IMPLIED | there, _IMPLIED | here
+    there, here = with_implied(there), with_implied(here)
     return [
         f"{path} is {there.get(path)} there and {here.get(path)} here"
         for path in (there if only_known else there | here)

@@ -1,14 +1,14 @@
 """Parts of a parameter tree, chosen by dotted path: "encoder", "layer_0.attention", "*.bias"."""
 
 import fnmatch
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from flax import traverse_util
 from numpy.typing import NDArray
 
-from arithjax.errors import StorageError, unknown
+from arithjax.errors import InputError, StorageError, unknown
 from arithjax.models.functions import Params
 
 
@@ -58,6 +58,31 @@ def require_shapes(params: Params, shapes: Params, seeds: int, run: object) -> N
                 f"The weights in {run} do not fit its run.json: {path} has shape "
                 f"{found.get(path)}, not {wanted.get(path)}. Put {cause} back as trained."
             )
+
+
+def require_fit(params: Any, shapes: Params, seeds: int | None = None) -> None:
+    """Refuses a user's tree, naming the leaf, unless it is of `shapes` after any seed axis."""
+    if not isinstance(params, Mapping):
+        raise InputError(
+            f"Weights are nested dicts like run.params(), not a {type(params).__name__}."
+        )
+    found, wanted = leaves(dict(params)), leaves(shapes)
+    for path in found:
+        if path not in wanted:
+            raise unknown("weight", path, wanted)
+    for path, leaf in wanted.items():
+        shape = (seeds, *leaf.shape) if seeds else leaf.shape
+        if path not in found:
+            raise InputError(f"The weights lack {path}, of shape {shape}.")
+        if (given := tuple(np.shape(found[path]))) != shape:
+            axes = "the config's seeds first" if seeds else "one seed's"
+            raise InputError(f"The weight {path} has shape {given}, not {shape}: {axes}.")
+
+
+def fitted(params: Any, shapes: Params, seeds: int) -> Params:
+    """A checked float32 copy of a user's tree."""
+    require_fit(params, shapes, seeds)
+    return tree({path: np.array(leaf, np.float32) for path, leaf in leaves(dict(params)).items()})
 
 
 def finite_seeds(params: Params) -> NDArray[np.bool_]:

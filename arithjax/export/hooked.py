@@ -1,16 +1,22 @@
-"""One seed as a TransformerLens model."""
+"""To and from TransformerLens."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from arithjax.config.schema import Config
+from arithjax import backend
+from arithjax.config import Config, make_config, resolve
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
+from arithjax.export.importing import from_params
 from arithjax.export.weights import seed_weights
 from arithjax.models.functions import NORM_EPS, WAVELENGTH_BASE, Params, position_table
 from arithjax.models.model import Transformer
-from arithjax.run import Run
+from arithjax.run import PathLike, Run
+from arithjax.storage import RunDirectory
+from arithjax.training.step import trainer_for
 
 # What TransformerLens can express, for the settings of which it cannot express all.
 _EXPRESSIBLE = {
@@ -19,6 +25,9 @@ _EXPRESSIBLE = {
     "activation": ("relu", "gelu", "silu"),
     "positions": ("learned", "sinusoidal", "rotary", "none"),
 }
+_PROBLEMS_COMPARED = 32
+# As a share of the largest logit.
+_TOLERANCE = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 5e-2}
 
 
 def to_hooked_transformer(run: Run, seed: int | None = None, step: int | None = None) -> Any:
@@ -40,13 +49,100 @@ def to_hooked_transformer(run: Run, seed: int | None = None, step: int | None = 
     weights = trees.tree(seed_weights(run, seed, step))
     import torch
 
-    state = state_dict(model, weights, hooked.cfg.n_ctx)
+    state = state_dict(model, weights)
+    if model.positions != "rotary":
+        state["pos_embed.W_pos"] = position_table(model, weights["embed"], hooked.cfg.n_ctx)
     tensors = {name: torch.tensor(np.array(value)) for name, value in state.items()}
     hooked.load_state_dict(dict(hooked.named_buffers()) | tensors)
     return hooked.eval()
 
 
-def state_dict(model: Transformer, params: Params, length: int) -> dict[str, Any]:
+def from_hooked_transformer(config: Any, models: Any, workdir: PathLike) -> Run:
+    """Makes a run of TransformerLens models, once it has been seen to give their logits.
+
+    Args:
+      config: as for `from_params`. The models' own sizes, activation and norm replace its own.
+      models: a `HookedTransformer`, or one for each of the config's seeds. They must read the
+        task's tokens, as `Run.tokens` gives them.
+      workdir: a new directory.
+
+    Example:
+      >>> models = [arithjax.to_hooked_transformer(run, seed) for seed in run.seeds]
+      >>> again = arithjax.from_hooked_transformer(run.config, models, "runs/again")
+      >>> bool((again.predict("15+27") == run.predict("15+27")).all())
+      True
+    """
+    models, given = list(models) if isinstance(models, Sequence) else [models], resolve(config)
+    if not models or len(given.seeds) != len(models):
+        raise InputError(
+            f"There are {len(models)} model(s): set seeds to as many, not {given.seeds}."
+        )
+    config = make_config(config, {"model": _settings_of(models[0].cfg, given)})
+    trainer = trainer_for(RunDirectory(workdir).settle(resolve(config)))
+    network, problems = trainer.network, trainer.data.held_out.take(slice(_PROBLEMS_COMPARED))
+    each = [_params_of(hooked, network.shapes, _expressible(trainer.config)) for hooked in models]
+    import torch
+
+    for hooked, params in zip(models, each, strict=True):
+        trees.require_fit(params, network.shapes)
+        ours = np.asarray(backend.jit(network.forward)(params, *problems))
+        tokens = np.array(network.layout.tokens_at("logits", *jax.device_put(problems)))
+        theirs = _to_numpy(hooked(torch.tensor(tokens).long()))
+        # Padding is hidden from our model, and no answer is predicted from it.
+        gap = abs(ours - theirs)[~trainer.config.task.format.vocabulary.is_padding(tokens)].max()
+        if not gap <= _TOLERANCE[trainer.config.train.precision] * max(abs(theirs).max(), 1):
+            raise InputError(
+                f"With these weights our logits differ from the model's by {gap:.2g}. It has a "
+                "setting that we lack, or its attention_dir does not suit objective.name."
+            )
+    return from_params(config, jax.tree.map(lambda *leaves: np.stack(leaves), *each), workdir)
+
+
+def _settings_of(theirs: Any, config: Config) -> dict[str, Any]:
+    ours, rotary = _expressible(config), theirs.positional_embedding_type == "rotary"
+    # TransformerLens holds sinusoidal positions, and none, as a table like learned ones.
+    positions = "rotary" if rotary else ours.positions.replace("rotary", "learned")
+    usual = theirs.n_ctx == ours.layout(config.task.format, config.objective.causal).length
+    return {
+        "n_layers": theirs.n_layers,
+        "d_model": theirs.d_model,
+        "n_heads": theirs.n_heads,
+        "d_mlp": 0 if theirs.attn_only else theirs.d_mlp,
+        "activation": theirs.act_fn or ours.activation,
+        "norm": "pre" if theirs.normalization_type else "none",
+        "positions": positions,
+        "max_length": None if usual else theirs.n_ctx,
+    }
+
+
+def _params_of(hooked: Any, shapes: Params, model: Transformer) -> Params:
+    """Inverts `state_dict`, by sending every weight's own index through it."""
+    state, leaves = hooked.state_dict(), trees.leaves(shapes)
+    ends = np.cumsum([leaf.size for leaf in leaves.values()])
+
+    def unflatten(flat: np.ndarray) -> Params:
+        parts = zip(leaves.items(), np.split(flat, ends[:-1]), strict=True)
+        return trees.tree({path: part.reshape(leaf.shape) for (path, leaf), part in parts})
+
+    flat = np.zeros(ends[-1], np.float32)
+    for name, index in state_dict(model, unflatten(np.arange(len(flat)))).items():
+        if name in state:
+            if (shape := tuple(state[name].shape)) != index.shape:
+                raise InputError(
+                    f"The model's {name} has shape {shape}; this config needs {index.shape}."
+                )
+            flat[index] = _to_numpy(state[name])
+        elif name.endswith(".w"):
+            # A norm that has been folded into the next weights has no scale or bias.
+            flat[index] = 1
+    return unflatten(flat)
+
+
+def _to_numpy(tensor: Any) -> np.ndarray:
+    return tensor.detach().float().cpu().numpy()
+
+
+def state_dict(model: Transformer, params: Params) -> dict[str, Any]:
     """One seed's weights under TransformerLens's names, and in its shapes."""
     heads, width = model.n_heads, model.d_model
 
@@ -59,8 +155,8 @@ def state_dict(model: Transformer, params: Params, length: int) -> dict[str, Any
         "unembed.b_U": params["unembed"]["bias"],
         **norm("ln_final", params.get("final_norm")),
     }
-    if model.positions != "rotary":
-        state["pos_embed.W_pos"] = position_table(model, params["embed"], length)
+    if "position" in params["embed"]:
+        state["pos_embed.W_pos"] = params["embed"]["position"]
     for index in range(model.n_layers):
         layer = params[f"layer_{index}"]
         attention = layer["attention"]

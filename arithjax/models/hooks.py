@@ -1,6 +1,7 @@
 """Named activations: the points at which a forward pass can be read and edited."""
 
 import functools
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -71,6 +72,27 @@ class Hooks:
 NO_HOOKS = Hooks()
 
 
+# The endings of names. For one problem, these are (head, query, key).
+_BY_QUERY_AND_KEY = ("pattern", "scores")
+# These are (position, head, channel).
+_BY_HEAD = ("query", "key", "value", "head_mix", "head_output")
+
+
 def position_axis(name: str) -> int:
-    """For one problem: patterns are (head, query, key), and all else has positions first."""
-    return 1 if name.endswith("pattern") else 0
+    """For one problem."""
+    return int(name.endswith(_BY_QUERY_AND_KEY))
+
+
+def head_axis(name: str) -> int | None:
+    """For one problem."""
+    return 0 if name.endswith(_BY_QUERY_AND_KEY) else 1 if name.endswith(_BY_HEAD) else None
+
+
+def pattern_of(name: str) -> str:
+    """The pattern of the heads that the activation `name` belongs to."""
+    return re.sub(f"({'|'.join(_BY_QUERY_AND_KEY + _BY_HEAD)})$", "pattern", name)
+
+
+def is_of_source(name: str) -> bool:
+    """Whether its positions are those of an encoder's input, so that none predicts a digit."""
+    return name.startswith("encoder.") or name.endswith(("cross_key", "cross_value"))

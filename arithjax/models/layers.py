@@ -92,7 +92,9 @@ class Attention(BaseModule):
         width, heads, matmul = self.shape.d_model, self.shape.n_heads, self.precision.matmul
 
         def project(inputs: Array, name: str) -> Array:
-            return self.dense(width, name)(inputs).reshape(*inputs.shape[:2], heads, -1)
+            return hooks(
+                name, self.dense(width, name)(inputs).reshape(*inputs.shape[:2], heads, -1)
+            )
 
         source = x if memory is None else memory
         query, key, value = project(x, "query"), project(source, "key"), project(source, "value")
@@ -100,10 +102,9 @@ class Attention(BaseModule):
             where = np.arange(x.shape[1]), x.shape[1], (1, 3)
             query, key = rotate(self.config, query, *where), rotate(self.config, key, *where)
         scores = matmul("bqhd,bkhd->bhqk", query, key, wide=True) * (width // heads) ** -0.5
-        pattern = hooks(
-            "pattern", nn.softmax(jnp.where(attention_mask[:, None], scores, MASK_VALUE))
-        )
-        mixed = matmul("bhqk,bkhd->bqhd", pattern, value)
+        scores = jnp.where(attention_mask[:, None], hooks("scores", scores), MASK_VALUE)
+        pattern = hooks("pattern", nn.softmax(scores))
+        mixed = hooks("head_mix", matmul("bhqk,bkhd->bqhd", pattern, value))
 
         output = self.dense(width, "output")
         update = output(mixed.reshape(x.shape))
@@ -113,7 +114,7 @@ class Attention(BaseModule):
             update = (update + (hooks("head_output", written) - written).sum(axis=2)).astype(
                 x.dtype
             )
-        return update
+        return hooks("attention_output", update)
 
 
 class Mlp(BaseModule):
@@ -121,8 +122,9 @@ class Mlp(BaseModule):
     def __call__(
         self, x: Float[Array, "batch length model"], hooks: Hooks
     ) -> Float[Array, "batch length model"]:
-        units = hooks("mlp_units", activate(self.config, self.dense(self.shape.d_mlp, "hidden")(x)))
-        return self.dense(self.shape.d_model, "output")(units)
+        before = hooks("mlp_preactivation", self.dense(self.shape.d_mlp, "hidden")(x))
+        units = hooks("mlp_units", activate(self.config, before))
+        return hooks("mlp_output", self.dense(self.shape.d_model, "output")(units))
 
 
 class Layer(BaseModule):

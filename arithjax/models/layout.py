@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from arithjax.errors import InputError
+from arithjax.models.hooks import is_of_source
 from arithjax.tasks.format import Choices, Format
 from arithjax.tasks.tokens import BOS, EOI, EOS, MASK, PAD, Problems
 
@@ -127,6 +128,10 @@ class SingleStack(Layout):
     def targets(self, prompt: Array, answer: Array) -> Array:
         return self.arrange(prompt, prompt, answer)[:, int(self.causal) :]
 
+    def prompt_of(self, tokens: Array) -> Int[Array, "batch prompt"]:
+        """The prompts in sequences as the model reads them."""
+        return tokens[:, len(self._marks[0]) :][:, : self.format.prompt_length]
+
     def choices(self, answer_choices: Choices) -> Choices:
         """The tokens that can stand at each position of the sequence."""
         opening, between, closing = ([(mark,) for mark in marks] for marks in self._marks)
@@ -178,6 +183,10 @@ class Packed(SingleStack):
 
     def as_laid_out(self, x: Array, prompt: Array) -> Array:
         return _roll(x, self.shift(prompt))
+
+    def prompt_of(self, tokens: Array) -> Array:
+        prompt, token = super().prompt_of(tokens), self.format.vocabulary
+        return jnp.where((prompt == token[EOI]).cumsum(axis=1) > 0, token[PAD], prompt)
 
     def indices(self, prompt: Array) -> Int[Array, "batch position"]:
         """Each position's index as the model reads it."""
@@ -232,7 +241,7 @@ class Seq2Seq(Layout):
         return jnp.asarray(answer)
 
     def tokens_at(self, name: str, prompt: Array, answer: Array) -> Array:
-        return jnp.asarray(prompt) if name.startswith("encoder.") else self.tokens(prompt, answer)
+        return jnp.asarray(prompt) if is_of_source(name) else self.tokens(prompt, answer)
 
     def padding_mask(self, prompt: Array) -> Bool[Array, "batch source"]:
         return ~self.format.vocabulary.is_padding(jnp.asarray(prompt))

@@ -91,7 +91,20 @@ class Network:
         key: PRNGKeyArray | None = None,
     ) -> Float[Array, "batch position vocab"]:
         """The Flax model's logits, with `answer` in the answer's place."""
-        inputs, options = self._inputs(prompt, answer, key)
+        return self._apply(params, *self._inputs(prompt, answer, key), hooks)
+
+    def forward_tokens(
+        self, params: Params, tokens: Array, hooks: Hooks
+    ) -> Float[Array, "batch position vocab"]:
+        """`forward`, from a single stack's whole sequences."""
+        assert isinstance(self.layout, SingleStack)
+        return self._apply(
+            params, (tokens,), self._options(self.layout.prompt_of(tokens), None), hooks
+        )
+
+    def _apply(
+        self, params: Params, inputs: tuple[Array, ...], options: dict[str, Any], hooks: Hooks
+    ) -> Array:
         if self._has_precision:
             return jnp.asarray(self.module.apply({"params": params}, *inputs, hooks, **options))
         # Flax layers compute in the dtype of their weights.
@@ -150,13 +163,17 @@ class Network:
         self, prompt: Array, answer: Array, key: PRNGKeyArray | None
     ) -> tuple[tuple[Array, ...], dict[str, Any]]:
         """The module's arguments before the hooks, and after them."""
-        layout, given = self.layout, self.prepare(prompt, key)
+        layout = self.layout
         tokens = layout.as_read(layout.tokens(prompt, answer), prompt)
         if isinstance(layout, Seq2Seq):
             return (jnp.asarray(prompt), layout.padding_mask(prompt), tokens), {}
+        return (tokens,), self._options(prompt, key)
+
+    def _options(self, prompt: Array, key: PRNGKeyArray | None) -> dict[str, Any]:
+        given = self.prepare(prompt, key)
         options = {"position_ids": given.ids, "padding_mask": given.present}
         wanted = options.items() if self._has_precision else ()
-        return (tokens,), {name: layout.as_read(x, prompt) for name, x in wanted if x is not None}
+        return {name: self.layout.as_read(x, prompt) for name, x in wanted if x is not None}
 
     def _blank(self) -> tuple[Array, Array]:
         form = self.task.format

@@ -1,6 +1,6 @@
 """The figure of each analysis of one run."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,12 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithjax.analysis.gaussian import error_rate, theory_check
-from arithjax.analysis.registry import COLUMNS
-from arithjax.reporting import style
+from arithjax.analysis.registry import COLUMNS, analyze
+from arithjax.config.fields import normalize_name
+from arithjax.errors import InputError
+from arithjax.reporting import circuits, style
 from arithjax.reporting.logs import learning_curves
 from arithjax.reporting.plots import curve, points, select, share_axis, step_axis
 from arithjax.reporting.style import GREY, LineStyle, nth_line
-from arithjax.run import Run
+from arithjax.run import PathLike, Run
 
 _THEORY_NORM, _PAPER_WIDTH = 4, 256
 _MOST_PANELS = 9
@@ -58,9 +60,30 @@ _PANELS = {
 }
 
 
-def analysis_figure(run: Run, name: str, table: pd.DataFrame) -> Figure:
+def plot_analysis(
+    run: Run | PathLike, name: Any, table: pd.DataFrame | None = None, **options: Any
+) -> Figure:
+    """An analysis's figure, as `arithjax analyze` draws it.
+
+    Args:
+      run, name, **options: as for `analyze`.
+      table: what `analyze` gave, if you have it already.
+
+    Returns:
+      A matplotlib figure.
+
+    Example:
+      >>> arithjax.plot_analysis(run, "accuracy", size=70).savefig("accuracy.png")
+    """
+    run = run if isinstance(run, Run) else Run(run)
+    if table is not None and options:
+        raise InputError("Give the analysis's table or its options, not both.")
+    table = analyze(run, name, **options) if table is None else table
+    name = normalize_name(getattr(name, "name", None) or getattr(name, "__name__", name))
     with style.styled():
-        if name == "accuracy":
+        if name in circuits.FIGURES:
+            figure = circuits.FIGURES[name](table)
+        elif name == "accuracy":
             figure = _accuracy(run, table)
         elif name == "thresholds":
             figure = learning_curves(run.metrics)
@@ -68,7 +91,8 @@ def analysis_figure(run: Run, name: str, table: pd.DataFrame) -> Figure:
             figure = _generic(run, name, table)
         seeds = table.loc[table["metric"] != "diverged_at", "seed"].nunique()
         at = f", step {table['step'].max():,}" if table["step"].nunique() == 1 else ""
-        figure.suptitle(f"{name} of {run.path.name[:50]}: {seeds} seed(s){at}", fontsize=11)
+        title = f"{name} of {run.path.name[:50]}: {seeds} seed(s){at}"
+        figure.suptitle("\n".join([title, *circuits.findings(table)]), fontsize=10.5)
         style.legend_below(figure, columns=2 * len(figure.axes[:2]))
     return figure
 

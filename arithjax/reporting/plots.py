@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from arithjax.analysis.statistics import summarize
+from arithjax.analysis.statistics import ANY, limits_of, summarize
 from arithjax.reporting.style import LineStyle
 
 _MOST_MARKERS = 20
@@ -19,7 +19,7 @@ _LABEL_CHARACTERS_AN_INCH = 9
 
 def curve(axes: Axes, table: pd.DataFrame, x: str, label: str | None, line: LineStyle) -> None:
     """The mean over seeds against `x`, with its 95% interval: a band over steps, else bars."""
-    summary = summarize(_by_seed(table, x), [x]).sort_values(x)
+    summary = _summary(table, x).sort_values(x)
     along, low, high = summary[x].to_numpy(float), summary["low"], summary["high"]
     if (along == along.round()).all():
         axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
@@ -30,8 +30,12 @@ def curve(axes: Axes, table: pd.DataFrame, x: str, label: str | None, line: Line
         drawn = len(axes.lines)
         along = along + _DODGE * np.ptp(along) * ((drawn + 1) // 2) * (-1) ** drawn
         axes.vlines(along, low, high, color=line.color, lw=1, alpha=0.55)
-    marker = "o" if len(along) <= _MOST_MARKERS else None
-    axes.plot(along, summary["mean"], line.dash, color=line.color, label=label, marker=marker, ms=3)
+    marks: dict[str, Any] = {
+        "marker": line.marker,
+        "ms": 4,
+        "markevery": len(along) // _MOST_MARKERS * 2 + 1,
+    }
+    axes.plot(along, summary["mean"], line.dash, color=line.color, label=label, **marks)
 
 
 def seed_lines(axes: Axes, table: pd.DataFrame, label: str | None, line: LineStyle) -> None:
@@ -40,7 +44,12 @@ def seed_lines(axes: Axes, table: pd.DataFrame, label: str | None, line: LineSty
     # One path, broken by NaN after each seed, since ten thousand lines take a minute to draw.
     steps = np.tile([*by_seed.columns, np.nan], len(by_seed))
     values = np.pad(by_seed.to_numpy(float), ((0, 0), (0, 1)), constant_values=np.nan).ravel()
-    axes.plot(steps, values, line.dash, color=line.color, lw=0.9, label=label)
+    marks: dict[str, Any] = {
+        "marker": line.marker,
+        "ms": 3,
+        "markevery": len(steps) // _MOST_MARKERS + 1,
+    }
+    axes.plot(steps, values, line.dash, color=line.color, lw=0.9, label=label, **marks)
 
 
 def points(
@@ -54,12 +63,11 @@ def points(
     place = {category: index for index, category in enumerate(categories)}
     for index, (label, (table, line)) in enumerate(series.items()):
         shift = 0.6 * ((index + 0.5) / len(series) - 0.5)
-        table = _by_seed(table, x)
-        summary = summarize(table, [x])
+        table, summary = _by_seed(table, x), _summary(table, x)
         seeds, means = (part[x].map(place).to_numpy(float) + shift for part in (table, summary))
         axes.plot(seeds + 0.05, table["value"], ".", color=line.color, alpha=0.45, ms=4)
         axes.vlines(means, summary["low"], summary["high"], color=line.color)
-        axes.plot(means, summary["mean"], "o", color=line.color, label=label, ms=5)
+        axes.plot(means, summary["mean"], line.marker or "o", color=line.color, label=label, ms=5)
     inches = axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
     labels = [str(category) for category in categories]
     slanted: dict[str, Any] = (
@@ -70,6 +78,11 @@ def points(
     axes.set_xticks(range(len(labels)), labels, **slanted)
     axes.set_xlim(-0.5, len(labels) - 0.5)
     axes.grid(axis="x", visible=False)
+
+
+def _summary(table: pd.DataFrame, x: str) -> pd.DataFrame:
+    limits = set(map(limits_of, table["metric"].unique()))
+    return summarize(_by_seed(table, x), [x], limits.pop() if len(limits) == 1 else ANY)
 
 
 def _by_seed(table: pd.DataFrame, x: str) -> pd.DataFrame:

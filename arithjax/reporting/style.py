@@ -41,6 +41,11 @@ class LineStyle(NamedTuple):
     color: str
     dash: str = "-"
 
+    @property
+    def marker(self) -> str:
+        """Each colour has its own, so that nothing differs by colour alone."""
+        return dict(zip(PALETTE, "osD^vPXp", strict=True)).get(self.color, "")
+
 
 def nth_line(index: int) -> LineStyle:
     return LineStyle(PALETTE[index % len(PALETTE)], _DASHES[index // len(PALETTE) % len(_DASHES)])
@@ -50,10 +55,17 @@ def styled() -> contextlib.AbstractContextManager[Any]:
     return matplotlib.rc_context(_SETTINGS)
 
 
+class InlineFigure(Figure):
+    """Shows in a notebook, which a bare Figure does only once pyplot has drawn something."""
+
+    def _repr_png_(self) -> bytes:
+        return render(self, "png", dpi=90)
+
+
 def panels(count: int = 1, columns: int = 3, height: float = 3.9) -> tuple[Figure, list[Axes]]:
     columns = min(count, columns)
     rows = -(-count // columns)
-    figure = Figure((max(4.3 * columns, 6.8), height * rows), layout="constrained")
+    figure = InlineFigure((max(4.3 * columns, 6.8), height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
@@ -79,11 +91,11 @@ def legend_below(figure: Figure, columns: int = 3) -> None:
         )
 
 
-def render(figure: Figure, kind: str) -> bytes:
+def render(figure: Figure, kind: str, dpi: int = 130) -> bytes:
     buffer = io.BytesIO()
     with styled():
         undated = {"CreationDate": None} if kind == "pdf" else None
-        figure.savefig(buffer, format=kind, dpi=130, metadata=undated)
+        figure.savefig(buffer, format=kind, dpi=dpi, metadata=undated)
     return buffer.getvalue()
 
 

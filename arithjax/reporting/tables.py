@@ -38,7 +38,9 @@ def interval(result: Estimate, *, spread: bool = False) -> str:
         return "too little data"
     if result.low is None or result.high is None:
         return f"{number(result.mean)} (one seed)"
-    deviation = f" ± {number(result.std)}" if spread and result.std is not None else ""
+    if result.std is not None and result.std <= 1e-12 * abs(result.mean):
+        return number(result.mean)
+    deviation = f" ± {number(result.std)}" if spread and result.std else ""
     return f"{number(result.mean)}{deviation} [{number(result.low)}, {number(result.high)}]"
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from arithjax.edits import Edit
 from arithjax.errors import InputError, unknown
-from arithjax.models.hooks import position_axis
+from arithjax.models.hooks import is_of_source, position_axis
 from arithjax.models.network import Network
-from arithjax.run.interventions import TracedEdit, trace
+from arithjax.run.interventions import TracedEdit, confined, trace
 from arithjax.run.queries import Batch
 from arithjax.tasks import Problems
 from arithjax.tasks.files import ProblemFile
@@ -50,7 +50,7 @@ def full_name(name: str, names: Sequence[str]) -> str:
 def site_of(name: str, network: Network, *, digit: int | None, pooled: bool = False) -> str:
     """The full name of an activation that is to be read or edited."""
     full, layout = full_name(name, tuple(network.activation_shapes)), network.layout
-    if digit is not None and full.startswith("encoder."):
+    if digit is not None and is_of_source(full):
         raise InputError(f"No position of {full} predicts a digit: leave `digit` out.")
     shape, axis = network.activation_shapes[full], position_axis(full)
     lengths = layout.length, layout.format.prompt_length, layout.format.answer_length
@@ -64,10 +64,14 @@ def batch_of(
 ) -> tuple[tuple[TracedEdit, ...], Batch]:
     """What is static about the edits, and the arrays of the problems and the edits."""
     edits = [edits] if isinstance(edits, Edit) else list(edits)
+    names = [site_of(edit.name, network, digit=edit.digit) for edit in edits]
+    edits = [
+        confined(edit, name, network.activation_shapes[name])
+        for edit, name in zip(edits, names, strict=True)
+    ]
     values = [_values(edit, (seeds, tokens.prompt.shape[1])) for edit in edits]
     digits = {wanted for wanted in (digit, *(edit.digit for edit in edits)) if wanted is not None}
     positions = {wanted: network.layout.position_of(wanted, tokens) for wanted in digits}
-    names = [site_of(edit.name, network, digit=edit.digit) for edit in edits]
     traced = [
         trace(edit, name, network.activation_shapes[name], own)
         for edit, name, own in zip(edits, names, values, strict=True)

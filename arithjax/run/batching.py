@@ -9,17 +9,15 @@ import numpy as np
 
 from arithjax import backend
 from arithjax.ensemble.sharding import Chunks, SeedSharding
-from arithjax.run.queries import Batch
 
 # Two sizes, so that a few problems answer at once and little is ever compiled.
 _SMALL_BATCH, _LARGE_BATCH = 32, 512
 _MOST_AT_ONCE = 32
 
 
-def map_seeds(
-    query: Callable[..., Any], params: Chunks, seeds: tuple[int, ...], batch: Batch
-) -> Any:
-    """`query`'s results, (seed, problem, ...). `batch` has those axes too, or length 1."""
+def map_seeds(query: Callable[..., Any], params: Chunks, seeds: tuple[int, ...], batch: Any) -> Any:
+    """`query`'s results, (seed, problem, ...). `batch` is a tree with a `prompt`, whose arrays have
+    those axes too, or length 1."""
     count = batch.prompt.shape[1]
     size = _SMALL_BATCH if count <= 4 * _SMALL_BATCH else _LARGE_BATCH
     sharding, compiled = sharding_for(len(seeds)), _compile(query, len(seeds))

@@ -13,9 +13,10 @@ import numpy as np
 from jaxtyping import Array
 
 from arithjax import backend
-from arithjax.edits import Edit
+from arithjax.config.fields import coerce
+from arithjax.edits import Edit, Indices
 from arithjax.errors import InputError
-from arithjax.models.hooks import Hooks, Rows, position_axis
+from arithjax.models.hooks import Hooks, Rows, head_axis, position_axis
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,48 @@ class TracedEdit:
     function: Callable[..., Any] = field(compare=False)
 
 
+def confined(edit: Edit, name: str, shape: tuple[int, ...]) -> Edit:
+    """`edit`, with its positions and heads as a mask among its values, so that a loop over them
+    compiles once."""
+    if edit.position is None and edit.head is None:
+        return edit
+    if edit.position is not None and edit.digit is not None:
+        raise InputError(f"The edit of {name} takes a digit or a position, not both.")
+    mask = np.ones([1] * len(shape), bool)
+    for kind, axis in ("position", position_axis(name)), ("head", head_axis(name)):
+        if (indices := getattr(edit, kind)) is None:
+            continue
+        if axis is None or axis >= len(shape):
+            raise InputError(f"{name} has no {kind}s: leave `{kind}` out.")
+        others = [other for other in range(len(shape)) if other != axis]
+        mask = mask & np.expand_dims(_chosen(indices, shape[axis], kind), others)
+    if edit.digit is not None:
+        mask = mask.squeeze(position_axis(name))
+
+    def function(before: Array, mask: Array, *values: Array) -> Array:
+        return jnp.where(mask, _edited(edit, name, before, *values), before)
+
+    return Edit(edit.name, function, (mask[None, None], *edit.values), edit.digit)
+
+
+def _chosen(indices: Indices, count: int, kind: str) -> np.ndarray:
+    chosen = np.zeros(count, bool)
+    for index in coerce(indices, tuple[int, ...], kind):
+        if not -count <= index < count:
+            raise InputError(
+                f"There is no {kind} {index}: this layer has {kind}s 0 to {count - 1}."
+            )
+        chosen[index] = True
+    return chosen
+
+
+def _edited(edit: Edit, name: str, before: Array, *values: Array) -> Array:
+    after = jnp.asarray(edit.function(before, *values), before.dtype)
+    if after.shape != before.shape:
+        raise InputError(f"The edit of {name} gave shape {after.shape}, not {before.shape}.")
+    return after
+
+
 def trace(
     edit: Edit, name: str, shape: tuple[int, ...], values: Sequence[np.ndarray]
 ) -> TracedEdit:
@@ -36,12 +79,7 @@ def trace(
         shape = tuple(np.delete(shape, position_axis(name)).tolist())
 
     # A new function at each call, since JAX keeps the traces of one that it has seen.
-    def edited(before: Array, *values: Array) -> Array:
-        after = jnp.asarray(edit.function(before, *values), before.dtype)
-        if after.shape != before.shape:
-            raise InputError(f"The edit of {name} gave shape {after.shape}, not {before.shape}.")
-        return after
-
+    edited = functools.partial(_edited, edit, name)
     with backend.pinned():
         inputs = [
             jax.ShapeDtypeStruct(x.shape[2:], jax.dtypes.canonicalize_dtype(x.dtype))

@@ -4,7 +4,7 @@ import copy
 import functools
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jaxtyping import Array
 from numpy.typing import ArrayLike, NDArray
 
 from arithjax import backend
@@ -20,14 +21,18 @@ from arithjax.config.components import import_file
 from arithjax.config.fields import build, coerce, normalize_name
 from arithjax.config.naming import default_workdir
 from arithjax.edits import Edit
+from arithjax.ensemble import trees
 from arithjax.errors import InputError, unknown
 from arithjax.models.functions import Params
+from arithjax.models.hooks import is_of_source
 from arithjax.models.network import network_for
 from arithjax.objectives import Decoded
 from arithjax.run import queries
+from arithjax.run.applying import apply
 from arithjax.run.arguments import Edits, ProblemsLike, batch_of, site_of, tokens_of
 from arithjax.run.batching import map_seeds
 from arithjax.run.checkpoints import Checkpoints, Weights
+from arithjax.run.display import as_html
 from arithjax.run.replay import as_unmasked
 from arithjax.storage import RunDirectory
 from arithjax.tasks import Problems, Task
@@ -114,6 +119,9 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.task.name}, {len(self.seeds)} seeds, steps {self.steps}>"
 
+    def _repr_html_(self) -> str:
+        return as_html(self.path, self.config, self.steps, self._directory.metrics.table())
+
     @property
     def steps(self) -> tuple[int, ...]:
         """The steps that have a checkpoint."""
@@ -196,9 +204,25 @@ class Run:
           >>> run.tokens(["1+2", "30+4"]).shape
           (2, 25)
         """
-        layout, (prompt, answer) = self._network.layout, self._tokens(problems).take(0)
-        given = map(jnp.asarray, (prompt, self.config.objective.default_input(layout, answer)))
-        return np.array(layout.tokens_at(self.activation_names[0], *given), np.int32)
+        return self._tokens_at(self.activation_names[0], problems)
+
+    def token_labels(self, problem: ProblemsLike, name: str | None = None) -> list[str]:
+        """Names for an activation's positions, such as a plot's ticks.
+
+        Args:
+          problem: one problem.
+          name: the activation, which matters if the model has an encoder. By default the first.
+
+        Example:
+          >>> " ".join(run.token_labels("15+27")[:9])
+          '<bos> 0 0 0 0 1 5 + 0'
+        """
+        site = site_of(name or self.activation_names[0], self._network, digit=None)
+        tokens, *others = self._tokens_at(site, problem)
+        if others:
+            raise InputError(f"token_labels takes one problem, not {len(others) + 1}.")
+        names = self.task.format.vocabulary.names
+        return [names[token] for token in tokens]
 
     def untrained(self) -> "Run":
         """A control.
@@ -211,9 +235,49 @@ class Run:
           False
         """
         each = map(backend.jit(self._trainer.initial_params), np.array(self.seeds, np.int32))
-        control = copy.copy(self)
-        control._stand_in = Weights(jax.tree.map(lambda *leaves: np.stack(leaves), *each))
-        return control
+        return self.with_params(jax.tree.map(lambda *leaves: np.stack(leaves), *each))
+
+    def with_params(self, params: Params) -> "Run":
+        """This run with other weights at every step. Nothing is written.
+
+        Args:
+          params: a tree like `params()`, which is copied.
+
+        Example:
+          >>> params = run.params()
+          >>> params["unembed"]["bias"][:, 7] = 100
+          >>> run.with_params(params).predict("1+2").tolist()
+          [['77777777'], ['77777777']]
+        """
+        other = copy.copy(self)
+        other._stand_in = Weights(trees.fitted(params, self._network.shapes, len(self.seeds)))
+        return other
+
+    def apply(
+        self,
+        params: Params,
+        tokens: ArrayLike | Problems,
+        hooks: Mapping[str, Callable[[Array], Array | None]] | None = None,
+    ) -> Array:
+        """One seed's model as a pure function, for `jax.grad` and `jax.vmap`.
+
+        Args:
+          params: one seed's weights: `params()` without the seed axis.
+          tokens: (problem, position), as `tokens` gives them. Or problems such as `held_out`, with
+            the answer as it stands; a model with an encoder takes only those.
+          hooks: by activation, a function of it (problem, ...) that gives what to go on with, or
+            None to leave it.
+
+        Returns:
+          Logits (problem, position, vocab).
+
+        Example:
+          >>> def logit(params):
+          ...     return run.apply(params, run.tokens("15+27"))[0, 21, 4]
+          >>> jax.vmap(jax.grad(logit))(run.params())["unembed"]["bias"][:, 4].tolist()
+          [1.0, 1.0]
+        """
+        return apply(self._network, params, tokens, hooks or {})
 
     def params(self, step: int | None = None) -> Params:
         """The weights.
@@ -292,7 +356,7 @@ class Run:
             self._tokens(problems), edits, None, self._network, len(self.seeds)
         )
         query = queries.Decode(self._network, traced, self.config.objective, name)
-        return map_seeds(query, self._weights(step).on_devices, self.seeds, batch)
+        return self._ask(query, batch, step)
 
     def activations(
         self,
@@ -330,9 +394,7 @@ class Run:
         if digit is not None and pooled:
             raise InputError("Ask for one digit's position or for the pooled mean, not both.")
         if names is None:
-            names = [
-                n for n in self.activation_names if digit is None or not n.startswith("encoder.")
-            ]
+            names = [n for n in self.activation_names if digit is None or not is_of_source(n)]
         names = [names] if isinstance(names, str) else list(names)
         tokens, edits = self._tokens(problems), [edits] if isinstance(edits, Edit) else list(edits)
         traced, batch = batch_of(tokens, edits, digit, network, len(self.seeds))
@@ -341,7 +403,7 @@ class Run:
 
         def observe(answer: Any) -> list[NDArray[np.float32]]:
             given = batch._replace(answer=self._tokens(Problems(tokens.prompt, answer)).answer)
-            return map_seeds(query, self._weights(step).on_devices, self.seeds, given)
+            return self._ask(query, given, step)
 
         if not isinstance(answer_input, str):
             if decoder is not None:
@@ -358,6 +420,14 @@ class Run:
                 else as_unmasked(observe, decoded, query, batch)
             )
         return dict(zip(names, values, strict=True))
+
+    def _ask(self, query: Callable[..., Any], batch: Any, step: int | None) -> Any:
+        return map_seeds(query, self._weights(step).on_devices, self.seeds, batch)
+
+    def _tokens_at(self, name: str, problems: ProblemsLike) -> NDArray[np.int32]:
+        layout, (prompt, answer) = self._network.layout, self._tokens(problems).take(0)
+        given = map(jnp.asarray, (prompt, self.config.objective.default_input(layout, answer)))
+        return np.array(layout.tokens_at(name, *given), np.int32)
 
     def _tested_on(self, problems: ProblemsLike) -> "Run":
         """This run, with `problems` in place of `held_out`."""

@@ -44,6 +44,11 @@ class RunDirectory:
     def exists(self) -> bool:
         return os.path.isfile(self.path / _DESCRIPTION)  # noqa: PTH113 (Path.is_file can raise)
 
+    @property
+    def is_imported(self) -> bool:
+        """Whether its weights were trained elsewhere."""
+        return "imported" in (self.description()["parent"] or {})
+
     def require_own(self) -> None:
         files.require_own(self.path, _DESCRIPTION, "run")
 
@@ -131,6 +136,8 @@ class RunDirectory:
         # The log is written before the checkpoint, so it is read after it.
         last = max(self.checkpoints.steps, default=-1) if step is None else step
         log, due = self.metrics.table(), range(0, last + 1, config.eval.every)
+        if self.is_imported:
+            return log, None
         return log, self.metrics.gap(
             log, config.seeds, [*due, *[last] * (last == config.total_steps)]
         )

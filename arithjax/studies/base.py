@@ -1,14 +1,13 @@
 """The study interface."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from matplotlib.figure import Figure
 
 from arithjax.config.components import Component
 from arithjax.config.fields import flatten
-from arithjax.config.naming import slug
 from arithjax.errors import InputError
 from arithjax.reporting import style
 from arithjax.reporting.report import Report
@@ -20,10 +19,11 @@ from arithjax.studies.results import Results
 
 class Study(Component):
     """A study of your own, for `reproduce`. Subclass it with a `name`, `conditions` and `claims`.
-    The first line of its docstring is the report's title.
+    The first line of its docstring is the report's question.
 
     Attributes:
       scales: the values that `scale` may take.
+      terms: words that the report explains where they first occur, with their explanations.
 
     Example:
       >>> from arithjax.studies import Condition, above
@@ -33,13 +33,14 @@ class Study(Component):
       ...         return [Condition("ar", "AR", f"c2:ar,{scale}")]
       ...     def claims(self, results):
       ...         early, late = (results.by_seed("metrics", "ar", "loss", step=n) for n in (10, 20))
-      ...         yield above("The loss falls", "loss at step 10 - at step 20", early - late)
+      ...         yield above("The loss falls", "loss at step 10 minus at step 20", early - late)
       >>> arithjax.reproduce("learning", "tiny").name
       'report.html'
     """
 
     kind = "study"
     scales: ClassVar[Sequence[str]] = ("quick", "paper", "tiny")
+    terms: ClassVar[Mapping[str, str]] = {}
 
     def conditions(self, scale: str) -> Sequence[Condition]:
         """The runs, in the order in which they train.
@@ -50,7 +51,7 @@ class Study(Component):
         raise InputError(f"The study {self.name!r} must define conditions().")
 
     def claims(self, results: Results) -> Iterable[Claim]:
-        """What the report gives verdicts on.
+        """What the report gives verdicts on. It opens with the first five, in words.
 
         Args:
           results: `results.by_seed(analysis, condition, metric, **groupings)` gives a Series by
@@ -62,7 +63,7 @@ class Study(Component):
         return ()
 
     def figures(self, results: Results) -> Iterable[tuple[str, str, Figure]]:
-        """The report's own figures.
+        """The report's own figures. It opens with the first.
 
         Args:
           results: `results.final(analysis, condition, metric)` gives the rows of the last step,
@@ -76,13 +77,18 @@ class Study(Component):
     def report(self, results: Results) -> Report:
         title = inspect.cleandoc(vars(type(self)).get("__doc__") or "").partition("\n")[0]
         # A dataclass without a docstring is given its signature as one.
-        report = Report(self.name if title.startswith(f"{type(self).__name__}(") else title)
-        sections.add_method(report, results)
+        question = self.name if title.startswith(f"{type(self).__name__}(") else title
+        claims = list(self.claims(results))
+        report = sections.open_report(question, results, claims, self.terms)
         with style.styled():
-            for name, caption, figure in self.figures(results):
-                report.figure(slug(name), caption, figure)
-        sections.add_claims(report, "claims", "The study's claims.", self.claims(results))
-        sections.add_curves(report, results)
+            figures = list(self.figures(results)) or [sections.curves(results)]
+            report.figure(*figures[0])
+            sections.add_verdicts(report, {"claims": ("The study's claims.", claims)})
+            if figures[0][0] != "training":
+                report.heading("More figures")
+                for figure in *figures[1:], sections.curves(results):
+                    report.figure(*figure)
+        sections.add_method(report, results)
         sections.add_runs(report, results)
         return report
 

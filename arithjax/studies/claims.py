@@ -1,10 +1,12 @@
 """A claim: a quantity measured on each seed, and the threshold that it is said to pass."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
-from arithjax.analysis.statistics import Estimate, Verdict, estimate, verdict
+from arithjax.analysis.statistics import ANY, Estimate, Limits, Verdict, estimate, verdict
+from arithjax.reporting.tables import interval, number
 
 
 class Claim(NamedTuple):
@@ -19,6 +21,20 @@ class Claim(NamedTuple):
     def verdict(self) -> Verdict:
         return verdict(self.result, self.threshold, above=self.above)
 
+    @property
+    def sentence(self) -> str:
+        """What came out, whichever way it went."""
+        first, space, rest = self.statement.partition(" ")
+        clause = (first.lower() if first.istitle() and first.isalpha() else first) + space + rest
+        said = {
+            "supported": self.statement,
+            "contradicted": f"These runs contradict the claim that {clause}",
+            "inconclusive": f"These runs do not settle whether {clause}",
+        }[self.verdict]
+        published = "" if self.published is None else f"; published: {number(self.published)}"
+        quantity = self.quantity[:1].upper() + self.quantity[1:]
+        return f"{said}. {quantity}: {interval(self.result)}{published}."
+
 
 def above(
     statement: str,
@@ -26,6 +42,7 @@ def above(
     values: pd.Series,
     threshold: float = 0,
     published: float | None = None,
+    within: Limits = ANY,
 ) -> Claim:
     """The claim that a quantity's mean over seeds lies above a threshold.
 
@@ -35,12 +52,13 @@ def above(
       values: indexed by seed, so that a difference of two is paired.
       threshold: what the 95% interval must exclude, for a verdict.
       published: a paper's value, to stand beside ours.
+      within: the lowest and highest possible value, at which the interval is cut off.
 
     Example:
       >>> arithjax.studies.above("It helps", "gain", [0.10, 0.12, 0.11, 0.09]).verdict
       'supported'
     """
-    return Claim(statement, quantity, estimate(values), threshold, True, published)
+    return Claim(statement, quantity, estimate(values, within), threshold, True, published)
 
 
 def below(
@@ -49,6 +67,7 @@ def below(
     values: pd.Series,
     threshold: float = 0,
     published: float | None = None,
+    within: Limits = ANY,
 ) -> Claim:
     """The claim that it lies below, with the arguments of `above`.
 
@@ -56,14 +75,25 @@ def below(
       >>> arithjax.studies.below("It hurts", "gain", [0.10, 0.12, 0.11, 0.09]).verdict
       'contradicted'
     """
-    return Claim(statement, quantity, estimate(values), threshold, False, published)
+    return Claim(statement, quantity, estimate(values, within), threshold, False, published)
 
 
 def direction_and_size(
-    statement: str, quantity: str, values: pd.Series, published: float, no_effect: float = 0
+    statement: str,
+    quantity: str,
+    values: pd.Series,
+    published: float,
+    no_effect: float = 0,
+    within: Limits = ANY,
 ) -> list[Claim]:
     """An effect can be real and still smaller than published."""
     return [
-        above(statement, quantity, values, no_effect, published),
-        above("... by as much as published", quantity, values, published, published),
+        above(statement, quantity, values, no_effect, published, within),
+        above("... by as much as published", quantity, values, published, published, within),
     ]
+
+
+def starting(claims: Sequence[Claim], *beginnings: str) -> list[Claim]:
+    """The first claim that begins with each of those words, where there is one."""
+    found = ([claim for claim in claims if claim.statement.startswith(x)][:1] for x in beginnings)
+    return [claim for matches in found for claim in matches]

@@ -1,6 +1,7 @@
 """The length study. It uses only what docs/extending.md offers to any study."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,8 @@ from arithjax.studies import Condition, Study, above
 from arithjax.studies.claims import Claim
 from arithjax.studies.results import Results
 
-SCHEMES = {
-    "coupled": "coupled",
-    "abacus": "Abacus",
-    "learned": "learned",
-    "none": "no positions",
-    "rotary": "rotary",
-}
+SCHEMES = {name: f"{name} positions" for name in ("coupled", "abacus", "learned", "rotary")}
+SCHEMES |= {"abacus": "Abacus positions", "none": "no positions"}
 
 
 class LengthStudy(Study):
@@ -24,6 +20,12 @@ class LengthStudy(Study):
 
     name = "length"
     scales = ("quick", "tiny")
+    terms: ClassVar = {
+        "Coupled": "digits of equal significance share a position id.",
+        "Abacus": "a digit's position id is its index in its number.",
+        "AR": "autoregressive training, which predicts each token from those before it.",
+        "MDM": "masked diffusion, which predicts randomly hidden digits of the answer.",
+    }
 
     def conditions(self, scale: str) -> list[Condition]:
         def condition(name: str, label: str, scheme: str, objective: str) -> Condition:
@@ -32,7 +34,7 @@ class LengthStudy(Study):
             return Condition(name, label, f"length:{scheme},{scale}", overrides, analyses=analyses)
 
         by_scheme = [condition(name, label, name, "ar") for name, label in SCHEMES.items()]
-        return [*by_scheme, condition("coupled_mdm", "coupled, MDM", "coupled", "mdm")]
+        return [*by_scheme, condition("coupled_mdm", "coupled positions and MDM", "coupled", "mdm")]
 
     def claims(self, results: Results) -> Iterator[Claim]:
         trained = _trained_digits(results)
@@ -41,18 +43,30 @@ class LengthStudy(Study):
         def at(name: str, digits: int) -> pd.Series:
             return results.by_seed("accuracy", name, "exact_match", digits=digits)
 
-        for name, label in results.labels.items():
-            quantity = f"exact match at {trained} digits"
-            yield above(f"{label}: fits the training lengths", quantity, at(name, trained), 0.9)
-        for name, label in results.labels.items():
-            quantity = f"exact match at {longer} digits"
-            yield above(
-                f"{label}: mostly right two digits further", quantity, at(name, longer), 0.5
+        def reaches(name: str, digits: int, what: str, threshold: float) -> Claim:
+            statement = f"A model with {results.labels[name]} {what}"
+            return above(
+                statement,
+                f"exact match at {digits} digits",
+                at(name, digits),
+                threshold,
+                within=(0, 1),
             )
-        lead = at("coupled", longer) - at("coupled_mdm", longer)
-        yield above(
-            "With coupled positions, AR goes further than MDM", f"{quantity}: AR - MDM", lead
+
+        fits = [reaches(name, trained, "fits the training lengths", 0.9) for name in results.labels]
+        further = [
+            reaches(name, longer, "is mostly right two digits further", 0.5)
+            for name in results.labels
+        ]
+        lead, quantity = (
+            at("coupled", longer) - at("coupled_mdm", longer),
+            f"exact match at {longer} digits, AR minus MDM",
         )
+        yield from (fits[0], further[0], further[1], fits[2])
+        yield above(
+            "With coupled positions, AR goes further than MDM", quantity, lead, within=(-1, 1)
+        )
+        yield from (fits[1], *fits[3:], *further[2:])
 
     def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
         trained = _trained_digits(results)

@@ -40,7 +40,7 @@ def reproduce(
     """Trains a study's runs, analyses them and writes its report. It resumes like a run.
 
     Args:
-      study: "addition", "collatz", "length", or the name of a `Study` of your own.
+      study: "addition", "collatz", "grokking", "length", or the name of a `Study` of your own.
       scale: one of the study's scales.
       workdir: by default runs/STUDY-SCALE.
       only: the parts, or single conditions, to run. The report also keeps the parts that `workdir`
@@ -76,18 +76,17 @@ def reproduce(
 
     def write_report() -> None:
         results = _analyse(conditions, Results(scale, parts, {}, {}, {}, []), folder, settings)
-        (chosen.report(results) if parts else partial_report(chosen.name, results)).write(folder)
+        report = chosen.report(results) if parts else partial_report(chosen.name, results)
+        report.write(folder)
+        if settings.progress:
+            say(report.summary())
 
     with contextlib.ExitStack() as stack:
         cluster.on_leader(lambda: stack.enter_context(files.locked(folder)))
         cluster.on_leader(lambda: files.write_file(folder / _MARKER, marker))
         for index, one in enumerate(conditions):
-            if settings.progress and cluster.is_leader():
-                say(f"[{index + 1}/{len(conditions)}] {one.label}")
-            train_runs(
-                [RunWriter(configs[one.name], folder / "runs" / one.name) if index else first],
-                settings,
-            )
+            writer = RunWriter(configs[one.name], folder / "runs" / one.name) if index else first
+            train_runs([writer], settings, f"[{index + 1}/{len(conditions)}] {one.label}")
         cluster.on_leader_at_length(write_report)
     return folder / "report.html"
 
@@ -149,10 +148,10 @@ def _select(
 def _analyse(
     conditions: list[Condition], results: Results, folder: Path, settings: MachineSettings
 ) -> Results:
+    if settings.progress:
+        say("Analysing the runs, and writing the report.")
     for condition in conditions:
         name, run = condition.name, Run(folder / "runs" / condition.name)
-        if settings.progress:
-            say(f"Analysing {condition.label}")
         results.runs[name], results.labels[name] = run, condition.label
         results.tables.setdefault("metrics", {})[name] = run.metrics
         cache = AnalysisCache(run, folder / "analyses" / name)

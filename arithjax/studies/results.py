@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.statistics import estimate
+from arithjax.analysis.statistics import estimate, limits_of
 from arithjax.errors import InputError, unknown
 from arithjax.reporting.plots import select
 from arithjax.reporting.tables import interval
@@ -45,7 +45,8 @@ class Results:
         return self.final(analysis, name, metric, **groups).groupby("seed")["value"].mean()
 
     def cell(self, analysis: str, name: str, metric: str, **groups: Any) -> str:
-        return interval(estimate(self.by_seed(analysis, name, metric, **groups)), spread=True)
+        values = self.by_seed(analysis, name, metric, **groups)
+        return interval(estimate(values, limits_of(metric)), spread=True)
 
     def label(self, name: str, text: str | None = None) -> str:
         """The condition's name, or `text`, with its count of diverged seeds if it has any."""

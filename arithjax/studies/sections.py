@@ -1,16 +1,18 @@
 """The sections that every study's report has."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, get_args
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from arithjax.analysis.registry import tidy
+from arithjax.analysis.statistics import Verdict
 from arithjax.config.naming import slug
 from arithjax.models.model import Model, Transformer
 from arithjax.reporting import style
 from arithjax.reporting.logs import sweep_curves
-from arithjax.reporting.report import Report
+from arithjax.reporting.report import ClaimRow, Report
 from arithjax.reporting.tables import interval, number
 from arithjax.studies.claims import Claim
 from arithjax.studies.results import Results
@@ -18,47 +20,85 @@ from arithjax.studies.results import Results
 BANDS = "Bands and bars are 95% intervals over seeds."
 
 
-def add_preamble(report: Report, results: Results, published: dict[str, Any]) -> None:
-    report.text(
-        f'The paper is "{published["title"]}". Its own setting is {published["setting"]}. This '
-        f"report is at the {results.scale} scale: its runs are listed at the end, and a result at "
-        "a reduced scale says nothing certain about the paper's. Values marked as published are "
-        "the paper's; all others were measured on these runs."
+_MOST_FINDINGS = 5
+
+
+def open_report(
+    question: str, results: Results, findings: Sequence[Claim], terms: Mapping[str, str]
+) -> Report:
+    """The first screen, but for the main figure, which is the next one added."""
+    configs = [run.config for run in results.runs.values()]
+
+    def span(numbers: Iterable[int]) -> str:
+        low, *_, high = sorted(2 * list(numbers))
+        return f"{low:,}" + f" to {high:,}" * (high > low)
+
+    scale = (
+        f"{len(configs)} condition(s) at the {results.scale} scale, with "
+        f"{span(len(x.seeds) for x in configs)} seeds and {span(x.total_steps for x in configs)} "
+        "steps each. Brackets are 95% intervals over seeds."
     )
-    add_method(report, results)
+    return Report(question, scale, [claim.sentence for claim in findings[:_MOST_FINDINGS]], terms)
 
 
-def add_method(report: Report, results: Results) -> None:
+def add_section(report: Report, heading: str, measured: str, claims: Sequence[Claim]) -> None:
+    report.heading(heading)
+    report.text(measured)
+    report.bullets([claim.sentence for claim in claims])
+
+
+def add_method(report: Report, results: Results, *notes: str) -> None:
+    report.heading("Method")
+    for note in notes:
+        report.text(note)
     report.text(
-        "Cells read: mean ± standard deviation [95% interval] over seeds. The interval is "
-        "Student's t. A claim is supported or contradicted only "
-        "if the interval excludes its threshold and there are at least 4 seeds. Differences are "
-        "paired by seed. Nothing is corrected for the number of claims."
+        "Cells read: mean ± standard deviation [95% interval] over seeds; a lone number is the "
+        "same in every seed. Intervals are Student's t, cut off at what is possible. A "
+        "claim is supported or contradicted only if the interval excludes its threshold and there "
+        "are at least 4 seeds, or 10 for a correlation. Differences are paired by seed. Nothing is "
+        "corrected for the number of claims."
     )
     for gap in results.gaps:
         report.text(f"Too little data: {gap}")
 
 
-def add_verdicts(report: Report, paper: Iterable[Claim], further: Iterable[Claim]) -> None:
-    report.heading("Verdicts")
-    add_claims(report, "claims", "The paper's claims.", paper)
-    add_claims(report, "further_claims", "Questions beyond the paper.", further)
+def about_the_paper(published: dict[str, Any]) -> str:
+    return (
+        f'The paper is "{published["title"]}". Its own setting is {published["setting"]}. A result '
+        "at a reduced scale says nothing certain about the paper's. Values marked as published are "
+        "the paper's; all others were measured on these runs."
+    )
 
 
-def add_curves(report: Report, results: Results) -> None:
+def add_verdicts(report: Report, groups: Mapping[str, tuple[str, Sequence[Claim]]]) -> None:
+    """`groups` has a caption and its claims, by the name of their table."""
+    verdicts = [claim.verdict for _, claims in groups.values() for claim in claims]
+    if not verdicts:
+        return
+    counts = ", ".join(f"{verdicts.count(x)} {x}" for x in get_args(Verdict))
+    report.heading("Claims")
+    report.text(
+        f"Of {len(verdicts)} claims: {counts}. Each has its own scale. The dot and bar are our "
+        "mean and interval, and the diamond is the published value. It holds on the shaded side."
+    )
+    for name, (caption, claims) in groups.items():
+        _add_claims(report, name, caption, claims)
+
+
+def curves(results: Results) -> tuple[str, str, Figure]:
     logs = [log.assign(run=results.labels[name]) for name, log in results.tables["metrics"].items()]
-    report.heading("Training")
     with style.styled():
-        report.figure("training", f"Each condition's mean. {BANDS}", sweep_curves(logs))
+        return "training", f"Each condition's mean over training. {BANDS}", sweep_curves(logs)
 
 
 def partial_report(study: str, results: Results) -> Report:
-    report = Report(f"The {study} study, so far")
-    report.text(
+    note = (
         "No part of the study has all of its conditions yet, so there are no verdicts. The "
         "per-seed tables of these runs are in report/data."
     )
-    add_curves(report, results)
+    report = Report(f"The {study} study, so far", note)
+    report.figure(*curves(results))
+    add_method(report, results)
     add_runs(report, results)
     return report
 
@@ -96,15 +136,16 @@ def add_runs(report: Report, results: Results) -> None:
                 "Directory": f"runs/{name}",
             }
         )
-    report.heading("The runs")
-    report.table("runs", "Each run's scale and optimizer. Its run.json has the rest.", rows)
+    report.table(
+        "runs", "Each run's scale and optimizer. Its run.json has the rest.", rows, folded=True
+    )
     for analysis, tables in results.tables.items():
         if tables:
             joined = pd.concat([table.assign(condition=name) for name, table in tables.items()])
             report.data(slug(analysis), tidy(joined.reset_index(drop=True)))
 
 
-def add_claims(report: Report, name: str, caption: str, claims: Iterable[Claim]) -> None:
+def _add_claims(report: Report, name: str, caption: str, claims: Sequence[Claim]) -> None:
     rows: list[dict[str, Any]] = [
         {
             "Claim": claim.statement,
@@ -118,4 +159,22 @@ def add_claims(report: Report, name: str, caption: str, claims: Iterable[Claim])
         for claim in claims
     ]
     if rows:
-        report.table(name, caption, rows)
+        report.claims(caption, [_row(claim) for claim in claims])
+        report.table(name, caption, rows, folded=True)
+
+
+def _row(claim: Claim) -> ClaimRow:
+    result, published = (
+        claim.result,
+        "" if claim.published is None else f"; published: {number(claim.published)}",
+    )
+    marks = {"mean": result.mean, "low": result.low, "high": result.high}
+    marks |= {"threshold": claim.threshold, "published": claim.published}
+    detail = f"{claim.quantity}: {interval(result)}{published}"
+    return ClaimRow(
+        claim.statement,
+        detail,
+        claim.verdict,
+        claim.above,
+        {k: x for k, x in marks.items() if x is not None},
+    )

@@ -9,10 +9,11 @@ from arithjax.studies.base import Study
 from arithjax.studies.collatz import conditions as collatz
 from arithjax.studies.collatz.report import collatz_report
 from arithjax.studies.condition import Condition
+from arithjax.studies.grokking import GrokkingStudy
 from arithjax.studies.length import LengthStudy
 from arithjax.studies.results import Results
 
-__all__ = ["AdditionStudy", "CollatzStudy", "LengthStudy"]
+__all__ = ["AdditionStudy", "CollatzStudy", "GrokkingStudy", "LengthStudy"]
 
 
 class PaperStudy(Study):

@@ -30,8 +30,9 @@ _FILES_A_RUN, _SPARE_FILES = 2, 160
 _SHOWN = {"loss": "loss", "train_accuracy": "train", "held_out_accuracy": "held_out"}
 
 
-def train_runs(writers: Sequence[RunWriter], machine: MachineSettings) -> None:
-    """Trains what is unfinished. Runs that can share a program and a step train together."""
+def train_runs(writers: Sequence[RunWriter], machine: MachineSettings, label: str = "") -> None:
+    """Trains what is unfinished. Runs that can share a program and a step train together. With a
+    `label`, progress takes one line."""
     cluster.require_joined()
     if machine.tensorboard:
         require_tensorboard()
@@ -40,18 +41,22 @@ def train_runs(writers: Sequence[RunWriter], machine: MachineSettings) -> None:
         if not writer.finished:
             groups.setdefault((program_of(writer.config), writer.start), []).append(writer)
         elif machine.progress and cluster.is_leader():
-            say(f"{writer.directory.path} is already trained.")
+            say(f"{label or writer.directory.path} is already trained.")
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     most = int(-cluster.largest(-max((open_files - _SPARE_FILES) // _FILES_A_RUN, 1))[0])
     for group in groups.values():
         for first in range(0, len(group), most):
             with contextlib.ExitStack() as stack:
-                _Training(group[first : first + most], machine, stack).run()
+                _Training(group[first : first + most], machine, label, stack).run()
 
 
 class _Training:
     def __init__(
-        self, writers: list[RunWriter], machine: MachineSettings, stack: contextlib.ExitStack
+        self,
+        writers: list[RunWriter],
+        machine: MachineSettings,
+        label: str,
+        stack: contextlib.ExitStack,
     ) -> None:
         # Clipping is compiled in if any run clips; the others' limit is infinite.
         lead = max(writers, key=lambda writer: writer.config.optimizer.clip_norm is not None)
@@ -70,7 +75,7 @@ class _Training:
         self._logbooks: list[Logbook] = []
         cluster.on_leader(lambda: self._claim(disk, machine, stack))
         shown = machine.progress and cluster.is_leader()
-        if shown:
+        if shown and not label:
             self._announce(sharding, precision, disk)
         self._ensemble = Ensemble([writer.config for writer in writers], trainer, sharding)
         if restored:
@@ -88,13 +93,15 @@ class _Training:
         self._saver = stack.enter_context(
             Saver(capacity.save_backlog(trainer, seeds) * len(writers))
         )
-        self._progress = Progress(self._start, self._config.total_steps, shown=shown)
+        self._progress = Progress(self._start, self._config.total_steps, shown=shown, label=label)
         stack.callback(self._progress.close)
 
     def run(self) -> None:
         step, total, every = self._start, self._config.total_steps, self._config.eval.every
         if step == 0:
             self._log(step)
+        elif step == total:
+            self._log_the_end()
         self._save(step)
         length = 1
         while step < total:
@@ -111,13 +118,21 @@ class _Training:
 
             if step % every == 0 or step == total:
                 self._log(step)
+            for writer in self._writers if signal_number else ():
+                writer.checkpoint_steps.add(step)
             if step == next_checkpoint or unsaved > SAVE_SECONDS or signal_number:
                 self._save(step)
             cluster.on_leader(self._saver.finish if signal_number else self._saver.check)
             if signal_number:
-                message = f"Saved at step {step:,} of {total:,}. Run the same command to go on."
-                raise Interrupted(message, int(signal_number))
+                raise Interrupted(self._how_to_go_on(step), int(signal_number))
         cluster.on_leader(self._saver.finish)
+
+    def _how_to_go_on(self, step: int) -> str:
+        total = self._config.total_steps
+        message = f"Saved a checkpoint at step {step:,} of {total:,}. Run the same command to go on"
+        if step < total and self._writers[0].may_change_length(step):
+            message += f", or add --config.train.steps={step} to end the run here"
+        return f"{message}."
 
     def _announce(self, sharding: SeedSharding, precision: str, disk: int) -> None:
         first, *others = self._writers
@@ -150,6 +165,19 @@ class _Training:
                 label: [r.value for r in rows if r.metric == name] for name, label in _SHOWN.items()
             }
             self._progress.show({label: statistics.fmean(v) for label, v in values.items() if v})
+
+        cluster.on_leader(record)
+
+    def _log_the_end(self) -> None:
+        """For runs that are ended at the step at which they were stopped."""
+        metrics = self._ensemble.evaluate(self._start)
+
+        def record() -> None:
+            for writer, logbook, values in zip(self._writers, self._logbooks, metrics, strict=True):
+                if self._start not in writer.directory.metrics.table()["step"].to_numpy():
+                    # The last gradient is not saved.
+                    del values["gradient_norm"]
+                    logbook.record(self._start, values)
 
         cluster.on_leader(record)
 

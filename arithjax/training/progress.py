@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from arithjax import backend
 
@@ -24,9 +24,10 @@ def readable_time(seconds: float) -> str:
 
 
 class Progress:
-    def __init__(self, start: int, total: int, *, shown: bool) -> None:
+    def __init__(self, start: int, total: int, *, shown: bool, label: str = "") -> None:
         live = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._bar = tqdm(
+            desc=label,
             initial=start,
             total=total,
             unit="step",
@@ -37,7 +38,7 @@ class Progress:
             smoothing=0.1,
             bar_format="{l_bar}{bar}| {n:,}/{total:,} [{elapsed}, {remaining} left{postfix}]",
         )
-        self._forecast_due = shown
+        self._forecast_due = shown and not label
 
     def advance(self, steps: int, seconds: float) -> None:
         self._bar.update(steps)

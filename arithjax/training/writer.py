@@ -43,16 +43,19 @@ class RunWriter:
         self.trainer = trainer_for(config)
         self.checkpoint_steps = checkpoint_steps(config)
         self.parent: dict[str, Any] | None = None
+        self._held_steps = config.total_steps
         self._saves_seen = self.directory.resume.steps
         self.check()
 
     def check(self) -> None:
         self.directory.require_own()
         if not self.directory.exists:
-            self.parent = self.graft.parent if self.graft else None
+            self.parent = self.graft.parent if self.graft else self.parent
             return
         self.parent = self.directory.description()["parent"]
-        self._require_same_run(self.directory.config(self.config))
+        held = self.directory.config(self.config)
+        self._held_steps = held.total_steps
+        self._require_same_run(held)
 
     @functools.cached_property
     def graft(self) -> Graft | None:
@@ -63,10 +66,12 @@ class RunWriter:
     @property
     def finished(self) -> bool:
         last = self.config.total_steps
-        return self.directory.checkpoints.is_intact(last) and self.directory.resume.steps in (
-            [],
-            [last],
-        )
+        tidy = self._held_steps == last and self.directory.resume.steps in ([], [last])
+        return tidy and self.directory.checkpoints.is_intact(last)
+
+    def may_change_length(self, reached: int) -> bool:
+        optimizer = self.config.optimizer
+        return optimizer.schedule != "cosine" or reached <= optimizer.warmup_steps
 
     @functools.cached_property
     def start(self) -> int:
@@ -132,10 +137,11 @@ class RunWriter:
 
     def _require_same_run(self, held: Config) -> None:
         config, path = self.config, self.directory.path
+        reached = max(self.directory.resume.steps + self.directory.checkpoints.steps, default=0)
         free = {
             "init.run",
             *stored.FILE_SETTINGS,
-            *(stored.LENGTH_SETTINGS if config.total_steps >= held.total_steps else ()),
+            *(stored.LENGTH_SETTINGS if config.total_steps >= reached else ()),
         }
         there, here = (flatten(one.to_dict()) | dict.fromkeys(free) for one in (held, config))
         differences = stored.differences(there, here)
@@ -148,16 +154,19 @@ class RunWriter:
         if not differences and not self._has_same_parent(held):
             differences = [f"init.run gives other weights than it did from {held.init.run}"]
         if differences:
+            remedy = "Choose another workdir"
+            if held.seeds != config.seeds:
+                remedy += ", and join runs that differ only in seeds with `arithjax merge`"
+            elif config.total_steps < reached < held.total_steps:
+                remedy += f", or end this run where it is, with train.steps={reached}"
             raise InputError(
-                f"{path} holds a run with another config: {'; '.join(differences)}. "
-                "Choose another workdir."
+                f"{path} holds a run with another config: {'; '.join(differences)}. {remedy}."
             )
-        reached = max(self.directory.resume.steps + self.directory.checkpoints.steps, default=0)
-        decaying = config.optimizer.schedule == "cosine" and reached > config.optimizer.warmup_steps
-        if decaying and config.total_steps != held.total_steps:
+        if config.total_steps != held.total_steps and not self.may_change_length(reached):
             raise InputError(
-                f"{path} cannot be extended: optimizer.schedule is cosine, and its learning rate "
-                f"has already decayed towards step {held.total_steps:,}. Choose another workdir."
+                f"{path} cannot be extended or ended early: optimizer.schedule is cosine, and its "
+                f"learning rate has already decayed towards step {held.total_steps:,}. Choose "
+                "another workdir."
             )
 
     def _has_same_parent(self, held: Config) -> bool:

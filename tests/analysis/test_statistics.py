@@ -16,7 +16,7 @@ def test_intervals_are_students_t_at_every_seed_count(seeds):
 def test_too_few_seeds_give_none_and_never_nan():
     assert estimate([0.5, np.nan]) == (0.5, None, None, None, 1)
     assert estimate([]) == (None, None, None, None, 0)
-    assert correlation(pd.Series([1.0] * 5), pd.Series(range(5))).mean is None
+    assert correlation(pd.Series([1.0] * 10), pd.Series(range(10))).mean is None
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,8 @@ def test_verdicts(values, threshold, above, expected):
 
 
 def test_correlations_pair_by_seed():
-    x = pd.Series([1.0, 2, 3, 4, 5, 6])
+    x = pd.Series(np.arange(10.0))
+    assert correlation(x[:9], x[:9]).mean is None
     assert correlation(x, (2 * x)[::-1]).mean == pytest.approx(1)
 
 

@@ -3,16 +3,20 @@ import csv
 import pandas as pd
 import pytest
 
+from arithjax.analysis.statistics import estimate, limits_of
 from arithjax.reporting import style
 from arithjax.reporting.plots import share_axis
-from arithjax.reporting.report import Report
-from arithjax.reporting.tables import number, to_csv
+from arithjax.reporting.report import ClaimRow, Report
+from arithjax.reporting.tables import interval, number, to_csv
+from arithjax.studies import above
 
 HOSTILE = '=1+<script>alert("x")</script> & 5% $\\frac{a_b$ #~^'
 
 
 def test_text_stays_text_in_html_latex_csv_and_figures(tmp_path):
-    report = Report(HOSTILE)
+    report = Report(HOSTILE, HOSTILE, [HOSTILE], {"alert": HOSTILE})
+    report.bullets([HOSTILE])
+    report.claims(HOSTILE, [ClaimRow(HOSTILE, HOSTILE, "supported", True, {"threshold": 0})])
     report.heading(HOSTILE)
     report.text(HOSTILE)
     report.table("table", HOSTILE, [{HOSTILE: HOSTILE, "n": -1}])
@@ -23,7 +27,7 @@ def test_text_stays_text_in_html_latex_csv_and_figures(tmp_path):
 
     page = report.write(tmp_path).read_text()
     assert "<script" not in page
-    assert page.count("&lt;script&gt;") == 10
+    assert page.count("&lt;script&gt;") == 17
     latex = (tmp_path / "report/tables/table.tex").read_text()
     assert (
         latex.count(r"\& 5\% \$\textbackslash{}frac\{a\_b\$ \#\textasciitilde{}\textasciicircum{}")
@@ -54,3 +58,30 @@ def test_numbers():
         "0.000",
     ]
     assert to_csv(pd.DataFrame({"value": [-0.5, 123_456_789.0]})) == "value\n-0.5\n123456789\n"
+
+
+def test_a_term_is_explained_once_where_it_first_occurs(tmp_path):
+    report = Report("Title", terms={"C2": "a set.", "PC1": "unused."})
+    for text in "None here: C22.", "First C2.", "Second C2.":
+        report.text(text)
+    before, after = report.write(tmp_path).read_text().split("<dfn>C2</dfn>")
+    assert ("First" in before, "Second" in after, "PC1" in before + after) == (True, True, False)
+
+
+def test_no_interval_is_impossible_and_a_constant_has_none():
+    assert interval(estimate([0.9, 1], limits_of("exact_match"))) == "0.950 [0.315, 1.000]"
+    assert estimate([0, 100], limits_of("failures_by_exposure")).low == 0
+    assert estimate([0, 100], limits_of("gain")).low < 0
+    assert interval(estimate([5000] * 3), spread=True) == "5,000"
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ([1, 1.1, 1, 1], "Decay helps. Gain: 1.025"),
+        ([-1, -1.1, -1, -1], "These runs contradict the claim that decay helps."),
+        ([1, -1, 1, 0], "These runs do not settle whether decay helps."),
+    ],
+)
+def test_a_finding_is_true_for_any_outcome(values, words):
+    assert above("Decay helps", "gain", values).sentence.startswith(words)

@@ -116,7 +116,7 @@ def test_the_addition_claims():
 
     expected = {
         "MDM beats AR on C2": 0.2,
-        "Resampled models beat MDM + C2": 0.225,
+        "Resampled models beat MDM on C2": 0.225,
         "Resampling narrows MDM's lead": 0.15,
         "Resampling raises MDM's alignment": 0.25,
         "A loss on the whole sequence hurts AR": 0.1,

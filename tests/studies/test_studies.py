@@ -21,7 +21,13 @@ STUDIES = shipped("study")
 
 def check_page(path, tables, figures):
     page = path.read_text()
+    assert 3 <= page.partition("<figure")[0].count("<li>") <= 5
+    assert not re.search(r"± 0\.000 |\+ C2|\w - \w|Pearson.s r over", page.partition("<body")[2])
     text = re.sub(r'src="data:[^"]*"', "", page)
+    for low, high in re.findall(
+        r"\[([^ ]+), ([^ ]+)\]", (path.parent / "report/tables/table_1.csv").read_text()
+    ):
+        assert 0 <= float(low.replace(",", "")) <= float(high.replace(",", ""))
     assert not re.search(r"(?i)\bnan\b|https?:", text)
     assert page.count("<img") == len(list(path.parent.glob("report/figures/*.pdf"))) == figures
     assert page.count("<table") == len(list(path.parent.glob("report/tables/*.tex"))) == tables
@@ -155,3 +161,11 @@ def test_a_seed_that_never_reaches_the_threshold_counts_at_the_last_step(collatz
     logs = {"slow": log((0.1, 0.8), (0.1, 0.2)), "fast": log((0.9, 0.9), (0.7, 0.9))}
     results = Results("tiny", set(), {}, dict.fromkeys(logs, collatz), {"metrics": logs}, [])
     assert speedup(results, "fast", "slow").tolist() == [2, 4]
+
+
+@pytest.mark.long
+def test_the_grokking_study_reports_its_circuit_fractions_and_race(tmp_path):
+    path = arithjax.reproduce("grokking", "tiny", tmp_path, progress=False)
+    figures = {path.stem for path in tmp_path.glob("report/figures/*.png")}
+    assert figures == {"circuit", "fractions", "race", "training"}
+    assert path.read_text().count('class="claim"') == 12

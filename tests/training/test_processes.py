@@ -33,8 +33,8 @@ def straight(tmp_path_factory):
 
 def assert_same_run(workdir, reference):
     run = arithjax.load(workdir)
-    assert run.steps == reference.steps
-    for step in run.steps:
+    # A signal adds a checkpoint of its own.
+    for step in reference.steps:
         assert_same(run.params(step), reference.params(step))
     assert (workdir / "metrics.csv").read_text() == (reference.path / "metrics.csv").read_text()
     assert not list(workdir.rglob("*.partial"))

@@ -1,14 +1,26 @@
 """The addition paper's claims, and questions beyond it, as quantities of each seed."""
 
+import functools
 from collections.abc import Iterator
 
 import pandas as pd
 
-from arithjax.analysis.statistics import correlation
+from arithjax.analysis.statistics import (
+    FEWEST_SEEDS_FOR_CORRELATION,
+    SHARE,
+    SIGNED_SHARE,
+    correlation,
+)
+from arithjax.studies import claims
 from arithjax.studies.addition.conditions import MAIN
-from arithjax.studies.claims import Claim, above, below, direction_and_size
+from arithjax.studies.claims import Claim
 from arithjax.studies.published import ADDITION
 from arithjax.studies.results import Results
+
+# Most claims are about a difference of two shares.
+above = functools.partial(claims.above, within=SIGNED_SHARE)
+below = functools.partial(claims.below, within=SIGNED_SHARE)
+direction_and_size = functools.partial(claims.direction_and_size, within=SIGNED_SHARE)
 
 IN_DISTRIBUTION, OUT_OF_DISTRIBUTION, MOST_CARRIES = [0, 1, 2], [3, 4, 5, 6], 6
 GROUPS = ("carry_in", "carry_out", "pair", "base_digit", "answer_digit")
@@ -43,26 +55,27 @@ def further_claims(results: Results) -> Iterator[Claim]:
         whole, at_six = accuracy(results, "ar_c2_sequence"), "accuracy at 6 carries on C2"
         yield above(
             "A loss on the whole sequence hurts AR",
-            f"{at_six}: AR - whole-sequence AR",
+            f"{at_six}, AR minus whole-sequence AR",
             accuracy(results, "ar_c2") - whole,
         )
         yield from direction_and_size(
             "MDM beats AR with a loss on the whole sequence",
-            f"{at_six}: MDM - whole-sequence AR",
+            f"{at_six}, MDM minus whole-sequence AR",
             accuracy(results, "mdm_c2") - whole,
             ADDITION["mdm_lead"],
         )
     for name, label in MAIN.items():
         r = correlation(alignment(results, name), accuracy(results, name, OUT_OF_DISTRIBUTION))
         quantity = "Pearson's r over seeds with accuracy at 3 to 6 carries (Fisher's interval)"
-        yield Claim(f"Alignment predicts accuracy within {label}", quantity, r, 0, True, None)
+        if r.seeds >= FEWEST_SEEDS_FOR_CORRELATION:
+            yield Claim(f"Alignment predicts accuracy within {label}", quantity, r, 0, True, None)
     for name in results.runs:
         lookback = results.by_seed(
             "accuracy", name, "lookback_baseline", n_carry=OUT_OF_DISTRIBUTION
         )
         lead = accuracy(results, name, OUT_OF_DISTRIBUTION) - lookback
         yield above(
-            f"{results.labels[name]} beats the lookback rule",
+            f"The lookback rule is beaten by {results.labels[name]}",
             "accuracy at 3 to 6 carries, less the rule's",
             lead,
         )
@@ -78,12 +91,14 @@ def further_claims(results: Results) -> Iterator[Claim]:
         "share of digits moved, lowest of the four conditions",
         flips["flip_rate"],
         0.5,
+        within=SHARE,
     )
     yield below(
         "A random direction of its length does not",
         "share of digits moved, highest of the four conditions",
         flips["random_flip_rate"],
         0.5,
+        within=SHARE,
     )
 
 
@@ -101,22 +116,24 @@ def _accuracy_claims(results: Results) -> Iterator[Claim]:
         "accuracy at 0 to 2 carries, lowest of the four conditions",
         _worst(seen, "min"),
         0.9,
+        within=SHARE,
     )
     yield from direction_and_size(
-        "MDM beats AR on C2", f"{at_six}: MDM - AR", mdm - ar, ADDITION["mdm_lead"]
+        "MDM beats AR on C2", f"{at_six}, MDM minus AR", mdm - ar, ADDITION["mdm_lead"]
     )
-    yield above("Resampling improves AR", f"{at_six}: resampled - C2", ar_resampled - ar)
-    yield above("Resampling improves MDM", f"{at_six}: resampled - C2", mdm_resampled - mdm)
+    yield above("Resampling improves AR", f"{at_six}, resampled minus C2", ar_resampled - ar)
+    yield above("Resampling improves MDM", f"{at_six}, resampled minus C2", mdm_resampled - mdm)
     yield from direction_and_size(
-        "Resampled models beat MDM + C2",
-        f"{at_six}: their mean - MDM + C2",
+        "Resampled models beat MDM on C2",
+        f"{at_six}, their mean minus MDM on C2",
         (ar_resampled + mdm_resampled) / 2 - mdm,
         ADDITION["resampled_lead_over_mdm"],
     )
     yield above(
         "Resampling narrows MDM's lead",
-        f"{at_six}: lead on C2 - lead when resampled",
+        f"{at_six}, lead on C2 minus lead when resampled",
         (mdm - ar) - (mdm_resampled - ar_resampled),
+        within=(-2, 2),
     )
 
 
@@ -132,13 +149,14 @@ def _mechanism_claims(results: Results) -> Iterator[Claim]:
             )
             yield above(
                 f"Most failures of {MAIN[name]} are {kind}",
-                "their share at c_2",
+                "their share of the failures at c_2",
                 share,
                 0.5,
                 published,
+                within=SHARE,
             )
     ar, mdm = (results.by_seed("failures", name, "failure_rate") for name in ("ar_c2", "mdm_c2"))
-    yield above("MDM fails less often than AR on C2", "failure rate at c_2: AR - MDM", ar - mdm)
+    yield above("MDM fails less often than AR on C2", "failure rate at c_2, AR minus MDM", ar - mdm)
 
     def pair_lead(name: str) -> pd.Series:
         within = pd.DataFrame(
@@ -149,7 +167,7 @@ def _mechanism_claims(results: Results) -> Iterator[Claim]:
     leads = pd.DataFrame({name: pair_lead(name) for name in MAIN})
     yield above(
         "Attention groups by digit pair in all models",
-        "S_within by pair - the next highest, lowest of the four conditions",
+        "S_within by pair minus the next highest, lowest of the four conditions",
         _worst(leads, "min"),
     )
     before, after = (
@@ -165,6 +183,7 @@ def _mechanism_claims(results: Results) -> Iterator[Claim]:
         _worst(before, "max"),
         0.5,
         max(row["post_attention"] for row in svm),
+        within=SHARE,
     )
     yield above(
         "The digit is decodable after the MLP",
@@ -172,6 +191,7 @@ def _mechanism_claims(results: Results) -> Iterator[Claim]:
         _worst(after, "min"),
         0.95,
         min(row["post_mlp"] for row in svm),
+        within=SHARE,
     )
 
 
@@ -186,6 +206,7 @@ def _alignment_claims(results: Results) -> Iterator[Claim]:
         _worst(cosines, "min"),
         0.98,
         lowest,
+        within=SHARE,
     )
     for statement, higher, lower in (
         ("MDM aligns the carry better than AR on C2", "mdm_c2", "ar_c2"),
@@ -195,7 +216,7 @@ def _alignment_claims(results: Results) -> Iterator[Claim]:
         published = ADDITION["linear_alignment"][higher][0] - ADDITION["linear_alignment"][lower][0]
         gain = alignment(results, higher) - alignment(results, lower)
         yield from direction_and_size(
-            statement, f"alignment: {MAIN[higher]} - {MAIN[lower]}", gain, published
+            statement, f"alignment, {MAIN[higher]} minus {MAIN[lower]}", gain, published
         )
     fixed, resampled = (
         results.by_seed("gaussian_theory", name, "measured_error", perturbation_norm=4)
@@ -203,7 +224,7 @@ def _alignment_claims(results: Results) -> Iterator[Claim]:
     )
     yield above(
         "Resampling makes AR's carry boundary more robust",
-        "error at perturbation norm 4: C2 - resampled",
+        "error at perturbation norm 4, C2 minus resampled",
         fixed - resampled,
     )
 
@@ -220,7 +241,8 @@ def _retraining_claims(results: Results) -> Iterator[Claim]:
     ]
     scores = [accuracy(results, f"{name}_retrain", decoder=decoder) for name, decoder in order]
     labels = [
-        MAIN[name].replace("MDM", "MDM-random" if decoder == "random" else "MDM-AR-style")
+        MAIN[name]
+        + {"random": " in random order", "left_to_right": " from left to right"}.get(decoder, "")
         for name, decoder in order
     ]
     for first, second in (*((i, i + 1) for i in range(len(order) - 1)), (3, 5), (1, 5)):

@@ -6,16 +6,16 @@ from typing import Any
 from arithjax.studies.condition import Condition
 
 MAIN = {
-    "ar_c2": "AR + C2",
-    "ar_resampled": "AR + C2-Resampled",
-    "mdm_c2": "MDM + C2",
-    "mdm_resampled": "MDM + C2-Resampled",
+    "ar_c2": "AR on C2",
+    "ar_resampled": "resampled AR",
+    "mdm_c2": "MDM on C2",
+    "mdm_resampled": "resampled MDM",
 }
 SEQUENCE = {
-    "ar_c2_sequence": "AR + C2, whole-sequence loss",
-    "ar_resampled_sequence": "AR + C2-Resampled, whole-sequence loss",
+    "ar_c2_sequence": "AR on C2, whole-sequence loss",
+    "ar_resampled_sequence": "resampled AR, whole-sequence loss",
 }
-RETRAINED = {f"{name}_retrain": f"{label} + retrain" for name, label in MAIN.items()}
+RETRAINED = {f"{name}_retrain": f"{label}, retrained" for name, label in MAIN.items()}
 PARTS = ("main", "retraining", "loss_span")
 
 

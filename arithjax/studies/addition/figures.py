@@ -47,7 +47,7 @@ def accuracy_by_carries(
         for name in names:
             orders = {main_decoder(name): ("", "-")}
             if both_orders and name.startswith("mdm"):
-                orders["left_to_right"] = (", AR-style", "--")
+                orders["left_to_right"] = (", left to right", "--")
             for decoder, (note, dash) in orders.items():
                 rows = results.final("accuracy", name, f"exact_match{suffix}", decoder=decoder)
                 curve(axes, rows, x, results.label(name) + note, _line(name, dash))
@@ -180,7 +180,12 @@ def attention(results: Results) -> Figure:
 
 def _scatter(axes: Axes, x: pd.Series, y: pd.Series, name: str, label: str | None = None) -> None:
     axes.plot(
-        *x.align(y, join="inner"), "o", color=_line(name).color, ms=4, alpha=0.75, label=label
+        *x.align(y, join="inner"),
+        _line(name).marker,
+        color=_line(name).color,
+        ms=4,
+        alpha=0.75,
+        label=label,
     )
 
 

@@ -1,28 +1,79 @@
 """The addition report, in the paper's order."""
 
-from arithjax.analysis.statistics import estimate
+from collections.abc import Sequence
+
+from arithjax.analysis.statistics import estimate, limits_of
 from arithjax.reporting import style
 from arithjax.reporting.report import Report
 from arithjax.reporting.tables import interval
 from arithjax.studies.addition import claims, figures
 from arithjax.studies.addition.conditions import MAIN, RETRAINED, SEQUENCE
+from arithjax.studies.claims import Claim, starting
 from arithjax.studies.published import ADDITION
 from arithjax.studies.results import Results
-from arithjax.studies.sections import BANDS, add_preamble, add_runs, add_verdicts
+from arithjax.studies.sections import (
+    BANDS,
+    about_the_paper,
+    add_method,
+    add_runs,
+    add_section,
+    add_verdicts,
+    open_report,
+)
+
+_TERMS = {
+    "AR": "autoregressive training, which predicts each token from those before it.",
+    "MDM": "masked diffusion, which predicts randomly hidden digits of the answer.",
+    "C2": "one fixed training set of sums with at most two carries.",
+    "Resampling": "drawing a fresh set like C2 for every epoch.",
+    "c_2": "the answer's tens digit.",
+    "Carry-state failures": "answers that are off by one, just as a wrong carry would make them.",
+    "Alignment": "the share of variance along one direction, among sums with the same tens digits.",
+    "Carry direction": "the mean difference that a carry into the tens makes after attention.",
+    "Lookback rule": "a baseline that carries only where the digits just below sum to 10 or more.",
+    "Cascade": "a carry that passes on through digit pairs that sum to 9.",
+    "S_within": "the mean cosine between vectors of one group.",
+    "S_center": "the mean cosine between the centres of different groups.",
+    "SVM": "a linear classifier, here of c_2 from the vector that predicts it.",
+    "PC1": "a group's first principal component.",
+    "Perturbation norm": "how far the boundary between carry and no carry is tilted.",
+    "Retraining": "more training on resampled data, with embeddings and attention frozen.",
+}
+_FINDINGS = (
+    "MDM beats AR on C2",
+    "Resampling raises AR's alignment",
+    "The carry direction moves",
+    "A loss on the whole sequence",
+    "Most failures of AR",
+)
 
 
 def addition_report(results: Results) -> Report:
-    report = Report("Masked diffusion and autoregressive training on carry-limited addition")
-    add_preamble(report, results, ADDITION)
-    report.text(
+    paper, further = list(claims.paper_claims(results)), list(claims.further_claims(results))
+    question = "Does masked diffusion learn to carry better than autoregressive training?"
+    report = open_report(question, results, starting(paper + further, *_FINDINGS), _TERMS)
+    with style.styled():
+        report.figure(
+            "figure_2",
+            "Accuracy by number of carries (the paper's Figure 2) and by cascade length, beside "
+            f"the lookback rule. {BANDS}",
+            figures.accuracy_by_carries(results, MAIN),
+        )
+        add_verdicts(
+            report,
+            {
+                "claims": ("The paper's claims.", paper),
+                "further_claims": ("Questions beyond the paper.", further),
+            },
+        )
+        for section in _accuracy, _failures, _geometry, _svm, _alignment, _theorem, _retraining:
+            section(report, results, paper + further)
+    assumed = (
         "Assumed, since the paper does not say: the optimizer and all its settings, the batch "
         "size, and that AR's loss covers only the answer. Where the paper gives a claim no "
         "number, its threshold is ours. MDM decodes in random order unless another is named."
     )
-    add_verdicts(report, claims.paper_claims(results), claims.further_claims(results))
-    with style.styled():
-        for section in _accuracy, _failures, _geometry, _svm, _alignment, _theorem, _retraining:
-            section(report, results)
+    add_method(report, results, about_the_paper(ADDITION), assumed)
     add_runs(report, results)
     return report
 
@@ -31,15 +82,10 @@ def _base_runs(results: Results) -> list[str]:
     return [name for name in MAIN | SEQUENCE if name in results.runs]
 
 
-def _accuracy(report: Report, results: Results) -> None:
-    report.heading("Accuracy by carry count")
-    report.figure(
-        "figure_2",
-        f"Figure 2, and the same problems by cascade length. {BANDS} Published, at six carries: "
-        f"MDM + C2 leads AR + C2 by about {ADDITION['mdm_lead']}, and the resampled models lead "
-        f"it by about {ADDITION['resampled_lead_over_mdm']}.",
-        figures.accuracy_by_carries(results, MAIN),
-    )
+def _accuracy(report: Report, results: Results, found: Sequence[Claim]) -> None:
+    measured = "The share of unseen sums whose whole answer is right, by their number of carries."
+    outcome = starting(found, "All models", "Resampling improves AR", "Resampled models beat")
+    add_section(report, "Accuracy by carry count", measured, outcome)
     if "loss_span" in results.parts:
         names = ["ar_c2", "ar_resampled", "mdm_c2", *SEQUENCE]
         caption = f"AR with its loss on the answer, and on the whole sequence. {BANDS}"
@@ -70,8 +116,10 @@ def _accuracy_table(report: Report, results: Results, file: str, names: list[str
     report.table(file, "Held-out exact match, with each carry count weighing the same.", rows)
 
 
-def _failures(report: Report, results: Results) -> None:
-    report.heading("Failure modes")
+def _failures(report: Report, results: Results, found: Sequence[Claim]) -> None:
+    measured = "Wrong tens digits, and how many of them a missed or a spurious carry explains."
+    outcome = starting(found, "Most failures of MDM", "MDM fails less")
+    add_section(report, "Failure modes", measured, outcome)
     metrics = {
         "cases": "cases",
         "failures": "failures",
@@ -85,7 +133,7 @@ def _failures(report: Report, results: Results) -> None:
         for metric, label in metrics.items():
             values = results.by_seed("failures", name, metric)
             ours = (
-                interval(estimate(values), spread=True)
+                interval(estimate(values, limits_of(metric)), spread=True)
                 if len(values)
                 else "no failures to classify"
             )
@@ -126,9 +174,12 @@ def _failures(report: Report, results: Results) -> None:
     )
 
 
-def _geometry(report: Report, results: Results) -> None:
-    report.heading("Geometry after attention")
-    report.text("The paper's carry may be into c_2 or out of it, so its value stands beside both.")
+def _geometry(report: Report, results: Results, found: Sequence[Claim]) -> None:
+    measured = (
+        "How the vectors that predict c_2 cluster after attention, grouped by facts about the sum. "
+        "The paper's carry may be into c_2 or out of it, so its value stands beside both."
+    )
+    add_section(report, "Geometry after attention", measured, starting(found, "Attention groups"))
     for metric, file, caption in (
         ("s_center", "tables_2_and_6", "Tables 2 and 6: S_center. Lower means better separated."),
         ("s_within", "tables_2_and_7", "Tables 2 and 7: S_within. Higher means tighter."),
@@ -152,8 +203,10 @@ def _geometry(report: Report, results: Results) -> None:
     report.figure("attention", caption, figures.attention(results))
 
 
-def _svm(report: Report, results: Results) -> None:
-    report.heading("Decoding before and after the MLP")
+def _svm(report: Report, results: Results, found: Sequence[Claim]) -> None:
+    measured = "Whether a linear classifier can read c_2 from the residual stream."
+    outcome = starting(found, "The digit is weakly", "The digit is decodable")
+    add_section(report, "Decoding before and after the MLP", measured, outcome)
     rows = [
         {
             "Condition": results.label(name),
@@ -168,8 +221,10 @@ def _svm(report: Report, results: Results) -> None:
     report.table("table_3", "Table 3: 5-fold accuracy of a linear SVM for c_2.", rows)
 
 
-def _alignment(report: Report, results: Results) -> None:
-    report.heading("Linear alignment")
+def _alignment(report: Report, results: Results, found: Sequence[Claim]) -> None:
+    measured = "How nearly the carry lies along one direction, and what moving along it does."
+    outcome = starting(found, "PC1 is", "MDM aligns", "Resampling raises MDM", "A random direction")
+    add_section(report, "Linear alignment", measured, outcome)
 
     def rows(metric: str, others: dict[str, str]) -> list[dict[str, str]]:
         return [
@@ -204,8 +259,9 @@ def _alignment(report: Report, results: Results) -> None:
     report.figure("steering", caption, figures.steering(results))
 
 
-def _theorem(report: Report, results: Results) -> None:
-    report.heading("Theorem 6.2")
+def _theorem(report: Report, results: Results, found: Sequence[Claim]) -> None:
+    measured = "How often a tilted carry boundary errs, against the error that alignment predicts."
+    add_section(report, "Theorem 6.2", measured, starting(found, "Resampling makes AR's"))
     report.figure(
         "theorem",
         "Left: both formulas against Monte Carlo. Middle and right: each pair group's fitted carry "
@@ -215,14 +271,20 @@ def _theorem(report: Report, results: Results) -> None:
     )
 
 
-def _retraining(report: Report, results: Results) -> None:
+def _retraining(report: Report, results: Results, found: Sequence[Claim]) -> None:
     if "retraining" not in results.parts:
         return
-    report.heading("MLP retraining")
+    measured = "Accuracy after retraining, which shows how much of the gap lies in attention."
+    outcome = starting(
+        found,
+        "After retraining, MDM on C2 in random order beats AR",
+        "After retraining, resampled AR beats AR",
+    )
+    add_section(report, "MLP retraining", measured, outcome)
     report.figure(
         "figure_3",
         "Figure 3: after retraining on resampled data with the embeddings and attention frozen. "
-        f"{BANDS} The published order is tested among the verdicts.",
+        f"{BANDS} The published order is tested among the claims.",
         figures.accuracy_by_carries(results, RETRAINED, both_orders=True),
     )
     _accuracy_table(report, results, "retraining", list(RETRAINED))

@@ -1,12 +1,20 @@
 """The Collatz paper's claims as quantities of each seed, by the part of the study that has them."""
 
+import functools
 from collections.abc import Iterator
 
-from arithjax.studies.claims import Claim, above, below, direction_and_size
+from arithjax.analysis.statistics import POSITIVE, SHARE, SIGNED_SHARE
+from arithjax.studies import claims
+from arithjax.studies.claims import Claim
 from arithjax.studies.collatz.conditions import REFERENCE, depth_name, paper_optimizer_name
 from arithjax.studies.collatz.measures import accuracy, plateau_step, probe, speedup
 from arithjax.studies.published import COLLATZ
 from arithjax.studies.results import Results
+
+# Most claims are about a difference of two shares.
+above = functools.partial(claims.above, within=SIGNED_SHARE)
+below = functools.partial(claims.below, within=SIGNED_SHARE)
+direction_and_size = functools.partial(claims.direction_and_size, within=SIGNED_SHARE)
 
 _BASES = {
     int(base): dict(zip(("all", "even", "odd"), row, strict=True))
@@ -15,9 +23,9 @@ _BASES = {
 
 
 def paper_claims(results: Results) -> Iterator[Claim]:
-    for part, claims in _BY_PART.items():
+    for part, of_part in BY_PART.items():
         if part in results.parts:
-            yield from claims(results)
+            yield from of_part(results)
 
 
 def further_claims(results: Results) -> Iterator[Claim]:
@@ -26,21 +34,22 @@ def further_claims(results: Results) -> Iterator[Claim]:
         gain = probe(results, "parity", step) - probe(results, "parity", step, "untrained_accuracy")
         yield above(
             "Training, not the architecture, makes parity readable",
-            f"probe at step {step:,}: trained - untrained encoder",
+            f"probe at step {step:,}, trained minus untrained encoder",
             gain,
         )
     if "interventions" in results.parts:
         faster = speedup(results, "encoder_transplant", "random_encoder")
         yield above(
             "A trained encoder is faster than a frozen random one",
-            "steps to 70%: random / transplant",
+            "steps to 70%, random over transplant",
             faster,
             1,
+            within=POSITIVE,
         )
         gain = accuracy(results, "encoder_transplant") - accuracy(results, "random_encoder")
         yield above(
             "A trained encoder ends higher than a frozen random one",
-            "final accuracy: transplant - random",
+            "final accuracy, transplant minus random",
             gain,
         )
     for base in (2, 3) if "optimizer" in results.parts else ():
@@ -48,7 +57,7 @@ def further_claims(results: Results) -> Iterator[Claim]:
             gain = accuracy(results, f"base_{base}") - accuracy(results, paper)
             yield above(
                 f"A tuned optimizer rescues base {base}",
-                "final accuracy: tuned - paper's optimizer",
+                "final accuracy, tuned minus paper's optimizer",
                 gain,
             )
 
@@ -61,11 +70,11 @@ def _probes(results: Results) -> Iterator[Claim]:
     )
     published = COLLATZ["early_parity_probe"] - COLLATZ["early_accuracy"]
     yield from direction_and_size(
-        "The parity probe runs ahead of accuracy", f"probe - exact match {at}", lead, published
+        "The parity probe runs ahead of accuracy", f"probe minus exact match {at}", lead, published
     )
     yield above(
         "Coarse residues come before fine ones",
-        f"bit 2's probe - bit 4's {at}",
+        f"bit 2's probe minus bit 4's {at}",
         probe(results, "bit_2", step) - probe(results, "bit_4", step),
     )
     drop, random = (
@@ -73,7 +82,7 @@ def _probes(results: Results) -> Iterator[Claim]:
     )
     yield above(
         "Erasing parity hurts on the plateau",
-        f"drop - a random direction's {at}",
+        f"drop minus a random direction's {at}",
         drop - random,
         0,
         COLLATZ["erasure_peak_drop"],
@@ -82,7 +91,9 @@ def _probes(results: Results) -> Iterator[Claim]:
         results.by_seed("erasure", "scratch", "drop"),
         COLLATZ["erasure_peak_drop"] - COLLATZ["erasure_late_drop"],
     )
-    yield above("... and less at the end", "that drop - the final drop", drop - late, 0, published)
+    yield above(
+        "... and less at the end", "that drop minus the final drop", drop - late, 0, published
+    )
 
 
 def _interventions(results: Results) -> Iterator[Claim]:
@@ -90,10 +101,11 @@ def _interventions(results: Results) -> Iterator[Claim]:
     faster = speedup(results, "encoder_transplant", "scratch")
     yield from direction_and_size(
         "An encoder transplant speeds up grokking",
-        "steps to 70%: scratch / transplant",
+        "steps to 70%, scratch over transplant",
         faster,
         COLLATZ["transplant_speedup"],
         no_effect=1,
+        within=POSITIVE,
     )
     for name, label in (
         ("encoder_transplant", "An encoder transplant"),
@@ -107,19 +119,20 @@ def _interventions(results: Results) -> Iterator[Claim]:
         )
     yield above(
         "Rewind shortens the plateau",
-        "steps to 70%: scratch / rewind",
+        "steps to 70%, scratch over rewind",
         speedup(results, "decoder_rewind", "scratch"),
         1,
+        within=POSITIVE,
     )
     yield below(
         "A decoder transplant hurts",
-        "final accuracy: transplant - scratch",
+        "final accuracy, transplant minus scratch",
         accuracy(results, "decoder_transplant") - scratch,
     )
     gap = accuracy(results, "scratch", "even") - accuracy(results, "scratch", "odd")
     yield above(
         "The odd branch is harder in base 8",
-        "final accuracy of scratch: even - odd",
+        "final accuracy of scratch, even minus odd",
         gap,
         0,
         _BASES[8]["even"] - _BASES[8]["odd"],
@@ -128,7 +141,12 @@ def _interventions(results: Results) -> Iterator[Claim]:
 
 def _bases(results: Results) -> Iterator[Claim]:
     yield below(
-        "Base 2 fails", "final accuracy", accuracy(results, "base_2"), 0.5, _BASES[2]["all"]
+        "Base 2 fails",
+        "final accuracy",
+        accuracy(results, "base_2"),
+        0.5,
+        _BASES[2]["all"],
+        within=SHARE,
     )
     ratio = results.by_seed("representation", "base_2", "participation_ratio")
     yield below(
@@ -137,9 +155,15 @@ def _bases(results: Results) -> Iterator[Claim]:
         ratio,
         2,
         COLLATZ["base_2"]["ratio_after"],
+        within=POSITIVE,
     )
     yield below(
-        "Base 3 does badly", "final accuracy", accuracy(results, "base_3"), 0.7, _BASES[3]["all"]
+        "Base 3 does badly",
+        "final accuracy",
+        accuracy(results, "base_3"),
+        0.7,
+        _BASES[3]["all"],
+        within=SHARE,
     )
     mixed, powers = (6, 12, 18, 24, 36, 48), (4, 8, 16, 32)
     ours = [
@@ -149,7 +173,7 @@ def _bases(results: Results) -> Iterator[Claim]:
     theirs = [sum(_BASES[b]["odd"] for b in group) / len(group) for group in (mixed, powers)]
     yield above(
         "Bases divisible by 6 ease the odd branch",
-        "mean odd accuracy: those bases - 4, 8, 16 and 32",
+        "mean odd accuracy, those bases minus 4, 8, 16 and 32",
         ours[0] - ours[1],
         0,
         theirs[0] - theirs[1],
@@ -177,7 +201,7 @@ def _depth(results: Results) -> Iterator[Claim]:
     )
     yield above(
         "Depth's effect is not monotonic",
-        "odd accuracy: depths 1 and 4 - depths 2 and 6",
+        "odd accuracy, depths 1 and 4 minus depths 2 and 6",
         (odd[1] + odd[4] - odd[2] - odd[6]) / 2,
     )
 
@@ -190,7 +214,7 @@ def _distributions(results: Results) -> Iterator[Claim]:
         loss = accuracy(results, REFERENCE, branch) - accuracy(results, name, branch)
         published = _BASES[8][branch] - COLLATZ["exposure"][name][branch]
         yield from direction_and_size(
-            statement, f"{branch} accuracy: uniform - {results.labels[name]}", loss, published
+            statement, f"{branch} accuracy, uniform minus {results.labels[name]}", loss, published
         )
 
 
@@ -199,7 +223,7 @@ def _transfer(results: Results) -> Iterator[Claim]:
     to_gcd = accuracy(results, "gcd") - accuracy(results, "collatz_to_gcd")
     yield above(
         "A Collatz encoder transfers poorly to GCD",
-        "final accuracy: scratch - transfer",
+        "final accuracy, scratch minus transfer",
         to_gcd,
         0,
         published["gcd"] - published["collatz_to_gcd"],
@@ -207,14 +231,14 @@ def _transfer(results: Results) -> Iterator[Claim]:
     to_collatz = accuracy(results, REFERENCE) - accuracy(results, "gcd_to_collatz")
     yield above(
         "A GCD encoder transfers poorly to Collatz",
-        "final accuracy: scratch - transfer",
+        "final accuracy, scratch minus transfer",
         to_collatz,
         0,
         published["collatz"] - published["gcd_to_collatz"],
     )
 
 
-_BY_PART = {
+BY_PART = {
     "probes": _probes,
     "interventions": _interventions,
     "bases": _bases,

@@ -1,12 +1,13 @@
 """The Collatz report, in the paper's order."""
 
 from arithjax.analysis.predictability import local_predictability
-from arithjax.analysis.statistics import estimate
+from arithjax.analysis.statistics import POSITIVE, SHARE, estimate
 from arithjax.ensemble.trees import leaves
 from arithjax.reporting import style
 from arithjax.reporting.report import Report
 from arithjax.reporting.tables import interval
 from arithjax.run import Run
+from arithjax.studies.claims import starting
 from arithjax.studies.collatz import claims, figures, measures
 from arithjax.studies.collatz.conditions import (
     BASES,
@@ -20,31 +21,87 @@ from arithjax.studies.collatz.conditions import (
 )
 from arithjax.studies.published import COLLATZ
 from arithjax.studies.results import Results
-from arithjax.studies.sections import BANDS, add_preamble, add_runs, add_verdicts
+from arithjax.studies.sections import (
+    BANDS,
+    about_the_paper,
+    add_method,
+    add_runs,
+    add_section,
+    add_verdicts,
+    curves,
+    open_report,
+)
 
 _POINTS = "Small dots are seeds, large dots their means, and lines 95% intervals."
+_TERMS = {
+    "Scratch": "training both halves of the model from random weights.",
+    "Transplant": "a trained encoder or decoder, frozen, beside a fresh other half.",
+    "Rewind": "the trained encoder, frozen, with the decoder put back to an early checkpoint.",
+    "Probe": "a linear classifier of a fact about the input, from the encoder's output.",
+    "Plateau": "the time when the training set is fitted, and held-out accuracy is still low.",
+    "Odd branch": "odd inputs n, whose answer is 3n + 1. Even ones go to n / 2.",
+    "Participation ratio": "about how many dimensions the encoder's output uses.",
+    "Carry depth": "the number of digits at which computing 3n + 1 carries.",
+    "GCD": "the greatest common divisor, as a second task.",
+}
+_FINDINGS = (
+    "An encoder transplant speeds",
+    "An encoder transplant ends",
+    "The parity probe",
+    "Base 2 fails",
+    "Four decoder layers",
+    "Training on short carries",
+    "A Collatz encoder",
+    "A tuned optimizer",
+)
 
 
 def collatz_report(results: Results) -> Report:
-    report = Report("The decoder bottleneck in Collatz grokking")
-    add_preamble(report, results, COLLATZ)
-    report.text(
+    paper, further = list(claims.paper_claims(results)), list(claims.further_claims(results))
+    question = "Is the decoder what delays generalisation on the Collatz step?"
+    report = open_report(question, results, starting(paper + further, *_FINDINGS), _TERMS)
+    with style.styled():
+        if "interventions" in results.parts:
+            names = ["scratch", "encoder_transplant", "decoder_transplant", "random_encoder"]
+            caption = f"The paper's Figure 3, with a frozen random encoder as a control. {BANDS}"
+            report.figure("transplant", caption, figures.interventions(results, names))
+        else:
+            report.figure(*curves(results))
+        add_verdicts(
+            report,
+            {
+                "claims": ("The paper's claims.", paper),
+                "further_claims": ("Questions beyond the paper.", further),
+            },
+        )
+        for part, (section, heading, measured) in _SECTIONS.items():
+            if part in results.parts:
+                own = (
+                    claims.BY_PART[part](results)
+                    if part in claims.BY_PART
+                    else starting(
+                        further,
+                        "A tuned optimizer rescues base 2",
+                        "A tuned optimizer rescues base 3",
+                    )
+                )
+                add_section(
+                    report, heading, measured, [x for x in own if not x.statement.startswith("...")]
+                )
+                section(report, results)
+    assumed = (
         "Assumed, since the paper does not say: pre-norm layers, learned positions, and one fixed "
         "training set that shares no integer with the held-out set. Where the paper gives a claim "
         "no number, its threshold is ours. In a ratio of steps, a seed that never reaches 70% "
         "counts as reaching it at the last step."
     )
-    add_verdicts(report, claims.paper_claims(results), claims.further_claims(results))
-    with style.styled():
-        for part, section in _SECTIONS.items():
-            if part in results.parts:
-                section(report, results)
+    add_method(report, results, about_the_paper(COLLATZ), assumed)
     add_runs(report, results)
     return report
 
 
 def _final(results: Results, name: str, branch: str = "all") -> str:
-    return interval(estimate(measures.accuracy(results, name, branch)), spread=True)
+    return interval(estimate(measures.accuracy(results, name, branch), SHARE), spread=True)
 
 
 def _branches(results: Results, name: str) -> dict[str, str]:
@@ -52,7 +109,6 @@ def _branches(results: Results, name: str) -> dict[str, str]:
 
 
 def _probes(report: Report, results: Results) -> None:
-    report.heading("What the encoder knows, and when")
     step = measures.plateau_step(results)
     report.figure(
         "probe_against_accuracy",
@@ -73,7 +129,7 @@ def _probes(report: Report, results: Results) -> None:
     rows = [
         {"Target": target}
         | {
-            label: interval(estimate(measures.probe(results, target, step, metric)))
+            label: interval(estimate(measures.probe(results, target, step, metric), SHARE))
             for label, metric in controls.items()
         }
         | {"Published, step 2,000": published.get(target, "")}
@@ -90,10 +146,6 @@ def _probes(report: Report, results: Results) -> None:
 
 
 def _interventions(report: Report, results: Results) -> None:
-    report.heading("Transplants and rewind")
-    transplants = ["scratch", "encoder_transplant", "decoder_transplant", "random_encoder"]
-    caption = f"Figure 3, with the frozen random encoder that the paper lacks. {BANDS}"
-    report.figure("transplant", caption, figures.interventions(results, transplants))
     report.figure(
         "rewind",
         f"Figure 5. {BANDS}",
@@ -110,10 +162,10 @@ def _interventions(report: Report, results: Results) -> None:
                 "Condition": results.label(name),
                 "Final accuracy": _final(results, name),
                 "Published final": COLLATZ["final"].get(name, ""),
-                "Steps to fit the training set": interval(estimate(fit))
+                "Steps to fit the training set": interval(estimate(fit, POSITIVE))
                 if fit.count()
                 else "never",
-                "Steps to 70%": interval(estimate(steps)) if steps.count() else "never",
+                "Steps to 70%": interval(estimate(steps, POSITIVE)) if steps.count() else "never",
                 "Seeds that never reach 70%": steps.isna().sum(),
                 "Published steps": COLLATZ["steps_to_70"].get(name, ""),
             }
@@ -147,7 +199,6 @@ def _interventions(report: Report, results: Results) -> None:
 
 
 def _bases(report: Report, results: Results) -> None:
-    report.heading("Bases")
     rows = []
     for base in BASES:
         name, published = f"base_{base}", COLLATZ["bases"][str(base)]
@@ -170,7 +221,6 @@ def _bases(report: Report, results: Results) -> None:
 
 
 def _optimizer(report: Report, results: Results) -> None:
-    report.heading("Bases 2, 3 and 8 under each optimizer")
     collapse = COLLATZ["base_2"]
     report.figure(
         "optimizers",
@@ -201,7 +251,6 @@ def _parameter_count(run: Run) -> int:
 
 
 def _depth(report: Report, results: Results) -> None:
-    report.heading("Decoder depth")
     keys = {depth_name(depth, results.scale): str(depth) for depth in DEPTHS} | {
         "width_control": "width_control"
     }
@@ -225,7 +274,6 @@ def _depth(report: Report, results: Results) -> None:
 
 
 def _distributions(report: Report, results: Results) -> None:
-    report.heading("Training distributions")
     rows = [
         {
             "Distribution": results.label(name, label),
@@ -242,7 +290,6 @@ def _distributions(report: Report, results: Results) -> None:
 
 
 def _transfer(report: Report, results: Results) -> None:
-    report.heading("Transfer between Collatz and GCD")
     rows = [
         {
             "Run": results.label(name),
@@ -266,12 +313,33 @@ def _transfer(report: Report, results: Results) -> None:
     report.figure("transfer", caption, figures.transfer(results))
 
 
+# Each part's section, its heading, and what it measures.
 _SECTIONS = {
-    "probes": _probes,
-    "interventions": _interventions,
-    "bases": _bases,
-    "optimizer": _optimizer,
-    "depth": _depth,
-    "distributions": _distributions,
-    "transfer": _transfer,
+    "probes": (
+        _probes,
+        "What the encoder knows, and when",
+        "What a probe reads over training, and what erasing it costs.",
+    ),
+    "interventions": (
+        _interventions,
+        "Transplants and rewind",
+        "How soon and how well a model generalises when half of it is already trained.",
+    ),
+    "bases": (_bases, "Bases", "Final accuracy, with the numbers written in each base."),
+    "optimizer": (
+        _optimizer,
+        "Bases 2, 3 and 8 under each optimizer",
+        "The same model under the paper's optimizer, and under a tuned one.",
+    ),
+    "depth": (_depth, "Decoder depth", "Final accuracy by the decoder's number of layers."),
+    "distributions": (
+        _distributions,
+        "Training distributions",
+        "Final accuracy when some inputs are trained on more often than others.",
+    ),
+    "transfer": (
+        _transfer,
+        "Transfer between Collatz and GCD",
+        "Final accuracy on each task, with the other's frozen encoder and from scratch.",
+    ),
 }

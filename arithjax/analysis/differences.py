@@ -1,0 +1,57 @@
+"""Tests of the difference between two sets of seeds."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+_Z_TEST, _Z_POWER = stats.norm.ppf([0.975, 0.8])
+
+
+def difference(baseline: pd.Series, other: pd.Series) -> dict[str, Any]:
+    """Of values by seed. Paired if most of the smaller set's seeds are shared, and else Welch's."""
+    shared = baseline.index.intersection(other.index)
+    if paired := 2 * len(shared) > min(len(baseline), len(other)):
+        baseline, other = baseline[shared], other[shared]
+    gap = other.mean() - baseline.mean()
+    row = {"difference": gap, "low": np.nan, "high": np.nan, "p_value": np.nan}
+    row |= {
+        "seeds": len(other),
+        "baseline_seeds": len(baseline),
+        "test": "paired" if paired else "welch",
+    }
+    if min(len(baseline), len(other)) < 2:
+        return row
+    variance = (other - baseline).var() if paired else other.var() + baseline.var()
+    if not variance:
+        return row | {"low": gap, "high": gap, "p_value": float(gap == 0)}
+    with warnings.catch_warnings():
+        # SciPy warns of values that are all but equal, as accuracies near 1 are.
+        warnings.simplefilter("ignore", RuntimeWarning)
+        test = (
+            stats.ttest_rel(other, baseline)
+            if paired
+            else stats.ttest_ind(other, baseline, equal_var=False)
+        )
+    low, high = test.confidence_interval()
+    row |= {"low": low, "high": high, "p_value": test.pvalue}
+    if low <= 0 <= high and abs(gap) > 1e-9 * variance**0.5:
+        row["seeds_needed"] = seeds_needed(gap**2 / variance, paired=paired)
+    return row
+
+
+def seeds_needed(squared_effect: float, *, paired: bool) -> int:
+    """In each run, for an 80% chance that the interval excludes 0 (Guenther's approximation)."""
+    return math.ceil((_Z_TEST + _Z_POWER) ** 2 / squared_effect + _Z_TEST**2 / (2 if paired else 4))
+
+
+def holm(p_values: ArrayLike) -> NDArray[np.float64]:
+    """Holm's adjusted p-values. NaN is no test, and stays."""
+    p = np.array(p_values, float)
+    order = np.argsort(p)[: np.isfinite(p).sum()]
+    p[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)), 1)
+    return p

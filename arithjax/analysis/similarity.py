@@ -1,0 +1,68 @@
+"""How alike two models' representations are: linear CKA (Kornblith et al. 2019)."""
+
+import functools
+import itertools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arithjax.analysis import shipped
+from arithjax.analysis.heads import Heads
+from arithjax.analysis.samples import Samples
+from arithjax.analysis.seeds import Record, healthy, records
+from arithjax.analysis.sites import choose_site, named
+
+_PROBLEMS = 1000
+_RESIDUAL = ("post_attention", "post_mlp")
+
+
+def normalized(vectors: NDArray) -> NDArray[np.float64] | None:
+    """Vectors (problem, width), centred and scaled for `cka`; None if nothing varies."""
+    centred = vectors - vectors.mean(axis=0, dtype=float)
+    return (
+        centred / np.linalg.norm(centred.T @ centred) ** 0.5
+        if np.ptp(vectors, axis=0).any()
+        else None
+    )
+
+
+def cka(first: NDArray, second: NDArray) -> float:
+    """Of `normalized` vectors. It is 1 if one set is the other, rotated and scaled."""
+    return float(np.square(first.T @ second).sum())
+
+
+def measure(options: shipped.Similarity, samples: Samples, step: int) -> list[Record]:
+    run, found = samples.run, []
+    sites = [x for x in run.activation_names if x.endswith(_RESIDUAL) and not options.site]
+    for site in sites or [choose_site(run, options.site)]:
+        now, last = (_vectors(samples, x, site, options.size) for x in (step, run.checkpoint()))
+        between = {
+            pair: cka(*map(now.__getitem__, pair)) for pair in itertools.combinations(now, 2)
+        }
+        between |= {(b, a): value for (a, b), value in between.items()}
+        for seed, own in now.items():
+            where, others = {"seed": seed, "site": site}, [x for x in now if x != seed]
+            if others:
+                found += records(
+                    {"cka_between_seeds": np.mean([between[seed, x] for x in others])}, where
+                )
+            if seed in last:
+                found += records({"cka_with_last": cka(own, last[seed])}, where)
+            for other in others:
+                found += records({"cka": between[seed, other]}, where | {"other_seed": other})
+    heads = Heads(samples, step)
+    for name in named(run, "pattern") + named(run, "cross_pattern"):
+        heads.matches(name)
+    return found + heads.records()
+
+
+@functools.lru_cache(maxsize=2)
+def _vectors(
+    samples: Samples, step: int, site: str, size: int | None
+) -> dict[int, NDArray[np.float64]]:
+    """By seed."""
+    run, digit = samples.run, samples.digit_at(site)
+    problems = samples.held_out(site).problems.take(slice(size or _PROBLEMS))
+    vectors = run.activations(problems, site, step, digit=digit, pooled=digit is None)[site]
+    each = {run.seeds[index]: normalized(vectors[index]) for index in healthy(run, step)}
+    return {seed: x for seed, x in each.items() if x is not None}

@@ -1,0 +1,147 @@
+"""One run from several that differ only in their seeds."""
+
+import collections
+import dataclasses
+import json
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from arithjax.config import Config, stored
+from arithjax.config.fields import flatten
+from arithjax.errors import InputError, StorageError
+from arithjax.run.run import PathLike, Run
+from arithjax.storage import RunDirectory, files
+from arithjax.storage.directory import origin
+from arithjax.storage.metrics import LogEntry
+from arithjax.storage.snapshots import Snapshots, digest
+from arithjax.tasks import given
+from arithjax.training.grafting import load_graft
+from arithjax.training.writer import RunWriter
+
+
+def merge(runs: Iterable[Run | PathLike], workdir: PathLike) -> Run:
+    """Joins runs that differ only in their seeds, and leaves them as they are.
+
+    Args:
+      runs: runs or their directories, which have reached the same step.
+      workdir: a new directory.
+
+    Returns:
+      An ordinary run with all the seeds in the order given, and the checkpoints that all have.
+
+    Example:
+      >>> later = arithjax.train(arithjax.preset("c2:ar,tiny", {"seeds": (2, 3)}), "runs/later")
+      >>> arithjax.merge([run, later], "runs/all").seeds
+      (0, 1, 2, 3)
+    """
+    listed = [runs] if isinstance(runs, str | os.PathLike | Run) else runs
+    sources = [run if isinstance(run, Run) else Run(run) for run in listed]
+    config, target = _joint_config(sources), files.absolute(workdir)
+    with files.writing(target):
+        taken = target.exists() and (not target.is_dir() or any(target.iterdir()))
+    if taken or any(target.is_relative_to(run.path) for run in sources):
+        raise InputError(f"{target} is not empty, or lies inside a run. Choose a new directory.")
+    directories = [RunDirectory(run.path) for run in sources]
+    step, log = _joint_step(directories), _joint_log(sources)
+
+    # Made beside its place, so that no half-merged run is ever seen.
+    partial = RunDirectory(target.with_name(f"{target.name}.{os.getpid()}{files.PARTIAL}"))
+    try:
+        description = _description(sources, config)
+        files.write_file(partial.path / "run.json", json.dumps(description, indent=2) + "\n")
+        partial.keep_problems(config)
+        partial.metrics.keep_before(0)
+        partial.metrics.append(
+            list(map(LogEntry._make, log[log["step"] <= step].itertuples(index=False)))
+        )
+        checkpoints, states = zip(*((x.checkpoints, x.resume) for x in directories), strict=True)
+        for shared in _shared_steps(checkpoints):
+            partial.checkpoints.write(shared, _joined(checkpoints, shared), origin(config))
+        if step in _shared_steps(states):
+            partial.resume.write(step, _joined(states, step))
+        with files.writing(target):
+            partial.path.rename(target)
+    finally:
+        shutil.rmtree(partial.path, ignore_errors=True)
+    return Run(target, _trained=config)
+
+
+def _joint_config(sources: Sequence[Run]) -> Config:
+    if len(sources) < 2:
+        raise InputError("merge needs two runs or more.")
+
+    def settings(run: Run) -> dict[str, Any]:
+        free = dict.fromkeys(("seeds", *stored.LENGTH_SETTINGS, *stored.FILE_SETTINGS))
+        facts = {
+            "the number of steps": run.config.total_steps,
+            "imported": run._directory.is_imported,
+        }
+        digests = {f"data.{name}'s digest": x[:8] for name, x in given.digests(run.config).items()}
+        return flatten(stored.stored(run.config)) | free | facts | digests
+
+    first, *others = sources
+    for other in others:
+        if differences := stored.differences(settings(first), settings(other)):
+            raise InputError(
+                f"Only seeds may differ. Between {first.path} (there) and {other.path} (here): "
+                f"{'; '.join(differences)}."
+            )
+    seeds = tuple(seed for run in sources for seed in run.seeds)
+    if twice := [seed for seed, count in collections.Counter(seeds).items() if count > 1]:
+        raise InputError(f"seeds {twice} are in more than one of these runs.")
+    return dataclasses.replace(first.config, seeds=seeds)
+
+
+def _joint_step(directories: Sequence[RunDirectory]) -> int:
+    reached = {x.path: max(x.checkpoints.steps + x.resume.steps, default=0) for x in directories}
+    if len(set(reached.values())) > 1:
+        where = ", ".join(f"{path} at {step:,}" for path, step in reached.items())
+        raise InputError(f"These runs are at different steps: {where}. Finish them first.")
+    if not _shared_steps([x.checkpoints for x in directories]):
+        raise InputError("These runs have no checkpoint at the same step. Finish them first.")
+    return max(reached.values())
+
+
+def _joint_log(sources: Sequence[Run]) -> pd.DataFrame:
+    logs = []
+    for run in sources:
+        log, gap = run._directory.log(run.config)
+        if gap:
+            raise StorageError(gap)
+        logs.append(log)
+    shared = set.intersection(*(set(log["step"]) for log in logs))
+    joined = pd.concat(logs).sort_values("step", kind="stable")
+    return joined[joined["step"].isin(shared)]
+
+
+def _description(sources: Sequence[Run], config: Config) -> dict[str, Any]:
+    descriptions = [run._directory.description() for run in sources]
+    parent = descriptions[0]["parent"]
+    if sources[0]._directory.is_imported:
+        checkpoints = [run._directory.checkpoints for run in sources]
+        parent = parent | {"digest": digest(_joined(checkpoints, config.total_steps))}
+    elif config.init.run and RunDirectory(config.init.run).exists:
+        # Refuses a run whose graft's source has changed since.
+        for run in sources:
+            RunWriter(run.config, run.path)
+        parent = load_graft(config, sources[0]._network.shapes).parent
+    environments = [one for description in descriptions for one in description["environments"]]
+    return descriptions[0] | {
+        "config": descriptions[0]["config"] | {"seeds": config.seeds},
+        "parent": parent,
+        "environments": list({json.dumps(one): one for one in environments}.values()),
+    }
+
+
+def _shared_steps(folders: Sequence[Snapshots]) -> list[int]:
+    return sorted(set.intersection(*(set(folder.steps) for folder in folders)))
+
+
+def _joined(folders: Sequence[Snapshots], step: int) -> dict[str, Any]:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *(x.read(step) for x in folders))

@@ -1,0 +1,224 @@
+"""The grokking study. It uses only what docs/extending.md offers to any study."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import arithjax
+from arithjax import studies
+from arithjax.studies import Condition, Study
+from arithjax.studies.claims import Claim
+from arithjax.studies.results import Results
+
+# From Nanda et al.'s logs, for modulus 113: the first step with a test loss under 0.1.
+PUBLISHED_STEPS = {0.3: 7930, 0.4: 3109, 0.5: 956, 0.6: 440, 0.7: 222}
+DECAYS = (0.3, 1.0, 3.0)
+# Each method's label, its settings, and how many times as soon its authors saw it generalise: on
+# other models, and for Grokfast against no decay at all.
+METHODS: dict[str, tuple[str, dict[str, Any], float | None]] = {
+    "fixed_norm": (
+        "Fixed norm",
+        {"optimizer": {"fixed_norm": True, "weight_decay": 0}, "model.init_scale": 1.0},
+        24,
+    ),
+    "grokfast": ("Grokfast", {"optimizer.grokfast": 2}, 44),
+    "orthogonal": (
+        "Orthogonal gradients",
+        {"optimizer": {"orthogonal_gradient": True, "weight_decay": 0, "eps": 1e-25}},
+        None,
+    ),
+    "muon": ("Muon", {"optimizer.name": "muon"}, None),
+}
+MAIN = "main"
+
+above, below = (partial(x, within=(0, np.inf)) for x in (studies.above, studies.below))
+
+
+class GrokkingStudy(Study):
+    """What is learned when modular addition is grokked, and what makes that happen sooner?"""
+
+    name = "grokking"
+    terms: ClassVar = {
+        "Key frequencies": "those with over 2% of the power in the map from neurons to logits.",
+        "Restricted loss": "the loss with only the key frequencies left in the logits.",
+        "Excluded loss": "the training loss with the key frequencies taken out of the logits.",
+        "Fixed norm": "rescaling all weights to their initial norm after each step, with no decay.",
+        "Grokfast": "adding the gradient's moving average to it.",
+        "Orthogonal gradients": "removing each gradient's part along its weights, with no decay.",
+    }
+
+    def conditions(self, scale: str) -> list[Condition]:
+        def condition(
+            name: str, label: str, own: dict[str, Any], *parts: str, **more: Any
+        ) -> Condition:
+            seeds = {} if scale == "tiny" else {"seeds": (0, 1, 2, 3)}
+            return Condition(name, label, f"grokking:{scale}", seeds | own, parts, more)
+
+        usual = arithjax.preset(f"grokking:{scale}")
+        fractions = [x for x in PUBLISHED_STEPS if x != usual.data.train_fraction]
+        decays = [x for x in DECAYS if x != usual.optimizer.weight_decay]
+        return [
+            condition(
+                MAIN, "AdamW, decay 1", {}, "circuit", "fractions", "race", fourier={"step": "all"}
+            ),
+            *(
+                condition(
+                    f"fraction_{x}",
+                    f"{x:.0%} of the pairs",
+                    {"data.train_fraction": x},
+                    "fractions",
+                )
+                for x in fractions
+            ),
+            *(
+                condition(
+                    f"decay_{x:g}", f"AdamW, decay {x:g}", {"optimizer.weight_decay": x}, "race"
+                )
+                for x in decays
+            ),
+            *(condition(name, label, own, "race") for name, (label, own, _) in METHODS.items()),
+        ]
+
+    def claims(self, results: Results) -> Iterator[Claim]:
+        def final(metric: str) -> pd.Series:
+            return results.by_seed("fourier", MAIN, metric)
+
+        fitted, late = (_steps(results, MAIN, x) for x in ("train_accuracy", "held_out_accuracy"))
+        yield above(
+            "Generalising takes over five times as long as fitting",
+            "ratio of steps to 99%",
+            late / fitted,
+            5,
+        )
+        yield below(
+            "The circuit uses under ten frequencies",
+            "key frequencies",
+            final("key_frequencies"),
+            10,
+            5,
+        )
+        yield above(
+            "Their cosines explain over 90% of the logits",
+            "share of variance",
+            final("explained_variance"),
+            0.9,
+            0.95,
+            within=(0, 1),
+        )
+        yield below(
+            "Those frequencies alone solve the task",
+            "restricted loss",
+            final("restricted_loss"),
+            0.01,
+        )
+        yield above(
+            "Without them even the training set is lost", "excluded loss", final("excluded_loss"), 1
+        )
+        lead = _steps(results, MAIN, "held_out_loss", "fourier") - _steps(
+            results, MAIN, "restricted_loss", "fourier"
+        )
+        yield above(
+            "The circuit forms before the model generalises",
+            "steps by which restricted loss is under 0.1 sooner",
+            lead,
+            within=(-np.inf, np.inf),
+        )
+        if "fractions" in results.parts:
+            steps = _by_fraction(results)
+            ratio, published = steps[0.3] / steps[0.7], PUBLISHED_STEPS[0.3] / PUBLISHED_STEPS[0.7]
+            yield above(
+                "More data generalises sooner",
+                "ratio of steps, 30% of the pairs to 70%",
+                ratio,
+                1,
+                published,
+            )
+        if "race" in results.parts:
+            steps = _race(results)
+            yield above(
+                "More decay generalises sooner",
+                "ratio of steps, decay 0.3 to 1",
+                steps["decay_0.3"] / steps[MAIN],
+                1,
+            )
+            best = steps.drop(columns=list(METHODS)).mean().idxmin()
+            for name, (label, _, factor) in METHODS.items():
+                quantity = f"times as soon as {results.labels[best]}"
+                yield above(
+                    f"The best weight decay is beaten by {label}",
+                    quantity,
+                    steps[best] / steps[name],
+                    1,
+                    factor,
+                )
+
+    def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
+        run, table = results.runs[MAIN], results.tables["fourier"][MAIN]
+        caption = (
+            "Left: the power of each frequency in each seed. Right: restricted loss and excluded "
+            "loss beside the usual ones, with a line for each seed."
+        )
+        yield "circuit", caption, arithjax.plot_analysis(run, "fourier", table)
+        censored = " A seed that never got there stands on the dotted line, at the last step."
+        if "fractions" in results.parts:
+            figure = _seeds(
+                _by_fraction(results), run.config.total_steps, "share of pairs trained on"
+            )
+            figure.axes[0].plot(
+                range(len(PUBLISHED_STEPS)),
+                list(PUBLISHED_STEPS.values()),
+                "kD",
+                label="published, modulus 113",
+            )
+            figure.axes[0].legend()
+            yield "fractions", "Steps until the held-out loss is under 0.1." + censored, figure
+        if "race" in results.parts:
+            steps = _race(results).rename(
+                columns=lambda name: results.labels[name].replace(" ", "\n", 1)
+            )
+            caption = "Steps until held-out accuracy is 99%."
+            yield "race", caption + censored, _seeds(steps, run.config.total_steps, "")
+
+
+def _steps(results: Results, name: str, metric: str, analysis: str = "metrics") -> pd.Series:
+    """By seed, the first step with an accuracy of 99% or a loss under 0.1; or else the last."""
+    rows, run = results.rows(analysis, name, metric), results.runs[name]
+    there = rows["value"] < 0.1 if metric.endswith("loss") else rows["value"] >= 0.99
+    return (
+        rows[there]
+        .groupby("seed")["step"]
+        .min()
+        .reindex(run.seeds, fill_value=run.config.total_steps)
+    )
+
+
+def _by_fraction(results: Results) -> pd.DataFrame:
+    names = {x: f"fraction_{x}" for x in PUBLISHED_STEPS}
+    return pd.DataFrame(
+        {
+            x: _steps(results, name if name in results.runs else MAIN, "held_out_loss")
+            for x, name in names.items()
+        }
+    )
+
+
+def _race(results: Results) -> pd.DataFrame:
+    names = "decay_0.3", MAIN, "decay_3", *METHODS
+    return pd.DataFrame({name: _steps(results, name, "held_out_accuracy") for name in names})
+
+
+def _seeds(steps: pd.DataFrame, last: int, label: str) -> Figure:
+    figure = Figure((7.5, 3.8), layout="constrained")
+    axes, (seeds, count) = figure.subplots(), steps.shape
+    across = np.arange(count) + np.linspace(-0.12, 0.12, seeds)[:, None]
+    axes.plot(across.ravel(), steps.to_numpy(float).ravel(), "o", alpha=0.7, label="a seed")
+    axes.axhline(last, color="grey", ls=":")
+    axes.set(xlabel=label, ylabel="steps to generalise", yscale="log")
+    axes.set_xticks(range(count), steps.columns)
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_minor_formatter("")
+    return figure

@@ -1,0 +1,249 @@
+"""Patching, attribution, head matching, CKA and Fourier analysis, against independent forms."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import assert_close, cli, random_params, train
+
+import arithjax
+from arithjax import ArithjaxError
+from arithjax.analysis import fourier, similarity
+from arithjax.analysis.pairs import contrast_pairs
+from arithjax.analysis.samples import Samples
+from arithjax.edits import patch
+from arithjax.reporting.plots import select
+
+CLEAN, CORRUPTED = ["15+27", "348+119"], ["11+27", "340+119"]
+OWN = {"problems": CLEAN, "corrupted": CORRUPTED, "heads": "own"}
+# The tens digits of their sums, and the position that predicts it under AR.
+RIGHT, WRONG, TENS = [4, 6], [3, 5], 21
+ignore_peer_warnings = pytest.mark.filterwarnings("ignore")
+
+
+def with_random_weights(run, scale=0.3):
+    return run.with_params(random_params(run.params(), scale))
+
+
+@pytest.fixture(scope="module")
+def noisy(ar):
+    return with_random_weights(ar)
+
+
+def difference(logits):
+    return (logits[..., [0, 1], TENS, RIGHT] - logits[..., [0, 1], TENS, WRONG]).mean(-1)
+
+
+def test_the_contrasts_pairs_differ_in_the_carry_alone(ar):
+    clean, corrupted = map(ar.task.decode, contrast_pairs(Samples(ar), None, 30))
+    assert len(clean) == 30
+    for (a, b), (c, d) in zip(clean, corrupted, strict=True):
+        assert (a // 10, b // 10, (a + b) // 10) == (c // 10, d // 10, (c + d) // 10 + 1)
+
+
+@pytest.mark.parametrize(("site", "head"), [("head_mix", 1), ("pattern", 0), ("mlp_units", None)])
+def test_the_sweep_is_each_single_patch(noisy, site, head):
+    def logits(problems, **edit):
+        return difference(noisy.activations(problems, "logits", **edit)["logits"])
+
+    table, source = (
+        arithjax.analyze(noisy, "patching", site=site, **OWN),
+        noisy.activations(CLEAN, site),
+    )
+    where, low = {} if head is None else {"head": head}, logits(CORRUPTED)
+    for metric, at in (
+        ("effect", {"position": TENS}),
+        ("effect", {"position": 5}),
+        ("whole_effect", {}),
+    ):
+        patched = logits(CORRUPTED, edits=patch(site, source[site], **where, **at))
+        found = select(table, metric, **where, **at).value
+        assert_close(found.to_numpy(), (patched - low) / (logits(CLEAN) - low), atol=1e-3)
+
+
+def test_an_encoder_and_masked_diffusion_are_patched_whole_by_their_embeddings(mdm, collatz):
+    for run, site in (mdm, "embedding"), (collatz, "encoder.embedding"):
+        table = arithjax.analyze(with_random_weights(run), "patching", site=site, size=8)
+        assert select(table, "whole_effect").value.tolist() == pytest.approx([1, 1], abs=1e-3)
+
+
+def test_attribution_patching_is_exact_where_the_model_is_linear(noisy):
+    exact, linear = (
+        select(arithjax.analyze(noisy, "patching", site="final", method=x, **OWN), "effect").value
+        for x in ("exact", "attribution")
+    )
+    assert_close(linear.to_numpy(), exact.to_numpy(), atol=1e-3)
+    assert exact.max() == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"corrupted": CORRUPTED}, "needs the clean problems"),
+        (OWN | {"corrupted": CORRUPTED[:1]}, "2 clean problems and 1 corrupted"),
+        (OWN | {"corrupted": ["11+27", "349+119"]}, "Pair 2 has the same digit 2"),
+    ],
+)
+def test_pairs_that_cannot_be_patched_are_named(ar, options, message):
+    with pytest.raises(ArithjaxError, match=message):
+        arithjax.analyze(ar, "patching", **options)
+
+
+def test_the_command_says_in_how_many_seeds_one_head_suffices(ar, capsys, tmp_path):
+    for name, problems in ("clean", CLEAN), ("corrupted", CORRUPTED):
+        (tmp_path / name).write_text("\n".join(problems))
+    files = "--problems", tmp_path / "clean", "--corrupted", tmp_path / "corrupted"
+    output = cli(capsys, "analyze", "patching", "--workdir", ar.path, "--output", tmp_path, *files)[
+        1
+    ]
+    best = (
+        select(arithjax.analyze(ar, "patching", **OWN), "whole_effect").groupby("seed").value.max()
+    )
+    assert f"In {(best >= 0.8).sum()} of 2 seed(s), one head alone" in output
+
+
+@pytest.fixture(scope="module")
+def post_norm(tmp_path_factory):
+    settings = {"model": {"norm": "post", "n_layers": 2}, "task.digits": 2, "train.steps": 1}
+    return train("c2:mdm,tiny", tmp_path_factory.mktemp("post"), settings)
+
+
+@pytest.mark.parametrize("fixture", ["ar", "collatz", "post_norm"])
+def test_the_parts_sum_to_the_logit(request, fixture):
+    table = arithjax.analyze(
+        with_random_weights(request.getfixturevalue(fixture)), "attribution", size=20
+    )
+    logit, lens = select(table, "logit").value.to_numpy(), select(table, "lens_logit")
+    assert_close(select(table, "direct_logit").groupby("seed").value.sum().to_numpy(), logit)
+    assert_close(lens.groupby("seed").value.last().to_numpy(), logit)
+
+
+@pytest.mark.peers
+@ignore_peer_warnings
+def test_transformer_lens_agrees_on_hooks_patching_and_attribution(noisy):
+    import torch
+    from transformer_lens import patching
+
+    model = arithjax.to_hooked_transformer(noisy, seed=1)
+    clean, corrupted = (torch.tensor(noisy.tokens(x)).long() for x in (CLEAN, CORRUPTED))
+    with torch.no_grad():
+        (logits, cache), low = model.run_with_cache(clean), difference(model(corrupted))
+        effects = patching.get_act_patch_attn_head_out_by_pos(
+            model, corrupted, cache, lambda x: (difference(x) - low) / (difference(logits) - low)
+        )
+    ours = {name.removeprefix("layer_0."): x[1] for name, x in noisy.activations(CLEAN).items()}
+    names = {"query": "q", "key": "k", "value": "v", "head_mix": "z", "mlp_output": "mlp_out"}
+    names |= {"attention_output": "attn_out", "mlp_preactivation": "pre"}
+    for name, theirs in names.items():
+        assert_close(ours[name], cache[theirs, 0].numpy())
+    assert_close(np.tril(ours["scores"]), np.tril(cache["attn_scores", 0]))
+
+    def found(analysis, metric, **options):
+        return select(arithjax.analyze(noisy, analysis, **options), metric, seed=1).value.to_numpy()
+
+    assert_close(found("patching", "effect", **OWN), effects[0].T.ravel().numpy(), atol=1e-3)
+    own = {"problems": CLEAN, "heads": "own"}
+    assert_close(
+        found("attention", "attention", **own), cache["pattern", 0].mean(0).ravel().numpy()
+    )
+    with torch.no_grad():
+        heads = cache.stack_head_results(pos_slice=TENS)
+        parts = torch.cat(
+            [cache["resid_pre", 0][None, :, TENS], heads, cache["mlp_out", 0][None, :, TENS]]
+        )
+        shares = cache.apply_ln_to_stack(parts, pos_slice=TENS) * model.ln_final.w @ model.W_U
+    expected = (shares[:, [0, 1], RIGHT] - shares.mean(2)).mean(1)
+    assert_close(found("attribution", "direct_logit", **own)[1:], expected.numpy(), atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def twins(tmp_path_factory):
+    """Seed 1 is seed 0, with its head h in place (h + 1) % 4."""
+    settings = {"model.n_heads": 4, "task.digits": 2, "train.steps": 1}
+    run = train("c2:ar,tiny", tmp_path_factory.mktemp("twins"), settings)
+    params = jax.tree.map(lambda x: np.array([x[0], x[0]]), random_params(run.params()))
+    attention = params["layer_0"]["attention"]
+    for name in "query", "key", "value":
+        for leaf in attention[name].values():
+            leaf[1] = np.roll(leaf[1], 4, axis=-1)
+    attention["output"]["kernel"][1] = np.roll(attention["output"]["kernel"][1], 4, axis=0)
+    return run.with_params(params)
+
+
+@pytest.mark.parametrize(
+    ("name", "metric"),
+    [("patching", "effect"), ("attribution", "direct_logit"), ("attention", "attention")],
+)
+def test_permuted_heads_are_matched_before_any_mean(twins, name, metric):
+    matched, own = (arithjax.analyze(twins, name, heads=x, size=20) for x in ("matched", "own"))
+    assert select(matched, "own_head").value.tolist() == [0, 1, 2, 3, 1, 2, 3, 0]
+    assert select(matched, "head_match").value.tolist() == pytest.approx([1] * 4)
+    assert select(matched, "head_match_by_chance").value.max() < 0.9
+    gaps = [
+        np.ptp(select(x, metric).value.to_numpy().reshape(2, -1), axis=0).max()
+        for x in (matched, own)
+    ]
+    assert gaps[0] < 1e-3 < gaps[1]
+
+
+def test_cka_sees_through_permuted_heads_and_follows_training(twins, ar):
+    assert select(arithjax.analyze(twins, "similarity"), "cka").value.tolist() == pytest.approx(
+        [1] * 4
+    )
+    table = arithjax.analyze(ar, "similarity", step=(0, 20), site="post_mlp")
+    early, late = (select(table, "cka_with_last", step=step).value for step in (0, 20))
+    assert (early < 0.999).all()
+    assert late.tolist() == pytest.approx([1, 1])
+    assert select(table, "cka_between_seeds").value.max() < 0.99
+
+
+def test_cka_is_the_normalised_hsic_of_the_gram_matrices():
+    x, y = np.random.default_rng(0).normal(1, size=(2, 30, 5))
+    centring = np.eye(30) - 1 / 30
+    k, m = (centring @ v @ v.T @ centring for v in (x, y))
+    expected = (k * m).sum() / np.linalg.norm(k) / np.linalg.norm(m)
+    assert similarity.cka(*map(similarity.normalized, (x, y))) == pytest.approx(expected)
+    assert similarity.normalized(np.ones((30, 5))) is None
+
+
+def test_fourier_finds_planted_frequencies(tmp_path, monkeypatch):
+    run, (a, b, c) = train("grokking:tiny", tmp_path), np.indices((17,) * 3)
+
+    def wave(frequency, x):
+        return np.cos(2 * np.pi * frequency * x / 17)
+
+    params = jax.tree.map(np.zeros_like, run.params())
+    params["layer_0"]["mlp"]["output"]["kernel"][:, :16] = np.eye(16)
+    params["unembed"]["kernel"][:, :3, :17] = [
+        2 * wave(3, c[0, 0]),
+        wave(5, c[0, 0] - 2),
+        9 + 0 * c[0, 0],
+    ]
+    planted, circuit, rest = (
+        run.with_params(params),
+        wave(3, a + b - c) + wave(5, a + b - c),
+        wave(2, a - c),
+    )
+    logits = np.tile((4 * circuit + 2 * rest).reshape(289, 17), (2, 1, 1))
+    monkeypatch.setattr(planted, "activations", lambda *_, **__: {"logits": logits})
+    table = arithjax.analyze(planted, "fourier").query("seed == 1")
+
+    def loss(logits):
+        return (
+            np.log(np.exp(logits).sum(axis=2)) - logits[a[..., 0], b[..., 0], (a + b)[..., 0] % 17]
+        )
+
+    assert select(table, "key_frequency").value.tolist() == [3, 5]
+    assert_close(
+        select(table, "power_share").value.to_numpy(), np.array([0, 0, 0.8, 0, 0.2, 0, 0, 0])
+    )
+    trained = tuple(np.transpose(run.task.decode(run.training_set)[1]))
+    expected = {
+        "explained_variance": 32 / 36,
+        "restricted_loss": loss(4 * circuit).mean(),
+        "excluded_loss": loss(2 * rest)[trained].mean(),
+    }
+    assert {name: select(table, name).value.item() for name in expected} == pytest.approx(expected)
+    assert fourier.losses(60.0 * ((a + b) % 17 == c)) == pytest.approx(
+        16 * np.exp(-60), rel=1e-9, abs=0
+    )
+    assert len(arithjax.plot_analysis(run, "fourier", step="all").axes[1].lines) == 4
