@@ -28,6 +28,7 @@ QUICK = {
         "warmup_steps": 100,
     },
     "train": {"batch_size": 32, "steps": 2500},
+    "eval": {"every": 500, "size": 128},
     "checkpoint.per_decade": 1,
 }
 SCALES = {

@@ -72,8 +72,14 @@ def test_a_users_model_is_swept_edited_and_analysed():
     assert run.activation_names == ("embedding", "post_attention", "post_mlp", "logits")
     erased = run.activations("1+2", "logits", digit=1, edits=Edit("post_mlp", lambda x: 0 * x))
     assert_close(erased["logits"][:, 0], run.params()["Dense_2"]["bias"])
+    missing = {"patching": "'head_mix'", "attention": "'pattern'", "attribution": "not recurrent"}
+    for name, words in missing.items():
+        with pytest.raises(ArithjaxError, match=words):
+            arithjax.analyze(run, name)
+    patched = arithjax.analyze(run, "patching", site="post_mlp", size=8)
+    assert_close(patched.query("metric == 'whole_effect'").value, np.ones(2), 1e-2)
     for name, analysis in shipped("analysis").items():
-        if applies(analysis, run):
+        if applies(analysis, run) and name not in missing:
             assert set(arithjax.analyze(run, name).seed) == {0, 1}, name
     with pytest.raises(ArithjaxError, match=r"cannot express model\.name=recurrent"):
         arithjax.to_hooked_transformer(run)

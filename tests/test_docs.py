@@ -19,6 +19,10 @@ def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text()
 
 
+def prose(path):
+    return re.sub(r"(?s)```.*?```", "", path.read_text())
+
+
 def python_blocks(name):
     return code_blocks(ROOT / "docs" / f"{name}.md")
 
@@ -109,5 +113,9 @@ def test_the_references_name_every_setting_preset_analysis_and_option():
 
 def test_links_lead_somewhere():
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([^)#]+)", path.read_text()):
-            assert (path.parent / target).exists(), (path, target)
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose(path)):
+            target = path.parent / name if name else path
+            assert target.exists(), (path, name)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", prose(target).lower())
+                assert anchor in [x.replace(" ", "-") for x in headings], (path, anchor)

@@ -120,7 +120,7 @@ def test_refusals(ar, collatz):
         *(np.pad(x, ((0, 0), (0, n - x.shape[1]))) for x, n in zip(base_24, (5, 6), strict=True))
     )
     for call, message in [
-        (lambda: ar.activations(PROBLEMS, "post_atention"), "Allowed: embedding, layer_0.pattern"),
+        (lambda: ar.activations(PROBLEMS, "post_atention"), "Allowed: embedding, layer_0.query"),
         (lambda: collatz.activations([7], "post_mlp"), "could be any of"),
         (lambda: collatz.activations([2], "logits", digit=2), "fewer than 2 digits"),
         (lambda: collatz.predict(padded), "outside this base-8"),
