@@ -28,6 +28,8 @@ from arithjax.training.step import trainer_for
 
 LIMIT_SECONDS = 465
 _STEPS, _ROUNDS = {"paper": 2000, "tiny": 800}, 3
+# PyTorch's bfloat16 is very slow on a CPU that lacks it.
+_REHEARSAL_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,8 @@ def check_machine(settings: Settings) -> None:
             WORKLOADS[name].config(scale, precisions[-1]),
             not settings.no_peers and contest.has_torch(),
         )
-        entries = contest.entries(
-            config, machine["platform"], ACCELERATOR_STEPS, peers=peers, thorough=False
-        )
+        steps = _REHEARSAL_STEPS if machine["platform"] == "cpu" else ACCELERATOR_STEPS
+        entries = contest.entries(config, machine["platform"], steps, peers=peers, thorough=False)
         found: list[dict[str, Any]] = []
         for result in contest.compete(list(entries), _ROUNDS, exclusive=True):
             found.append(result | {"seeds": len(config.seeds), "precision": precisions[-1]})
