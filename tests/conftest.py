@@ -24,6 +24,8 @@ os.environ |= {
     # On a GPU, test processes share its memory, and matmuls would default to TF32.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+    # XLA's GPU compiler is loaded at JAX's first use, which can be while tests are collected.
+    "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1",
     "JAX_NUMPY_RANK_PROMOTION": "raise",
     "XLA_FLAGS": " ".join(XLA_FLAGS),
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",

@@ -20,8 +20,9 @@ ANY, SHARE, POSITIVE, SIGNED_SHARE = (-math.inf, math.inf), (0, 1), (0, math.inf
 
 _TAILS = (0.025, 0.975)
 _METRICS: dict[Limits, str] = {
-    SHARE: r"\w*(accuracy|exact_match|_baseline|_rate|_share|_error|_alignment)(_by_\w+|_overall)?",
-    SIGNED_SHARE: r"s_center|s_within|\w+_cosine|(random_)?drop",
+    SHARE: r"\w*(accuracy|exact_match|_baseline|_rate|_share|_error|_alignment)"
+    r"(_by_\w+|_overall|_unseen)?|cka\w*|one_head_suffices",
+    SIGNED_SHARE: r"s_center|s_within|\w+_cosine|(random_)?drop|head_match\w*",
     POSITIVE: r"\w*(cases|failures|groups_used|steps|loss|_norm|_ratio)(_by_\w+)?",
 }
 

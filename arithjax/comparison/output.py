@@ -50,7 +50,7 @@ def as_text(table: pd.DataFrame, measured: Measured) -> str:
     notes = [
         f"difference: {measured.metric}, less that of {next(iter(measured.tables))}.",
         "low, high: its 95% interval. p_holm: the p-value, corrected for all of these rows.",
-        "seeds_needed: about how many a run would settle an inconclusive difference of that size.",
+        "seeds_needed: about how many seeds in each run would settle a difference of that size.",
         *["censored: seeds that never got there, and count at the last step."]
         * any("censored" in name for name in shown),
     ]

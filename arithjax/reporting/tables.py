@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.statistics import Estimate, summarize
+from arithjax.analysis.statistics import Estimate, limits_of, summarize
 
 _MINUS = "\N{MINUS SIGN}"
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -44,6 +44,12 @@ def interval(result: Estimate, *, spread: bool = False) -> str:
     return f"{number(result.mean)}{deviation} [{number(result.low)}, {number(result.high)}]"
 
 
+def _cell(value: float) -> str:
+    return (
+        "-" if pd.isna(value) else f"{value:.1e}" if 1e-12 < abs(value) < 5e-4 else f"{value:.4f}"
+    )
+
+
 def summary_text(table: pd.DataFrame) -> str:
     """A tidy table's estimates over seeds, in a block for each set of groupings."""
     diverged = table[table["metric"] == "diverged_at"]
@@ -53,13 +59,10 @@ def summary_text(table: pd.DataFrame) -> str:
     for _, block in measured.groupby(
         [measured[g].isna() for g in groupings] or (lambda _: 0), sort=False
     ):
-        summary = summarize(block.dropna(axis="columns", how="all"))
-        order = {metric: index for index, metric in enumerate(summary["metric"].unique())}
-        summary = summary.sort_values(
-            "metric", key=lambda names, order=order: names.map(order), kind="stable"
-        )
+        metrics = block.dropna(axis="columns", how="all").groupby("metric", sort=False)
+        summary = pd.concat(summarize(rows, within=limits_of(name)) for name, rows in metrics)
         for column in Estimate._fields[:4]:
-            summary[column] = ["-" if pd.isna(x) else f"{x:.4f}" for x in summary[column]]
+            summary[column] = summary[column].map(_cell)
         summary["diverged"] = [(diverged["step"] == step).sum() for step in summary["step"]]
         blocks.append(summary.to_string(index=False))
     one_seed = measured["seed"].nunique() == 1

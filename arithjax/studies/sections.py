@@ -34,7 +34,7 @@ def open_report(
         return f"{low:,}" + f" to {high:,}" * (high > low)
 
     scale = (
-        f"{len(configs)} condition(s) at the {results.scale} scale, with "
+        f"{len(configs)} condition{'s' * (len(configs) > 1)} at the {results.scale} scale, with "
         f"{span(len(x.seeds) for x in configs)} seeds and {span(x.total_steps for x in configs)} "
         "steps each. Brackets are 95% intervals over seeds."
     )
@@ -79,7 +79,8 @@ def add_verdicts(report: Report, groups: Mapping[str, tuple[str, Sequence[Claim]
     report.heading("Claims")
     report.text(
         f"Of {len(verdicts)} claims: {counts}. Each has its own scale. The dot and bar are our "
-        "mean and interval, and the diamond is the published value. It holds on the shaded side."
+        "mean and interval, and the diamond is the published value. A claim is supported if its "
+        "whole bar lies on the shaded side."
     )
     for name, (caption, claims) in groups.items():
         _add_claims(report, name, caption, claims)

@@ -94,7 +94,7 @@ def further_claims(results: Results) -> Iterator[Claim]:
         within=SHARE,
     )
     yield below(
-        "A random direction of its length does not",
+        "A random direction of the same length rarely moves the digit",
         "share of digits moved, highest of the four conditions",
         flips["random_flip_rate"],
         0.5,
