@@ -30,6 +30,13 @@ def test_shared_seeds_are_paired_and_others_get_welchs_test():
     np.testing.assert_allclose(found.difference, [b[:6].mean() - a.mean(), c.mean() - a.mean()])
 
 
+def test_a_saved_table_survives_a_spreadsheet(tmp_path):
+    rows = "Seed ;Step; METRIC;value", "0;100;score ;3", "1;100; score;5", ";;;", "2;100;score;10"
+    (tmp_path / "b.csv").write_text("\r\n".join(rows), "utf-8-sig")
+    found = arithjax.compare({"a": table([1, 2, 3]), "b": tmp_path / "b.csv"}, "any")
+    assert found[["seeds", "difference"]].to_numpy().tolist() == [[3, 4]]
+
+
 def test_holm():
     assert holm([0.04, np.nan, 0.01, 0.03, 0.6]).tolist() == pytest.approx(
         [0.09, np.nan, 0.04, 0.09, 0.6], nan_ok=True

@@ -134,7 +134,9 @@ def _read(path: Path) -> pd.DataFrame:
         )
     except (OSError, ValueError, csv.Error) as error:
         raise InputError(f"Cannot read {path} as a CSV table in UTF-8: {error}") from error
-    return _checked(table.dropna(how="all").loc[:, ~table.columns.str.startswith("Unnamed")], path)
+    table = table.dropna(how="all").loc[:, ~table.columns.str.startswith("Unnamed")]
+    table.columns = [x.lower() if x.lower() in COLUMNS else x for x in table.columns.str.strip()]
+    return _checked(table.replace(r"\s+$", "", regex=True), path)
 
 
 def _checked(table: pd.DataFrame, what: object) -> pd.DataFrame:
