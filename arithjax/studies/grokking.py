@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import arithjax
 from arithjax import studies
@@ -87,13 +88,17 @@ class GrokkingStudy(Study):
         def final(metric: str) -> pd.Series:
             return results.by_seed("fourier", MAIN, metric)
 
+        def slower(
+            statement: str, quantity: str, slow: pd.Series, fast: pd.Series, *limits: Any
+        ) -> Claim:
+            last = results.runs[MAIN].config.total_steps
+            if late := (slow == last).sum() + (fast == last).sum():
+                quantity += f", counting the last step for {late} model(s) that took longer"
+            return above(statement, quantity, slow / fast, *limits)
+
         fitted, late = (_steps(results, MAIN, x) for x in ("train_accuracy", "held_out_accuracy"))
-        yield above(
-            "Generalising takes over five times as long as fitting",
-            "ratio of steps to 99%",
-            late / fitted,
-            5,
-        )
+        statement = "Generalising takes over five times as long as fitting"
+        yield slower(statement, "ratio of steps to 99%", late, fitted, 5)
         yield below(
             "The circuit uses under ten frequencies",
             "key frequencies",
@@ -102,7 +107,7 @@ class GrokkingStudy(Study):
             5,
         )
         yield above(
-            "Their cosines explain over 90% of the logits",
+            "The key frequencies' cosines explain over 90% of the logits",
             "share of variance",
             final("explained_variance"),
             0.9,
@@ -110,13 +115,16 @@ class GrokkingStudy(Study):
             within=(0, 1),
         )
         yield below(
-            "Those frequencies alone solve the task",
+            "The key frequencies alone solve the task",
             "restricted loss",
             final("restricted_loss"),
             0.01,
         )
         yield above(
-            "Without them even the training set is lost", "excluded loss", final("excluded_loss"), 1
+            "Without the key frequencies, even the training set is lost",
+            "excluded loss",
+            final("excluded_loss"),
+            1,
         )
         lead = _steps(results, MAIN, "held_out_loss", "fourier") - _steps(
             results, MAIN, "restricted_loss", "fourier"
@@ -129,32 +137,18 @@ class GrokkingStudy(Study):
         )
         if "fractions" in results.parts:
             steps = _by_fraction(results)
-            ratio, published = steps[0.3] / steps[0.7], PUBLISHED_STEPS[0.3] / PUBLISHED_STEPS[0.7]
-            yield above(
-                "More data generalises sooner",
-                "ratio of steps, 30% of the pairs to 70%",
-                ratio,
-                1,
-                published,
-            )
+            published = PUBLISHED_STEPS[0.3] / PUBLISHED_STEPS[0.7]
+            statement, quantity = "More data generalises sooner", "ratio of steps, 30% to 70%"
+            yield slower(statement, quantity, steps[0.3], steps[0.7], 1, published)
         if "race" in results.parts:
             steps = _race(results)
-            yield above(
-                "More decay generalises sooner",
-                "ratio of steps, decay 0.3 to 1",
-                steps["decay_0.3"] / steps[MAIN],
-                1,
-            )
+            statement, quantity = "More decay generalises sooner", "ratio of steps, decay 0.3 to 1"
+            yield slower(statement, quantity, steps["decay_0.3"], steps[MAIN], 1)
             best = steps.drop(columns=list(METHODS)).mean().idxmin()
+            quantity = f"times as soon as {results.labels[best]}"
             for name, (label, _, factor) in METHODS.items():
-                quantity = f"times as soon as {results.labels[best]}"
-                yield above(
-                    f"The best weight decay is beaten by {label}",
-                    quantity,
-                    steps[best] / steps[name],
-                    1,
-                    factor,
-                )
+                statement = f"The best weight decay is beaten by {label}"
+                yield slower(statement, quantity, steps[best], steps[name], 1, factor)
 
     def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
         run, table = results.runs[MAIN], results.tables["fourier"][MAIN]
@@ -216,9 +210,11 @@ def _seeds(steps: pd.DataFrame, last: int, label: str) -> Figure:
     axes, (seeds, count) = figure.subplots(), steps.shape
     across = np.arange(count) + np.linspace(-0.12, 0.12, seeds)[:, None]
     axes.plot(across.ravel(), steps.to_numpy(float).ravel(), "o", alpha=0.7, label="a seed")
-    axes.axhline(last, color="grey", ls=":")
+    axes.axhline(last, color="grey", ls=":", label="not by the last step")
     axes.set(xlabel=label, ylabel="steps to generalise", yscale="log")
     axes.set_xticks(range(count), steps.columns)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.legend()
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.yaxis.set_minor_formatter("")
     return figure

@@ -169,3 +169,4 @@ def test_the_grokking_study_reports_its_circuit_fractions_and_race(tmp_path):
     figures = {path.stem for path in tmp_path.glob("report/figures/*.png")}
     assert figures == {"circuit", "fractions", "race", "training"}
     assert path.read_text().count('class="claim"') == 12
+    assert "decay 0.3 to 1, counting the last step for 4 model(s)" in path.read_text()
