@@ -63,6 +63,9 @@ class SeedSharding:
     def program(self, function: Callable[..., Any]) -> Callable[[Any, Any, Any], Any]:
         """`function(first, *rest, *shared)` of one member, as a function of a chunk's three."""
 
+        # The jit keeps constants inside. As an input of shard_map, an empty one, such as indexing
+        # can leave, crashes jaxlib 0.11's compiler.
+        @jax.jit
         def on_one_device(own: Any, shared: Any) -> Any:
             # A vmap over one member would still turn each matmul into a slower, batched one.
             batch_size = self.at_once if self.at_once > 1 else None
