@@ -43,6 +43,16 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """Linux gives a process 65,530 memory maps. Each program takes hundreds, and XLA crashes when
+    they run out."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
+
+
 @pytest.fixture
 def optimized(monkeypatch):
     import jax

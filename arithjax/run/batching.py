@@ -44,6 +44,6 @@ def sharding_for(seeds: int) -> SeedSharding:
     return SeedSharding.over(seeds, jax.local_devices(), most_held=seeds, most_at_once=at_once)
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=64)
 def _compile(query: Callable[..., Any], seeds: int) -> Callable[..., Any]:
     return sharding_for(seeds).vectorize(query)

@@ -66,7 +66,8 @@ class Ensemble:
         return [jax.tree.map(lambda leaf, part=part: leaf[part], whole) for part in parts]
 
 
-@functools.lru_cache(maxsize=128)
+# A run has four programs, each of hundreds of memory maps. XLA crashes when Linux's 65,530 run out.
+@functools.lru_cache(maxsize=32)
 def _compile(trainer: Trainer, name: str, sharding: SeedSharding) -> Callable[..., Chunks]:
     return sharding.vectorize(getattr(trainer, name), donate_first=name == "advance")
 
