@@ -62,11 +62,9 @@ class LengthStudy(Study):
             at("coupled", longer) - at("coupled_mdm", longer),
             f"exact match at {longer} digits, AR minus MDM",
         )
-        yield from (fits[0], further[0], further[1], fits[2])
-        yield above(
-            "With coupled positions, AR goes further than MDM", quantity, lead, within=(-1, 1)
-        )
-        yield from (fits[1], *fits[3:], *further[2:])
+        yield from (fits[0], further[0], fits[1], fits[5])
+        yield above("With coupled positions, AR is ahead of MDM", quantity, lead, within=(-1, 1))
+        yield from (*fits[2:5], *further[1:])
 
     def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
         trained = _trained_digits(results)
@@ -91,11 +89,11 @@ class LengthStudy(Study):
             cells.plot([0.5, edge, edge], [edge, edge, 0.5], color="tomato")
             cells.set(xlabel="digits of b", ylabel="digits of a", aspect="equal")
             cells.grid(visible=False)
+            layers = results.runs[name].config.to_dict()["model"]["n_layers"]
+            cells.locator_params("y", integer=True)
             for axes in line, cells:
-                axes.set_title(
-                    f"{label}, {results.runs[name].config.to_dict()['model']['n_layers']} layer(s)"
-                )
-                axes.locator_params(integer=True)
+                axes.set_title(f"{label}, {layers} layer{'s' * (layers > 1)}")
+                axes.locator_params("x", integer=True)
                 axes.label_outer()
         maps.colorbar(image, ax=maps.axes, label="exact match, mean over seeds")
         caption = (
