@@ -33,9 +33,10 @@ def cka(first: NDArray, second: NDArray) -> float:
 
 def measure(options: shipped.Similarity, samples: Samples, step: int) -> list[Record]:
     run, found = samples.run, []
-    sites = [x for x in run.activation_names if x.endswith(_RESIDUAL) and not options.site]
-    for site in sites or [choose_site(run, options.site)]:
-        now, last = (_vectors(samples, x, site, options.size) for x in (step, run.checkpoint()))
+    residual = [x for x in run.activation_names if x.endswith(_RESIDUAL) and not options.site]
+    sites = tuple(residual or [choose_site(run, options.site)])
+    both = (_at_sites(samples, x, sites, options.size) for x in (step, run.checkpoint()))
+    for site, now, last in zip(sites, *both, strict=True):
         between = {
             pair: cka(*map(now.__getitem__, pair)) for pair in itertools.combinations(now, 2)
         }
@@ -57,6 +58,13 @@ def measure(options: shipped.Similarity, samples: Samples, step: int) -> list[Re
 
 
 @functools.lru_cache(maxsize=2)
+def _at_sites(
+    samples: Samples, step: int, sites: tuple[str, ...], size: int | None
+) -> list[dict[int, NDArray[np.float64]]]:
+    """Kept, since every checkpoint is compared with the last."""
+    return [_vectors(samples, step, site, size) for site in sites]
+
+
 def _vectors(
     samples: Samples, step: int, site: str, size: int | None
 ) -> dict[int, NDArray[np.float64]]:
