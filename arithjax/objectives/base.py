@@ -98,6 +98,8 @@ def cross_entropy(
 ) -> Float[Array, " row"]:
     """-log p(target). The usual log-softmax rounds it, and the target's gradient, to zero in
     float32 once the target leads by 17."""
-    is_target = jax.nn.one_hot(targets, logits.shape[1], dtype=bool)
-    others = jax.nn.logsumexp(jnp.where(is_target, -jnp.inf, logits), axis=1)
-    return jax.nn.softplus(others - jnp.where(is_target, logits, 0).sum(axis=1))
+    # Rows on the minor axis, as the kernels have them: a CPU then sums whole vectors.
+    columns = logits.T
+    is_target = jax.nn.one_hot(targets, len(columns), axis=0, dtype=bool)
+    others = jax.nn.logsumexp(jnp.where(is_target, -jnp.inf, columns), axis=0)
+    return jax.nn.softplus(others - jnp.where(is_target, columns, 0).sum(axis=0))
