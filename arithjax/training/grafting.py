@@ -10,6 +10,7 @@ from arithjax.config.schema import Config, TransformerConfig
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
 from arithjax.models.functions import Params
+from arithjax.models.model import Transformer
 from arithjax.storage import RunDirectory
 from arithjax.storage.snapshots import digest
 
@@ -18,13 +19,14 @@ _MEANING = (
     "model.name",
     "model.architecture",
     "model.activation",
-    "task.base",
     "task.digit_order",
     "task.answer_order",
     "model.norm",
     "model.positions",
     "objective.name",
 )
+# The transformer's weights that have a row or a column for each token.
+_BY_TOKEN = ("embed.token", "unembed.kernel", "unembed.bias")
 
 
 class Graft(NamedTuple):
@@ -49,8 +51,7 @@ def load_graft(config: Config, shapes: Params) -> Graft:
         pattern, _, when = entry.partition("@")
         wanted = trees.require_match(pattern, shapes, "init.copy")
         _require_equal(config, source, _meaning(config, wanted))
-        if config.task.format.vocabulary != source.task.format.vocabulary:
-            _refuse(config, source, "task", "the tasks' vocabularies differ")
+        _require_vocabulary(config, source, wanted)
         step = _source_step(when, directory, source)
         offered = trees.leaves(directory.checkpoints.read(step))
         needed = {path: trees.leaves(shapes)[path].shape for path in wanted}
@@ -88,6 +89,17 @@ def _meaning(config: Config, wanted: list[str]) -> list[str]:
     stacks = {"model.decoder" if path.startswith("decoder.") else "model" for path in wanted}
     widths = [f"{stack}.{name}" for stack in sorted(stacks) for name in ("d_model", "n_heads")]
     return [*_MEANING, "model.d_model", *widths]
+
+
+def _require_vocabulary(config: Config, source: Config, wanted: list[str]) -> None:
+    """Only what depends on no token may cross to another vocabulary, such as another base's."""
+    if config.task.format.vocabulary == source.task.format.vocabulary:
+        return
+    # Any weight of a user's model might.
+    built_in = type(config.model) is Transformer
+    if tied := [path for path in wanted if path.endswith(_BY_TOKEN) or not built_in]:
+        why = f"init.copy takes {tied[0]}, and the tasks' vocabularies differ"
+        _refuse(config, source, "task", why)
 
 
 def _settings(config: Config) -> dict[str, Any]:

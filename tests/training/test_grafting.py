@@ -72,7 +72,8 @@ def test_each_seed_is_grafted_from_its_own_source_seed(
         ({"model.n_heads": 4}, "model.n_heads"),
         ({"model.d_mlp": 8}, "model.d_mlp"),
         ({"model.n_layers": 2}, "model.n_layers"),
-        ({"task.base": 24}, "task.base"),
+        ({"task.base": 24}, r"takes encoder\.embed\.token.*task\.base is 8 there and 24 here"),
+        ({"task.base": 24, "init.copy": "*.bias"}, r"takes decoder\.unembed\.bias"),
         ({"task.digit_order": "lsd_first"}, "task.digit_order"),
         ({"task.name": "multiplication"}, "task.name"),
         ({"seeds": 7}, r"seeds \[7\]"),
@@ -88,6 +89,18 @@ def test_a_graft_that_does_not_fit_is_refused_by_field(collatz, tmp_path, overri
             {"init.run": collatz.path} | overrides,
         )
     assert not list(tmp_path.iterdir())
+
+
+def test_layers_cross_to_another_base_beside_fresh_embeddings(collatz, tmp_path):
+    layers = "encoder.layer_*", "encoder.final_norm"
+    overrides = {"task.base": 24, "init": {"run": collatz.path, "copy": layers, "freeze": layers}}
+    run = train("collatz:scratch,tiny", tmp_path, overrides)
+    for part in "layer_0", "final_norm":
+        assert_same(run.params()["encoder"][part], collatz.params()["encoder"][part])
+    trained = changed(run.params(0)["encoder"], run.params()["encoder"])
+    assert trained == {"embed.token", "embed.position"}
+    # The source's training problems are no test problems here, however they are spelled.
+    assert run.task.decode(run.held_out) == collatz.task.decode(collatz.held_out)
 
 
 def test_test_problems_that_the_source_trained_on_are_counted(collatz, tmp_path):
