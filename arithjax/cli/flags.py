@@ -56,7 +56,9 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     )
 
     reproduce = command("reproduce", "run a study and write its report", OVERRIDES_HELP)
-    reproduce.flag("--study", "addition, collatz, grokking, length, or your own", required=True)
+    reproduce.flag(
+        "--study", "addition, recipes, collatz, grokking, length, or your own", required=True
+    )
     reproduce.flag(
         "--scale",
         "quick (default), paper or tiny; for addition also ensemble or wide",

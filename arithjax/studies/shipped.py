@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from arithjax.reporting.report import Report
 from arithjax.studies.addition import conditions as addition
+from arithjax.studies.addition.recipes import RecipesStudy
 from arithjax.studies.addition.report import addition_report
 from arithjax.studies.base import Study
 from arithjax.studies.collatz import conditions as collatz
@@ -13,7 +14,7 @@ from arithjax.studies.grokking import GrokkingStudy
 from arithjax.studies.length import LengthStudy
 from arithjax.studies.results import Results
 
-__all__ = ["AdditionStudy", "CollatzStudy", "GrokkingStudy", "LengthStudy"]
+__all__ = ["AdditionStudy", "CollatzStudy", "GrokkingStudy", "LengthStudy", "RecipesStudy"]
 
 
 class PaperStudy(Study):

@@ -10,6 +10,7 @@ import arithjax
 from arithjax.config import resolve
 from arithjax.studies import cache
 from arithjax.studies.addition import claims as addition_claims
+from arithjax.studies.addition import recipes
 from arithjax.studies.collatz import conditions as collatz_conditions
 from arithjax.studies.collatz.measures import speedup
 from arithjax.studies.collatz.report import collatz_report
@@ -95,7 +96,7 @@ def test_the_collatz_report_has_every_part(collatz, tmp_path):
         by_condition,
         [],
     )
-    check_page(collatz_report(results).write(tmp_path), tables=11, figures=13)
+    check_page(collatz_report(results).write(tmp_path), tables=12, figures=14)
 
 
 def test_a_stale_analysis_is_never_reused(ar_copy, tmp_path):
@@ -170,3 +171,36 @@ def test_the_grokking_study_reports_its_circuit_fractions_and_race(tmp_path):
     assert figures == {"circuit", "fractions", "race", "training"}
     assert path.read_text().count('class="claim"') == 12
     assert "decay 0.3 to 1, counting the last step for 4 model(s)" in path.read_text()
+
+
+@pytest.mark.long
+def test_the_recipes_study_reports_the_recipes_that_have_run(tmp_path):
+    path = arithjax.reproduce("recipes", "tiny", tmp_path, only="full_batch", progress=False)
+    assert path.read_text().count('class="claim"') == 3
+    assert "the nearest in failures is a full batch" in path.read_text()
+    assert arithjax.load(tmp_path / "runs/mdm_c2_full_batch").config.total_steps == 10
+
+
+def test_the_recipes_are_the_documented_ones():
+    def recipe(config):
+        rate, decay, beta2 = (
+            getattr(config.optimizer, name) for name in ("learning_rate", "weight_decay", "beta2")
+        )
+        return rate, decay, beta2, config.total_steps, len(config.seeds), config.model.d_model
+
+    configs = {one.name: resolve(one.config()) for one in STUDIES["recipes"]().conditions("quick")}
+    for objective in "ar", "mdm":
+        assert recipe(configs[f"{objective}_c2_ours"]) == (1e-3, 0.1, 0.98, 25_000, 8, 64)
+        assert recipe(configs[f"{objective}_c2_pytorch"]) == (1e-3, 0.01, 0.999, 25_000, 8, 64)
+        assert recipe(configs[f"{objective}_c2_no_decay"]) == (1e-3, 0, 0.98, 25_000, 8, 64)
+        assert recipe(configs[f"{objective}_c2_full_batch"]) == (1e-3, 1, 0.98, 5000, 8, 64)
+
+
+def test_the_nearest_recipe_is_near_for_both_models():
+    values = {"only ar": (10, 40), "both": (14, 24), "mdm diverged": (10, None)}
+    rows = pd.DataFrame(
+        {"recipe": recipe, "model": model, "value": value}
+        for recipe, pair in values.items()
+        for model, value in zip(("ar", "mdm"), pair, strict=True)
+    )
+    assert recipes._nearest(rows, {"ar": 10, "mdm": 20}) == "both"

@@ -34,7 +34,7 @@ _COLORS = {
 _DIGIT = 2
 
 
-def _line(name: str, dash: str = "-") -> LineStyle:
+def line_of(name: str, dash: str = "-") -> LineStyle:
     return LineStyle(_COLORS[name.removesuffix("_retrain")], dash)
 
 
@@ -50,7 +50,7 @@ def accuracy_by_carries(
                 orders["left_to_right"] = (", left to right", "--")
             for decoder, (note, dash) in orders.items():
                 rows = results.final("accuracy", name, f"exact_match{suffix}", decoder=decoder)
-                curve(axes, rows, x, results.label(name) + note, _line(name, dash))
+                curve(axes, rows, x, results.label(name) + note, line_of(name, dash))
         baseline = results.final("accuracy", "ar_c2", f"lookback_baseline{suffix}")
         curve(axes, baseline, x, "one-digit lookback rule", LineStyle("black", ":"))
         share_axis(axes, "held-out exact match")
@@ -67,7 +67,7 @@ def alignment_panels(results: Results, names: Iterable[str]) -> Figure:
     figure, (over_training, against_accuracy) = style.panels(2, height=4.6)
     for name in names:
         rows = results.rows("alignment", name, "linear_alignment")
-        curve(over_training, rows, "step", results.label(name), _line(name))
+        curve(over_training, rows, "step", results.label(name), line_of(name))
         seeds = alignment(results, name), accuracy(results, name, OUT_OF_DISTRIBUTION)
         _scatter(against_accuracy, *seeds, name)
     step_axis(over_training, log=True)
@@ -114,7 +114,7 @@ def steering(results: Results) -> Figure:
                 results.final("steering", name, metric),
                 "strength",
                 results.label(name),
-                _line(name),
+                line_of(name),
             )
         axes.set(
             title=title,
@@ -181,8 +181,8 @@ def attention(results: Results) -> Figure:
 def _scatter(axes: Axes, x: pd.Series, y: pd.Series, name: str, label: str | None = None) -> None:
     axes.plot(
         *x.align(y, join="inner"),
-        _line(name).marker,
-        color=_line(name).color,
+        line_of(name).marker,
+        color=line_of(name).color,
         ms=4,
         alpha=0.75,
         label=label,

@@ -21,7 +21,7 @@ from arithjax.studies.sections import (
     open_report,
 )
 
-_TERMS = {
+TERMS = {
     "AR": "autoregressive training, which predicts each token from those before it.",
     "MDM": "masked diffusion, which predicts randomly hidden digits of the answer.",
     "C2": "one fixed training set of sums with at most two carries.",
@@ -51,7 +51,7 @@ _FINDINGS = (
 def addition_report(results: Results) -> Report:
     paper, further = list(claims.paper_claims(results)), list(claims.further_claims(results))
     question = "Does masked diffusion learn to carry better than autoregressive training?"
-    report = open_report(question, results, starting(paper + further, *_FINDINGS), _TERMS)
+    report = open_report(question, results, starting(paper + further, *_FINDINGS), TERMS)
     with style.styled():
         report.figure(
             "figure_2",

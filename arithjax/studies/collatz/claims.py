@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from arithjax.analysis.statistics import POSITIVE, SHARE, SIGNED_SHARE
 from arithjax.studies import claims
 from arithjax.studies.claims import Claim
-from arithjax.studies.collatz.conditions import REFERENCE, depth_name, paper_optimizer_name
+from arithjax.studies.collatz.conditions import (
+    REFERENCE,
+    base_24_grafts,
+    depth_name,
+    paper_optimizer_name,
+)
 from arithjax.studies.collatz.measures import accuracy, plateau_step, probe, speedup
 from arithjax.studies.published import COLLATZ
 from arithjax.studies.results import Results
@@ -16,6 +21,7 @@ above = functools.partial(claims.above, within=SIGNED_SHARE)
 below = functools.partial(claims.below, within=SIGNED_SHARE)
 direction_and_size = functools.partial(claims.direction_and_size, within=SIGNED_SHARE)
 
+_SECOND = COLLATZ["second_version"]
 _BASES = {
     int(base): dict(zip(("all", "even", "odd"), row, strict=True))
     for base, row in COLLATZ["bases"].items()
@@ -117,6 +123,14 @@ def _interventions(results: Results) -> Iterator[Claim]:
             accuracy(results, name) - scratch,
             final[name] - final["scratch"],
         )
+    lead = _SECOND["final"]["encoder_transplant"] - _SECOND["final"]["scratch"]
+    yield above(
+        "A transplant's lead is as large as in the second version",
+        "final accuracy, encoder transplant minus scratch",
+        accuracy(results, "encoder_transplant") - scratch,
+        lead,
+        lead,
+    )
     yield above(
         "Rewind shortens the plateau",
         "steps to 70%, scratch over rewind",
@@ -238,6 +252,19 @@ def _transfer(results: Results) -> Iterator[Claim]:
     )
 
 
+def _across_bases(results: Results) -> Iterator[Claim]:
+    published = _SECOND["base_2"]["base_24_encoder"][0] - _SECOND["base_2"]["scratch"][0]
+    for scratch, grafted in base_24_grafts(results.scale).items():
+        papers = scratch == paper_optimizer_name(2, results.scale)
+        yield above(
+            "Base 24's encoder helps base 2" + " under a tuned optimizer" * (not papers),
+            "final accuracy, graft minus scratch",
+            accuracy(results, grafted) - accuracy(results, scratch),
+            0,
+            published if papers else None,
+        )
+
+
 BY_PART = {
     "probes": _probes,
     "interventions": _interventions,
@@ -245,4 +272,5 @@ BY_PART = {
     "depth": _depth,
     "distributions": _distributions,
     "transfer": _transfer,
+    "across_bases": _across_bases,
 }

@@ -1,6 +1,6 @@
 """The Collatz study's runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from arithjax.studies.condition import Condition
@@ -21,12 +21,23 @@ INTERVENTIONS = {
     "decoder_rewind": "decoder rewind",
     "random_encoder": "frozen random encoder",
 }
-PARTS = ("interventions", "probes", "bases", "optimizer", "depth", "distributions", "transfer")
+PARTS = (
+    "interventions",
+    "probes",
+    "bases",
+    "optimizer",
+    "depth",
+    "distributions",
+    "transfer",
+    "across_bases",
+)
 # The sweeps' common point: base 8, uniform data and the preset's own depth.
 REFERENCE = "base_8"
 
 _PAPER_OPTIMIZER = {"learning_rate": 1e-4, "weight_decay": 0.01, "warmup_steps": 4000}
 _OVER_TRAINING = {"step": "all"}
+# All of the encoder but its embeddings: base 2 has other tokens, and uses more positions.
+_ENCODER_LAYERS = "encoder.layer_*", "encoder.final_norm"
 
 
 @dataclass(frozen=True)
@@ -64,8 +75,13 @@ def paper_optimizer_name(base: int, scale: str) -> str:
     return f"base_{base}" + "_paper_optimizer" * bool(SCALES[scale].paper_optimizer_steps)
 
 
+def base_24_grafts(scale: str) -> dict[str, str]:
+    """Each base-2 run from scratch, and its twin that starts from base 24's encoder."""
+    return {name: f"{name}_from_24" for name in ("base_2", paper_optimizer_name(2, scale))}
+
+
 def conditions(scale: str) -> list[Condition]:
-    return [*_interventions(SCALES[scale]), *_sweeps(scale)]
+    return [*_interventions(SCALES[scale]), *_with_base_24_grafts(_sweeps(scale), scale)]
 
 
 def _interventions(scale: Scale) -> list[Condition]:
@@ -93,13 +109,13 @@ def _sweeps(scale_name: str) -> list[Condition]:
         analyses: dict[str, dict[str, str]] = {"accuracy": {}}
         if overrides.get("task.base") in OPTIMIZER_BASES:
             analyses["representation"] = _OVER_TRAINING
-        settings = scale.sweep_overrides | overrides
+        settings = {"seeds": scale.seeds} | scale.sweep_overrides | overrides
         return Condition(name, label, f"{preset},{scale.sweeps}", settings, parts, analyses, source)
 
     runs = []
     for base in BASES:
         parts: tuple[str, ...] = ("bases", "optimizer") if base in OPTIMIZER_BASES else ("bases",)
-        parts = PARTS[2:] if f"base_{base}" == REFERENCE else parts
+        parts += ("depth", "distributions", "transfer") if f"base_{base}" == REFERENCE else ()
         runs.append(point(f"base_{base}", f"base {base}", parts, {"task.base": base}))
     for base in OPTIMIZER_BASES if scale.paper_optimizer_steps else ():
         recipe = {"optimizer": _PAPER_OPTIMIZER, "train.steps": scale.paper_optimizer_steps}
@@ -121,3 +137,21 @@ def _sweeps(scale_name: str) -> list[Condition]:
         point("collatz_to_gcd", "Collatz encoder, GCD", transfer, {}, f"gcd:{graft}", REFERENCE),
         point("gcd_to_collatz", "GCD encoder, Collatz", transfer, {}, f"collatz:{graft}", "gcd"),
     ]
+
+
+def _with_base_24_grafts(sweeps: list[Condition], scale: str) -> list[Condition]:
+    runs, part = {one.name: one for one in sweeps}, ("across_bases",)
+    for scratch, grafted in base_24_grafts(scale).items():
+        graft = {"init.copy": _ENCODER_LAYERS, "init.freeze": _ENCODER_LAYERS}
+        runs[grafted] = replace(
+            runs[scratch],
+            name=grafted,
+            label=f"{runs[scratch].label}, with base 24's encoder",
+            overrides={**runs[scratch].overrides, **graft},
+            parts=part,
+            analyses={"accuracy": {}},
+            source="base_24",
+        )
+    for name in "base_24", *base_24_grafts(scale):
+        runs[name] = replace(runs[name], parts=runs[name].parts + part)
+    return list(runs.values())

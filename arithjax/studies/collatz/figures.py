@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithjax.reporting import style
@@ -15,6 +16,7 @@ from arithjax.studies.collatz.conditions import (
     INTERVENTIONS,
     OPTIMIZER_BASES,
     REFERENCE,
+    base_24_grafts,
     paper_optimizer_name,
 )
 from arithjax.studies.collatz.measures import PROBE_SITE
@@ -241,17 +243,25 @@ def transfer(results: Results) -> Figure:
         (gcd, "gcd", "collatz_to_gcd", "GCD"),
         (collatz, REFERENCE, "gcd_to_collatz", "Collatz"),
     ):
-        for name, label, line in (
-            (scratch, "scratch", "scratch"),
-            (grafted, "the other task's encoder, frozen", "encoder_transplant"),
-        ):
-            seed_lines(
-                axes, results.rows("metrics", name, "held_out_accuracy"), label, _LINES[line]
-            )
+        _against_scratch(axes, results, scratch, grafted, "the other task's encoder, frozen")
         axes.set_title(title)
     for value in results.by_seed("accuracy", "gcd", "always_one_baseline", kind="all").iloc[:1]:
         gcd.axhline(value, color="black", ls=":", label="always answering 1")
     return _finish(figure, ["held-out exact match"] * 2)
+
+
+def across_bases(results: Results) -> Figure:
+    grafts = base_24_grafts(results.scale)
+    figure, panels = style.panels(len(grafts))
+    for axes, (scratch, grafted) in zip(panels, grafts.items(), strict=True):
+        _against_scratch(axes, results, scratch, grafted, "base 24's encoder layers, frozen")
+        axes.set_title(results.labels[scratch])
+    return _finish(figure, ["held-out exact match"] * len(grafts))
+
+
+def _against_scratch(axes: Axes, results: Results, scratch: str, grafted: str, label: str) -> None:
+    for name, text, line in (scratch, "scratch", "scratch"), (grafted, label, "encoder_transplant"):
+        seed_lines(axes, results.rows("metrics", name, "held_out_accuracy"), text, _LINES[line])
 
 
 def _finish(figure: Figure, labels: list[str], columns: int = 3) -> Figure:

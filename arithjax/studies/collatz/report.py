@@ -16,6 +16,7 @@ from arithjax.studies.collatz.conditions import (
     INTERVENTIONS,
     OPTIMIZER_BASES,
     REFERENCE,
+    base_24_grafts,
     depth_name,
     paper_optimizer_name,
 )
@@ -33,6 +34,7 @@ from arithjax.studies.sections import (
 )
 
 _POINTS = "Small dots are seeds, large dots their means, and lines 95% intervals."
+_SECOND = COLLATZ["second_version"]
 _TERMS = {
     "Scratch": "training both halves of the model from random weights.",
     "Transplant": "a trained encoder or decoder, frozen, beside a fresh other half.",
@@ -53,6 +55,7 @@ _FINDINGS = (
     "Training on short carries",
     "A Collatz encoder",
     "A tuned optimizer",
+    "Base 24's encoder",
 )
 
 
@@ -106,6 +109,11 @@ def _final(results: Results, name: str, branch: str = "all") -> str:
 
 def _branches(results: Results, name: str) -> dict[str, str]:
     return {branch.title(): _final(results, name, branch) for branch in ("all", "even", "odd")}
+
+
+def _spread(start: str) -> str:
+    """The second version's accuracy in base 2."""
+    return " ± ".join(map(str, _SECOND["base_2"][start]))
 
 
 def _probes(report: Report, results: Results) -> None:
@@ -162,6 +170,7 @@ def _interventions(report: Report, results: Results) -> None:
                 "Condition": results.label(name),
                 "Final accuracy": _final(results, name),
                 "Published final": COLLATZ["final"].get(name, ""),
+                "Second version": _SECOND["final"].get(name, ""),
                 "Steps to fit the training set": interval(estimate(fit, POSITIVE))
                 if fit.count()
                 else "never",
@@ -216,6 +225,10 @@ def _bases(report: Report, results: Results) -> None:
             | {"Entropy: even, odd": ", ".join(f"{x:.3f}" for x in entropy)}
         )
     caption = "Table 1: final exact match. Entropy is in bits; lower is more locally predictable."
+    caption += (
+        f" The paper's second version has {_spread('scratch')} in base 2, and "
+        f"{_SECOND['small_model']} in base 8 for 1 + 1 layers of width 128."
+    )
     report.table("table_1", caption, rows)
     report.figure("bases", f"Final accuracy by base. {_POINTS}", figures.bases(results))
 
@@ -313,6 +326,22 @@ def _transfer(report: Report, results: Results) -> None:
     report.figure("transfer", caption, figures.transfer(results))
 
 
+def _across_bases(report: Report, results: Results) -> None:
+    papers = paper_optimizer_name(2, results.scale)
+    rows = [
+        {"Run": results.label(name), **_branches(results, name)}
+        | {"Published, second version": _spread(start) if scratch == papers else ""}
+        for scratch, grafted in base_24_grafts(results.scale).items()
+        for name, start in ((scratch, "scratch"), (grafted, "base_24_encoder"))
+    ]
+    caption = (
+        "Final exact match. Assumed: the encoder's layers are copied and frozen, and its token and "
+        "position embeddings start afresh and train."
+    )
+    report.table("across_bases", caption, rows)
+    report.figure("across_bases", "A line for each seed.", figures.across_bases(results))
+
+
 # Each part's section, its heading, and what it measures.
 _SECTIONS = {
     "probes": (
@@ -341,5 +370,10 @@ _SECTIONS = {
         _transfer,
         "Transfer between Collatz and GCD",
         "Final accuracy on each task, with the other's frozen encoder and from scratch.",
+    ),
+    "across_bases": (
+        _across_bases,
+        "From base 24 to base 2",
+        "Final accuracy in base 2, with an encoder that was trained in base 24 and from scratch.",
     ),
 }
