@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithjax.reporting import style
-from arithjax.reporting.plots import points
+from arithjax.reporting.plots import points, share_axis
 from arithjax.studies.addition import claims
 from arithjax.studies.addition.conditions import MAIN
 from arithjax.studies.addition.figures import line_of
@@ -100,11 +100,14 @@ class RecipesStudy(Study):
     def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
         figure, (accuracy, failures, alignment) = style.panels(3, height=4.6)
         six = _rows(results, "accuracy", "exact_match", n_carry=claims.MOST_CARRIES)
-        _draw(accuracy, six, "exact match at six carries", {})
+        _draw(accuracy, six, {})
+        share_axis(accuracy, "exact match at six carries")
         failed = _rows(results, "failures", "failures")
-        _draw(failures, failed, "failures at c_2", _TABLE_1)
+        _draw(failures, failed, _TABLE_1)
+        failures.set(ylabel="failures at c_2", ylim=(0, None))
         aligned = _rows(results, "alignment", "linear_alignment")
-        _draw(alignment, aligned, "linear alignment", _TABLE_5)
+        _draw(alignment, aligned, _TABLE_5)
+        share_axis(alignment, "linear alignment")
         style.legend_below(figure, columns=4)
         caption = (
             "Small dots are seeds, large dots their means, and lines 95% intervals. Dotted lines "
@@ -127,12 +130,11 @@ def _rows(results: Results, analysis: str, metric: str, **groups: Any) -> pd.Dat
     )
 
 
-def _draw(axes: Axes, rows: pd.DataFrame, label: str, published: dict[str, float]) -> None:
+def _draw(axes: Axes, rows: pd.DataFrame, published: dict[str, float]) -> None:
     series = {MAIN[name]: (rows[rows["model"] == name], line_of(name)) for name in _OBJECTIVES}
     points(axes, series, "recipe")
     for name, value in published.items():
         axes.axhline(value, color=line_of(name).color, ls=":", label=f"{MAIN[name]}, published")
-    axes.set_ylabel(label)
 
 
 def _nearest(rows: pd.DataFrame, published: dict[str, float]) -> str:
