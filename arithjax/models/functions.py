@@ -1,6 +1,5 @@
 """The activation, norm and positions, which the Flax model and every kernel take from here."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -28,9 +27,16 @@ def relu(x: Array) -> Array:
 
 relu.defjvps(lambda tangent, output, _: jnp.where(output > 0, tangent, 0))
 
+
+def gelu(x: Array) -> Array:
+    """The exact GELU. JAX's goes through erfc, which takes a CPU several times as long as erf."""
+    wide = widen(x)
+    return (wide * (0.5 + 0.5 * jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": relu,
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu": gelu,
     "silu": jax.nn.silu,
 }
 

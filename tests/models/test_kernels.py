@@ -190,12 +190,21 @@ def test_the_full_size_compiled_loss_and_gradients_match_float64(optimized, spec
         assert_close(jax.tree.map(lambda x, i=seed: x[i], ours), reference, atol=2e-6)
 
 
+DEEPER = {"model": {"n_layers": 2, "d_model": 32, "d_mlp": 64, "n_heads": 1}}
+
+
 @pytest.mark.parametrize(
-    ("platform", "model"),
-    [("cpu", {}), ("gpu", {}), ("cpu", {"n_layers": 2, "d_model": 32, "d_mlp": 64, "n_heads": 1})],
+    ("spec", "overrides", "platform"),
+    [
+        ("c2:mdm", {}, "cpu"),
+        ("c2:mdm", {}, "gpu"),
+        ("c2:mdm", DEEPER, "cpu"),
+        # Enough tokens for a CPU to take the gradient of the first layer's lookup in bfloat16.
+        ("grokking:ar", DEEPER | {"task.modulus": 31}, "cpu"),
+    ],
 )
-def test_bfloat16_rounds_and_stays_near_float64(platform, model):
-    config = trainer("c2:mdm,tiny", {"model": model}).config
+def test_bfloat16_rounds_and_stays_near_float64(spec, overrides, platform):
+    config = trainer(f"{spec},tiny", overrides).config
     (found,) = accuracy.errors(config, ["bfloat16"], platform)
     assert found["passed"]
     assert found["gradient"] > 1e-3

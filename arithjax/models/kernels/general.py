@@ -125,19 +125,16 @@ class _Stack:
         cache: list[KeysAndValues] | None = None,
     ) -> tuple[Float[Array, "model read batch"], list[KeysAndValues]]:
         """The residual stream at `positions[read]`; and `cache`, with these tokens written in."""
-        config, precision, written = self.layers.config, self.layers.precision, []
+        precision, written = self.layers.precision, []
         x, first_projection = self._embed(tokens, positions)
         for index in range(self.shape.n_layers):
             layer = self.params[f"layer_{index}"]
             kept = read if index == self.shape.n_layers - 1 else slice(None)
             project = (
-                functools.partial(self._project, layer, "attention", x)
-                if index
-                else first_projection
+                functools.partial(self._rotated, layer, x, positions) if index else first_projection
             )
-            query = rotate(config, project("query", kept), positions[kept], self.length, (2, 1))
-            key = rotate(config, project("key", slice(None)), positions, self.length, (2, 1))
-            value = project("value", slice(None))
+            query = project("query", kept)
+            key, value = project("key", slice(None)), project("value", slice(None))
             if cache is not None:
                 key, value = (
                     jax.lax.dynamic_update_slice_in_dim(old, new, positions[0], axis=2)
@@ -176,19 +173,26 @@ class _Stack:
             added = precision.look_up(added, self.ids.T[positions][..., None]).transpose(2, 0, 1)
         x = precision.look_up(embed["token"], tokens.T[..., None]).transpose(2, 0, 1)
         x = precision.store(x + added)
-        # For one position: projecting the vocabulary and picking from it, against the batch.
-        if self.ids is not None or vocab * (width + batch) >= batch * width:
-            return x, functools.partial(self._project, layer, "attention", x)
+        # For one position, against three matmuls over the batch: three over the vocabulary, and one
+        # for the lookup's gradient.
+        if self.ids is not None or vocab * (3 * width + batch) >= 3 * batch * width:
+            return x, functools.partial(self._rotated, layer, x, positions)
         table = precision.store(embed["token"].T[:, None] + added)
-        one_hot = jax.nn.one_hot(tokens.T, vocab, dtype=table.dtype)
 
         def project(name: str, kept: slice) -> Array:
-            projected = self._project(layer, "attention", table, name, kept)
-            return precision.matmul("pbv,hcpv->pbhc", one_hot[kept], projected).transpose(
-                2, 3, 0, 1
-            )
+            projected = self._rotated(layer, table, positions, name, kept)
+            entries = projected.reshape(width, -1, vocab).transpose(1, 2, 0)
+            picked = jax.vmap(precision.look_up)(entries, tokens.T[kept, :, None])
+            return _by_head(picked.transpose(2, 0, 1), self.shape)
 
         return x, project
+
+    def _rotated(self, layer: Params, x: Array, positions: Any, name: str, kept: slice) -> Array:
+        """Self-attention's queries, keys or values, ready to be compared and mixed."""
+        projected = self._project(layer, "attention", x, name, kept)
+        if name == "value":
+            return projected
+        return rotate(self.layers.config, projected, positions[kept], self.length, (2, 1))
 
     def _project(self, layer: Params, part: str, x: Array, name: str, kept: slice) -> Array:
         norm = self._norm(layer, part, "pre")
