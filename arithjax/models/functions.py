@@ -29,7 +29,7 @@ relu.defjvps(lambda tangent, output, _: jnp.where(output > 0, tangent, 0))
 
 
 def gelu(x: Array) -> Array:
-    """The exact GELU. JAX's goes through erfc, which takes a CPU several times as long as erf."""
+    """The exact GELU. JAX's goes through erfc, which is slower than erf on a CPU."""
     wide = widen(x)
     return (wide * (0.5 + 0.5 * jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
