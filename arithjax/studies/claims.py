@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from arithjax.analysis.statistics import ANY, Estimate, Limits, Verdict, estimate, verdict
+from arithjax.analysis.statistics import (
+    ANY,
+    FEWEST_SEEDS_FOR_VERDICT,
+    Estimate,
+    Limits,
+    Verdict,
+    estimate,
+    verdict,
+)
 from arithjax.reporting.tables import interval, number
 
 
@@ -25,15 +33,23 @@ class Claim(NamedTuple):
     def sentence(self) -> str:
         """What came out, whichever way it went."""
         first, space, rest = self.statement.partition(" ")
-        clause = (first.lower() if first.istitle() and first.isalpha() else first) + space + rest
+        # Names such as AR and AdamW keep their capitals.
+        clause = (first.lower() if first == "A" or first[1:].islower() else first) + space + rest
         said = {
             "supported": self.statement,
             "contradicted": f"These runs contradict the claim that {clause}",
             "inconclusive": f"These runs do not settle whether {clause}",
         }[self.verdict]
-        published = "" if self.published is None else f"; published: {number(self.published)}"
-        quantity = self.quantity[:1].upper() + self.quantity[1:]
-        return f"{said}. {quantity}: {interval(self.result)}{published}."
+        shown = evidence(self)
+        return f"{said}. {shown[:1].upper()}{shown[1:]}."
+
+
+def evidence(claim: Claim) -> str:
+    """Our value beside the published one, and the count of seeds if that withholds a verdict."""
+    seeds = claim.result.seeds
+    few = f" from only {seeds} seeds" if 1 < seeds < FEWEST_SEEDS_FOR_VERDICT else ""
+    published = "" if claim.published is None else f"; published: {number(claim.published)}"
+    return f"{claim.quantity}: {interval(claim.result)}{few}{published}"
 
 
 def above(

@@ -7,14 +7,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithjax.analysis.registry import tidy
-from arithjax.analysis.statistics import Verdict
+from arithjax.analysis.statistics import FEWEST_SEEDS_FOR_VERDICT, Verdict
 from arithjax.config.naming import slug
 from arithjax.models.model import Model, Transformer
 from arithjax.reporting import style
 from arithjax.reporting.logs import sweep_curves
 from arithjax.reporting.report import ClaimRow, Report
 from arithjax.reporting.tables import interval, number
-from arithjax.studies.claims import Claim
+from arithjax.studies.claims import Claim, evidence
 from arithjax.studies.results import Results
 
 BANDS = "Bands and bars are 95% intervals over seeds."
@@ -80,7 +80,7 @@ def add_verdicts(report: Report, groups: Mapping[str, tuple[str, Sequence[Claim]
     report.text(
         f"Of {len(verdicts)} claims: {counts}. Each has its own scale. The dot and bar are our "
         "mean and interval, and the diamond is the published value. A claim is supported if its "
-        "whole bar lies on the shaded side."
+        f"whole bar lies on the shaded side, and it has {FEWEST_SEEDS_FOR_VERDICT} or more seeds."
     )
     for name, (caption, claims) in groups.items():
         _add_claims(report, name, caption, claims)
@@ -165,16 +165,12 @@ def _add_claims(report: Report, name: str, caption: str, claims: Sequence[Claim]
 
 
 def _row(claim: Claim) -> ClaimRow:
-    result, published = (
-        claim.result,
-        "" if claim.published is None else f"; published: {number(claim.published)}",
-    )
+    result = claim.result
     marks = {"mean": result.mean, "low": result.low, "high": result.high}
     marks |= {"threshold": claim.threshold, "published": claim.published}
-    detail = f"{claim.quantity}: {interval(result)}{published}"
     return ClaimRow(
         claim.statement,
-        detail,
+        evidence(claim),
         claim.verdict,
         claim.above,
         {k: x for k, x in marks.items() if x is not None},

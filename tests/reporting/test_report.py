@@ -85,3 +85,26 @@ def test_no_interval_is_impossible_and_a_constant_has_none():
 )
 def test_a_finding_is_true_for_any_outcome(values, words):
     assert above("Decay helps", "gain", values).sentence.startswith(words)
+
+
+@pytest.mark.parametrize(
+    ("statement", "clause"),
+    [
+        ("A graft helps", "a graft helps"),
+        ("Depth's effect is large", "depth's effect is large"),
+        ("Carry-stratified data helps", "carry-stratified data helps"),
+        ("Training, not luck, helps", "training, not luck, helps"),
+        ("AR leads", "AR leads"),
+        ("AdamW leads", "AdamW leads"),
+        ("S5 is harder", "S5 is harder"),
+    ],
+)
+def test_only_names_keep_their_capital_inside_a_finding(statement, clause):
+    assert f"whether {clause}." in above(statement, "gain", [1, -1, 1, 0]).sentence
+
+
+@pytest.mark.parametrize(
+    ("seeds", "ending"), [(1, "1.000 (one seed)."), (3, "1.000 from only 3 seeds."), (4, "1.000.")]
+)
+def test_a_finding_says_when_it_has_too_few_seeds_for_a_verdict(seeds, ending):
+    assert above("Decay helps", "gain", [1] * seeds).sentence.endswith(f"Gain: {ending}")
