@@ -81,12 +81,26 @@ def test_the_collatz_claims():
         "Rewind shortens the plateau": 8,
         "A decoder transplant hurts": -0.2,
         "Bases divisible by 6 ease the odd branch": 0.03,
-        "Depth's effect is not monotonic": 0.1,
+        "Accuracy dips at two decoder layers": 0.1,
         "A Collatz encoder transfers poorly to GCD": 0.15,
         "A tuned optimizer rescues base 3": 0.35,
     }
     means = means_if_all_hold(collatz_claims, world)
     assert {statement: means[statement] for statement in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("odd", [(0.9, 0.8, 0.7, 0.6), (0.6, 0.7, 0.8, 0.9)])
+def test_a_steady_trend_with_depth_is_no_dip(odd):
+    world = World(collatz, "quick")
+    world.plant("accuracy", "width_control", "exact_match", 0.8, branch="odd")
+    for depth, value in zip(collatz.DEPTHS, odd, strict=True):
+        world.plant(
+            "accuracy", collatz.depth_name(depth, "quick"), "exact_match", value, branch="odd"
+        )
+
+    *_, dip = collatz_claims.BY_PART["depth"](world.results())
+
+    assert (dip.result.mean, dip.verdict) == (pytest.approx(-0.1), "contradicted")
 
 
 def test_the_addition_claims():

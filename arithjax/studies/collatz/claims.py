@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Iterator
 
+import numpy as np
+
 from arithjax.analysis.statistics import POSITIVE, SHARE, SIGNED_SHARE
 from arithjax.studies import claims
 from arithjax.studies.claims import Claim
@@ -213,10 +215,11 @@ def _depth(results: Results) -> Iterator[Claim]:
         0,
         published["4"] - published["width_control"],
     )
+    # The paper's "not monotonic" needs both a fall and a rise: a steady trend passes their mean.
     yield above(
-        "Depth's effect is not monotonic",
-        "odd accuracy, depths 1 and 4 minus depths 2 and 6",
-        (odd[1] + odd[4] - odd[2] - odd[6]) / 2,
+        "Accuracy dips at two decoder layers",
+        "odd accuracy, the lower of depths 1 and 4 minus depth 2",
+        odd[1].combine(odd[4], np.minimum) - odd[2],
     )
 
 
