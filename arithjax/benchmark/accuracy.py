@@ -27,6 +27,7 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
         "c2:mdm",
         {"model": {"n_layers": 2, "activation": "gelu", "positions": "rotary"}},
     ),
+    "circuits": ("c2:ar", {"model.n_layers": 2}),
     "collatz": ("collatz:scratch", {"model.n_layers": 1}),
 }
 _EXAMPLES = 64

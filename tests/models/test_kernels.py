@@ -14,6 +14,7 @@ from arithjax.config.schema import TransformerConfig
 from arithjax.edits import add_direction, project_out
 from arithjax.ensemble import trees
 from arithjax.models import functions, kernels
+from arithjax.models.kernels.circuits import Circuits
 from arithjax.models.kernels.table import Table
 from arithjax.models.network import Network
 from arithjax.run import queries
@@ -43,8 +44,8 @@ def every_choice():
                 yield field.name, value
 
 
-def hold_against_flax(spec, overrides, size=13):
-    """Gives the paths that served. The table and attention have a form for each device."""
+def hold_against_flax(spec, overrides, size=13, *, on_gpu=False):
+    """Gives the paths that served. The kernels have a form for each device."""
     plain = trainer(spec, overrides | {"train.fast_path": False})
     params, batch, served = random_params(plain.network.shapes), draw(plain, size), set()
 
@@ -59,7 +60,7 @@ def hold_against_flax(spec, overrides, size=13):
     expected = results(plain)
     assert served.pop() == PLAIN
     assert_close(results(trainer(spec, overrides, "cpu")), expected)
-    if served == {TABLE} or "collatz" in spec:
+    if on_gpu or served == {TABLE} or "collatz" in spec:
         assert_close(results(trainer(spec, overrides, "gpu")), expected)
     return served
 
@@ -109,6 +110,53 @@ def test_every_choice_of_every_model_setting(setting, value):
 )
 def test_other_tasks_objectives_and_shapes(spec, overrides, path):
     assert hold_against_flax(f"{spec},tiny", overrides, 61) == {path}
+
+
+@pytest.fixture
+def circuits_used(monkeypatch):
+    """Each use's (coordinates, whether the circuits stayed factored)."""
+    used, attend = set(), Circuits.attend
+
+    def recorded(self, *arguments):
+        used.add((self.coordinates, self._factored))
+        return attend(self, *arguments)
+
+    monkeypatch.setattr(Circuits, "attend", recorded)
+    return used
+
+
+@pytest.mark.parametrize(
+    ("spec", "overrides", "factored"),
+    [
+        ("c2:ar", {}, False),
+        ("c2:mdm", {"model": {"norm": "post", "positions": "sinusoidal"}}, True),
+        ("c2:mdm", {"model": {"norm": "none", "positions": "none"}}, False),
+        ("length:coupled", {}, True),
+        ("collatz:scratch", {}, False),
+    ],
+)
+def test_attention_through_circuits(spec, overrides, factored, circuits_used, monkeypatch):
+    monkeypatch.setattr(Circuits, "pay_off", lambda *_, **__: True)
+    monkeypatch.setattr(Circuits, "_factored", factored)
+    deeper = overrides | {"model.n_layers": 2, "model.d_model": 24}
+    assert hold_against_flax(f"{spec},tiny", deeper, 61, on_gpu=True) == {GENERAL}
+    assert circuits_used
+
+
+def test_a_rotated_first_layer_is_looked_up_on_either_device():
+    overrides = {"model": {"positions": "rotary", "d_model": 32}}
+    assert hold_against_flax("c2:ar,tiny", overrides, 61, on_gpu=True) == {GENERAL}
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_a_wide_model_takes_circuits_in_both_layers_and_matches_float64(
+    optimized, circuits_used, platform
+):
+    config = trainer("c2:ar", {"model.n_layers": 2}).config
+    found = accuracy.errors(config, ["float32", "bfloat16"], platform)
+    assert [row["passed"] for row in found] == [True, True]
+    # 16 tokens and 24 positions, then the model's width.
+    assert circuits_used == {(40, False), (256, True)}
 
 
 @pytest.mark.parametrize("change", [{"norm": "rms"}, {"positions": "alibi"}, {"dropout": 0.1}])

@@ -12,6 +12,10 @@ from arithjax.models.precision import Precision, widen
 _MOST_ELEMENTWISE = 4096
 
 
+def by_head(x: Array, heads: int) -> Float[Array, "head channel position batch"]:
+    return x.reshape(heads, -1, *x.shape[1:])
+
+
 def attend(
     precision: Precision,
     q: Float[Array, "head channel query batch"],
