@@ -44,7 +44,7 @@ def every_choice():
                 yield field.name, value
 
 
-def hold_against_flax(spec, overrides, size=13, *, on_gpu=False):
+def hold_against_flax(spec, overrides, size=13):
     """Gives the paths that served. The kernels have a form for each device."""
     plain = trainer(spec, overrides | {"train.fast_path": False})
     params, batch, served = random_params(plain.network.shapes), draw(plain, size), set()
@@ -59,9 +59,8 @@ def hold_against_flax(spec, overrides, size=13, *, on_gpu=False):
 
     expected = results(plain)
     assert served.pop() == PLAIN
-    assert_close(results(trainer(spec, overrides, "cpu")), expected)
-    if on_gpu or served == {TABLE} or "collatz" in spec:
-        assert_close(results(trainer(spec, overrides, "gpu")), expected)
+    for platform in "cpu", "gpu":
+        assert_close(results(trainer(spec, overrides, platform)), expected)
     return served
 
 
@@ -139,13 +138,13 @@ def test_attention_through_circuits(spec, overrides, factored, circuits_used, mo
     monkeypatch.setattr(Circuits, "pay_off", lambda *_, **__: True)
     monkeypatch.setattr(Circuits, "_factored", factored)
     deeper = overrides | {"model.n_layers": 2, "model.d_model": 24}
-    assert hold_against_flax(f"{spec},tiny", deeper, 61, on_gpu=True) == {GENERAL}
+    assert hold_against_flax(f"{spec},tiny", deeper, 61) == {GENERAL}
     assert circuits_used
 
 
 def test_a_rotated_first_layer_is_looked_up_on_either_device():
     overrides = {"model": {"positions": "rotary", "d_model": 32}}
-    assert hold_against_flax("c2:ar,tiny", overrides, 61, on_gpu=True) == {GENERAL}
+    assert hold_against_flax("c2:ar,tiny", overrides, 61) == {GENERAL}
 
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])

@@ -15,7 +15,7 @@ from arithjax.models.kernels.columns import Columns
 
 # A multiplication in one example's small matmul costs about as much as this many in a large one.
 _SMALL_MATMUL_COST = 3
-# With fewer, a CPU gains nothing, and a GPU pads the matmuls to this size.
+# With fewer, a CPU gains nothing, and a GPU moves more bytes.
 _FEWEST_KEYS = 8
 
 
