@@ -1,32 +1,44 @@
 PYTHON ?= python3
-# XLA's GPU compiler needs Python 3.12 or later, in an environment of its own.
-PYTHON_H100 ?= $(firstword $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.12*/bin/python) python3.12)
+# The newest jax and XLA's GPU compiler need Python 3.12 or later.
+PYTHON_NEWER ?= $(firstword $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.12*/bin/python) python3.12)
 VENV ?= .venv
 H100 = .venv-h100
+NEWEST = .venv-newest
+LENS3 = .venv-lens3
 BIN = $(VENV)/bin
-INSTALL = pip install --quiet --no-compile
-PYTEST = pytest -n 2 --dist worksteal
-FAST = -m "not slow and not long and not peers and not h100"
+INSTALL = python -m pip install --quiet --no-compile
+PYTEST = python -m pytest -n 2 --dist worksteal
+QUICK = -m "not slow and not long and not peers and not h100"
+# What rests on JAX itself: compiling, sharding, draws, gradients and saving.
+ON_JAX = $(addprefix tests/,ensemble models objectives storage/test_format.py test_backend.py \
+	test_edits.py test_programs.py test_randomness.py test_run.py training/test_runs.py training/test_step.py)
 
-.PHONY: install demo test test-fast test-all lint gpu-check h100
+.PHONY: install install-cuda demo test test-all test-long test-lens3 test-newest test-h100 lint gpu-check h100
 
 install: $(VENV)/.core
+
+install-cuda: $(VENV)/.cuda
 
 demo: $(VENV)/.core
 	$(BIN)/python launch/reproduce.py --study=addition --scale=quick --only=main
 
 test: lint
-	$(BIN)/$(PYTEST) -m "not long and not peers and not h100"
+	$(BIN)/$(PYTEST) $(QUICK)
 
-# Leaves out other processes too.
-test-fast: $(VENV)/.dev
-	$(BIN)/$(PYTEST) $(FAST)
+# XLA's GPU compiler is built for Linux alone.
+test-all: test test-long test-lens3 test-newest $(if $(filter Linux,$(shell uname)),test-h100)
 
-# Adds the long tests, the PyTorch peers, and the H100 compiler, whose environment also tries a newer jax.
-test-all: test $(VENV)/.peers $(H100)/.ready
-	$(BIN)/$(PYTEST) -m "long or peers"
-	$(H100)/bin/$(PYTEST) -m h100
-	JAX_PLATFORMS=cpu $(H100)/bin/$(PYTEST) $(FAST)
+test-long: $(VENV)/.peers
+	$(BIN)/$(PYTEST) -m "slow or long or peers"
+
+test-lens3: $(LENS3)/.ready
+	$(LENS3)/bin/$(PYTEST) -m lens
+
+test-newest: $(NEWEST)/.ready
+	$(NEWEST)/bin/$(PYTEST) $(QUICK) $(ON_JAX)
+
+test-h100: $(H100)/.ready
+	$(H100)/bin/$(PYTEST) -m h100 tests/benchmark
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,10 +46,11 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Uses the Python that is there if it has our dependencies, and otherwise installs them.
+# It installs nothing, since a machine with a GPU often has no network.
+CHECKED = $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(VENV)/.cuda)),$(BIN)/python,$(PYTHON))
 gpu-check:
-	@if $(PYTHON) -c 'import arithjax.benchmark.check' 2>/dev/null; then $(PYTHON) -m arithjax check; \
-	else $(MAKE) $(VENV)/.cuda && $(BIN)/python -m arithjax check; fi
+	@$(CHECKED) -m arithjax.benchmark.missing
+	@$(CHECKED) -m arithjax check $(FLAGS)
 
 h100: $(H100)/.ready
 	$(H100)/bin/python launch/benchmark.py --target=h100 --precision=bfloat16
@@ -58,10 +71,24 @@ $(VENV)/.cuda: $(VENV)/.core
 # torch goes first, so that TransformerLens does not choose another version of it.
 $(VENV)/.peers: $(VENV)/.dev
 	$(BIN)/$(INSTALL) torch==2.13.0
-	$(BIN)/$(INSTALL) --editable '.[peers]'
+	$(BIN)/$(INSTALL) --editable '.[peers]' 'transformer-lens>=4'
+	touch $@
+
+# It borrows all that it can from the main environment, torch above all.
+$(LENS3)/.ready: $(VENV)/.peers
+	$(BIN)/python -m venv $(LENS3)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo $(LENS3)/lib/*/site-packages)/borrowed.pth"
+	$(LENS3)/bin/$(INSTALL) 'transformer-lens>=3.9,<4'
+	touch $@
+
+# Nothing is pinned here: this is what a new user gets.
+$(NEWEST)/.ready: pyproject.toml
+	test -x $(NEWEST)/bin/python || $(PYTHON_NEWER) -m venv $(NEWEST)
+	$(NEWEST)/bin/$(INSTALL) --upgrade --editable '.[dev]' jax flax optax orbax-checkpoint
 	touch $@
 
 $(H100)/.ready: pyproject.toml
-	test -x $(H100)/bin/python || $(PYTHON_H100) -m venv $(H100)
+	test -x $(H100)/bin/python || $(PYTHON_NEWER) -m venv $(H100)
 	$(H100)/bin/$(INSTALL) --editable '.[dev,h100]'
 	touch $@

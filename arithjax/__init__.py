@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from arithjax.collector import collector_paused
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
     from arithjax.reporting.figures import plot_analysis
     from arithjax.reporting.logs import plot_training
     from arithjax.reporting.trace import plot_trace
-    from arithjax.run import Run, load, merge, train
+    from arithjax.run import Run, load, train
+    from arithjax.run.merging import merge
     from arithjax.studies import Study
     from arithjax.studies.reproduce import reproduce
     from arithjax.sweeps import sweep
@@ -78,7 +81,7 @@ _MODULES = {
     "from_params": "export",
     "compare": "comparison",
     "load": "run",
-    "merge": "run",
+    "merge": "run.merging",
     "plot_comparison": "comparison",
     "plot_analysis": "reporting.figures",
     "plot_trace": "reporting.trace",
@@ -96,9 +99,9 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'arithjax' has no attribute {name!r}")
-    if name not in _MODULES:
-        return importlib.import_module(f"arithjax.{name}")
-    return getattr(importlib.import_module(f"arithjax.{_MODULES[name]}"), name)
+    with collector_paused():
+        module = importlib.import_module(f"arithjax.{_MODULES.get(name, name)}")
+    return getattr(module, name) if name in _MODULES else module
 
 
 def __dir__() -> list[str]:

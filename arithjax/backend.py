@@ -11,10 +11,21 @@ import jax
 import jaxlib
 
 from arithjax import host
+from arithjax.collector import collector_paused
+from arithjax.errors import InputError
+from arithjax.programs import Options, Program
 
 # This jaxlib gives wrong numbers from some fused reductions on a CPU; fusing only matmuls is safe.
 _MISCOMPILING_JAXLIB = "0.10."
 _ONLY_FUSE_MATMULS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+
+_UNOPTIMIZED = {"xla_backend_optimization_level": 0}
+# The older emitters take half as long again, in the jaxlibs that still have them. Splitting so
+# little work between threads costs more than it saves.
+_QUICKER = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+# JAX keeps only what took a second to compile, which no quick program does.
+_KEPT_AFTER, _JAX_DEFAULT = "jax_persistent_cache_min_compile_time_secs", 1.0
+_KEPT_AFTER_SECONDS = 0.05
 
 # Tuning a Triton kernel for each matmul more than doubles the time to compile. Merging matmuls
 # that share an input costs passes over memory, to join and split them. Excess precision would keep
@@ -26,28 +37,53 @@ GPU_OPTIONS = {
 }
 
 
+class _Platforms(str):
+    """A list for `jax_platforms` to which the CPU has been added, for callbacks alone."""
+
+
 def initialize() -> None:
     """Asks for one CPU device a core and a compilation cache, unless the user has chosen."""
+    settings = jax.config.values
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
+    if not chosen and settings["jax_num_cpu_devices"] < 0:
         # Too late if the program has already used JAX; it then keeps the devices that it has.
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", host.cpu_count())
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    # JAX passes a callback's arguments through a CPU device, and streaming is a callback.
+    if (platforms := settings["jax_platforms"]) and "cpu" not in platforms.split(","):
+        jax.config.update("jax_platforms", _Platforms(f"{platforms},cpu"))
+    if settings["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError, RuntimeError):
             cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "arithjax"
             cache.mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(cache))
+    if settings[_KEPT_AFTER] == _JAX_DEFAULT and _KEPT_AFTER.upper() not in os.environ:
+        jax.config.update(_KEPT_AFTER, _KEPT_AFTER_SECONDS)
 
 
 def platform() -> str:
     """cpu, gpu or tpu."""
     initialize()
-    return jax.default_backend()
+    found, asked = jax.default_backend(), jax.config.values["jax_platforms"]
+    if found == "cpu" and isinstance(asked, _Platforms):
+        raise InputError(
+            f"JAX_PLATFORMS is {asked.removesuffix(',cpu')}, and JAX finds no such device."
+        )
+    return found
 
 
 def on_cpu() -> bool:
     return platform() == "cpu"
+
+
+def require_cpu(purpose: str) -> None:
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError as error:
+        raise InputError(
+            f"{purpose} needs JAX's CPU backend, and JAX was started without it. Add ,cpu to "
+            "JAX_PLATFORMS."
+        ) from error
 
 
 @contextlib.contextmanager
@@ -63,23 +99,36 @@ def pinned() -> Iterator[None]:
         yield
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit` under `pinned` settings, guarded against miscompilation. Everything in arithjax
-    compiles through it."""
-    return pinned()(jax.jit(function, compiler_options=_compiler_options() or None, **options))
+def jit(function: Callable[..., Any], **options: Any) -> Program:
+    """`jax.jit` under `pinned` settings, guarded against miscompilation, and with as much effort
+    as the work repays. Everything in arithjax compiles through it."""
+    return Program(
+        jax.jit(function, **options), Options(_compiler_options(), _quick_options()), pinned
+    )
 
 
 def eval_shape(function: Callable[..., Any], *arguments: Any) -> Any:
-    with pinned():
+    with pinned(), collector_paused():
         return jax.eval_shape(function, *arguments)
 
 
 def _compiler_options() -> dict[str, Any]:
     if on_cpu():
         return _ONLY_FUSE_MATMULS if jaxlib.__version__.startswith(_MISCOMPILING_JAXLIB) else {}
-    wanted = GPU_OPTIONS if platform() == "gpu" else {}
+    return _allowed(GPU_OPTIONS) if platform() == "gpu" else {}
+
+
+def _quick_options() -> dict[str, Any] | None:
+    """None on an accelerator, and where the user has chosen an effort for all programs."""
+    chosen = jax.config.values.get("jax_disable_most_optimizations")
+    if chosen or not on_cpu() or not _allowed(_UNOPTIMIZED):
+        return None
+    return _compiler_options() | _UNOPTIMIZED | _allowed(_QUICKER)
+
+
+def _allowed(options: dict[str, Any]) -> dict[str, Any]:
     chosen = os.environ.get("XLA_FLAGS", "")
-    return {name: x for name, x in wanted.items() if name not in chosen and _accepts(name, x)}
+    return {name: x for name, x in options.items() if name not in chosen and _accepts(name, x)}
 
 
 @functools.cache

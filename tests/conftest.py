@@ -1,15 +1,17 @@
 import gc
+import hashlib
 import importlib.metadata
 import os
 import shutil
 import sys
 from pathlib import Path
 
+import filelock
 import hypothesis
 import pytest
 
 CACHE = Path(__file__).parents[1] / ".pytest_cache"
-# Compiling is most of the suite's time. The `optimized` fixture compiles as users do.
+# Compiling is most of the suite's time. Two fixtures below compile as users do.
 QUICK_EMITTERS = importlib.metadata.version("jaxlib").startswith("0.10.")
 XLA_FLAGS = ["--xla_cpu_parallel_codegen_split_count=1", os.environ.get("XLA_FLAGS", "")]
 XLA_FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * QUICK_EMITTERS
@@ -31,7 +33,7 @@ os.environ |= {
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
     "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
     "JAX_COMPILATION_CACHE_DIR": str(CACHE / "jax"),
-    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.02",
 }
 
 # Tracing makes millions of objects, which the collector would otherwise walk again and again.
@@ -54,39 +56,66 @@ def room_for_programs():
 
 
 @pytest.fixture
-def optimized(monkeypatch):
+def as_users_compile(monkeypatch):
+    """Quick or tuned, by the work. Programs that earlier tests have made stay as they are."""
     import jax
 
     from arithjax import backend
 
     if QUICK_EMITTERS:
-        options = backend._compiler_options() | {"xla_cpu_use_fusion_emitters": True}
-        monkeypatch.setattr(backend, "_compiler_options", lambda: options)
+        tuned = backend._compiler_options() | {"xla_cpu_use_fusion_emitters": True}
+        monkeypatch.setattr(backend, "_compiler_options", lambda: tuned)
     monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    # The options of a quick program overrule these.
+    monkeypatch.setenv("XLA_FLAGS", "")
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
 
 
-def _trained(factory, spec, overrides=None):
+@pytest.fixture
+def optimized(as_users_compile, monkeypatch):
+    """Every program is tuned."""
+    monkeypatch.setattr("arithjax.backend._quick_options", lambda: None)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """Gives a copy of a run that is trained once, by whichever worker asks first."""
     from helpers import train
 
-    return train(spec, factory.mktemp("run"), overrides)
+    import arithjax
+
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def trained(spec, overrides=None):
+        folder = shared / hashlib.sha256(repr((spec, overrides)).encode()).hexdigest()[:12]
+        with filelock.FileLock(f"{folder}.lock"):
+            train(spec, folder, overrides)
+        return arithjax.load(shutil.copytree(folder, tmp_path_factory.mktemp("copy") / "run"))
+
+    return trained
 
 
 @pytest.fixture(scope="session")
-def ar(tmp_path_factory):
-    return _trained(tmp_path_factory, "c2:ar,tiny")
+def ar(trained):
+    return trained("c2:ar,tiny")
 
 
 @pytest.fixture(scope="session")
-def mdm(tmp_path_factory):
-    return _trained(tmp_path_factory, "c2_resampled:mdm,tiny")
+def mdm(trained):
+    return trained("c2_resampled:mdm,tiny")
 
 
 @pytest.fixture(scope="session")
-def collatz(tmp_path_factory):
-    return _trained(tmp_path_factory, "collatz:tiny")
+def collatz(trained):
+    return trained("collatz:tiny")
+
+
+@pytest.fixture(scope="session")
+def coupled(trained):
+    return trained("length:coupled,tiny")
 
 
 @pytest.fixture

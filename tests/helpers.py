@@ -14,7 +14,7 @@ from arithjax.cli import main
 from arithjax.config import resolve
 from arithjax.config.components import is_shipped, registered
 from arithjax.ensemble import trees
-from arithjax.models.network import BoundModel
+from arithjax.models.network import BoundModel, network_for
 from arithjax.training.step import Constants, Trainer
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +23,15 @@ KEY = jax.random.key(0)
 
 def train(spec, workdir, overrides=None, **machine):
     return arithjax.train(arithjax.preset(spec, overrides), workdir, progress=False, **machine)
+
+
+def planted(spec, workdir, overrides=None, scale=0.3):
+    """A run of random weights, for a test that needs no training."""
+    config = resolve(arithjax.preset(spec, overrides))
+    each = jax.tree.map(
+        lambda x: np.empty((len(config.seeds), *x.shape)), network_for(config).shapes
+    )
+    return arithjax.from_params(config, random_params(each, scale), workdir)
 
 
 def trainer(spec, overrides=None, platform="cpu"):
@@ -44,7 +53,7 @@ def start_state(one, params):
     """One seed's constants, and its state before the first step."""
     trainable, frozen = trees.split(params, one.config.init.freeze)
     constants = Constants(0, one.config.optimizer.hyperparameters(), frozen)
-    return constants, backend.jit(lambda x: one.start(x, constants, 0)[0].state)(trainable)
+    return constants, backend.jit(lambda x: one.start(x, constants, None, 0)[0].state)(trainable)
 
 
 def shipped(kind):

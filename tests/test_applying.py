@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, contents, random_params, train
+from helpers import assert_close, assert_same, contents, planted, random_params, train
 
 import arithjax
 from arithjax import ArithjaxError
@@ -18,8 +18,7 @@ def first(params):
     return jax.tree.map(lambda x: x[0], params)
 
 
-def test_apply_gives_the_runs_logits_for_tokens_and_for_problems(ar, collatz, tmp_path):
-    coupled = train("length:coupled,tiny", tmp_path)
+def test_apply_gives_the_runs_logits_for_tokens_and_for_problems(ar, collatz, coupled):
     for run, given in (ar, ar.tokens), (coupled, coupled.tokens), (collatz, lambda x: x):
         problems = run.held_out.take(slice(4))
         logits = jax.jit(jax.vmap(run.apply, (0, None)))(run.params(), given(problems))
@@ -46,6 +45,7 @@ def test_applys_hooks_read_edit_and_pass_gradients(ar):
     assert slope(1.0).item() == pytest.approx((value(1.01) - value(0.99)).item() / 0.02, abs=1e-3)
 
 
+@pytest.mark.long
 def test_a_users_own_jit_and_grad_are_right_at_full_size(optimized, tmp_path):
     """Their programs do not get our guard against jaxlib 0.10's miscompilation."""
     config = arithjax.preset("c2:ar,tiny", {"model": {"d_model": 256, "d_mlp": 512}})
@@ -133,15 +133,16 @@ def test_a_tree_that_does_not_fit_is_refused_by_its_leaf(ar, tmp_path, change, m
 
 
 @pytest.mark.peers
+@pytest.mark.lens
 @pytest.mark.filterwarnings("ignore")
 def test_transformer_lens_makes_a_round_trip_and_what_we_lack_is_refused(tmp_path):
     model = {"n_layers": 2, "activation": "gelu", "n_heads": 4, "positions": "rotary"}
-    run = train("c2:ar,tiny", tmp_path / "run", {"model": model, "train.steps": 5})
+    run = planted("c2:ar,tiny", tmp_path / "run", {"model": model})
     models = [arithjax.to_hooked_transformer(run, seed) for seed in run.seeds]
     again = arithjax.from_hooked_transformer("c2:ar,tiny", models, tmp_path / "again")
     assert_same(again.params(), run.params())
     assert again.config.model == run.config.model
-    models[1].blocks[0].attn.attn_scale = 1.0
+    models[1].add_hook("blocks.0.attn.hook_pattern", lambda pattern, hook: pattern**2)
     with pytest.raises(ArithjaxError, match="logits differ"):
         arithjax.from_hooked_transformer("c2:ar,tiny", models, tmp_path / "other")
     assert not (tmp_path / "other").exists()

@@ -1,7 +1,8 @@
 import jax
 import numpy as np
+import pytest
 
-from arithjax import backend
+from arithjax import ArithjaxError, backend
 
 
 def test_the_reduction_that_jaxlib_0_10_miscompiles_comes_out_right(optimized):
@@ -20,3 +21,20 @@ def test_gpu_options_yield_to_the_user_and_to_an_xla_that_lacks_them(monkeypatch
     assert backend._compiler_options() == wanted
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=true")
     assert list(backend._compiler_options()) == [name for name in wanted if "triton" not in name]
+
+
+@pytest.fixture
+def only_cuda():
+    """As after JAX_PLATFORMS=cuda, but the devices that JAX has started stay."""
+    before = jax.devices() and jax.config.values["jax_platforms"]
+    jax.config.update("jax_platforms", "cuda")
+    yield
+    jax.config.update("jax_platforms", before)
+
+
+def test_the_cpu_is_added_for_callbacks_and_never_stands_in_for_a_gpu(only_cuda, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert (backend.platform(), jax.config.values["jax_platforms"]) == ("gpu", "cuda,cpu")
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    with pytest.raises(ArithjaxError, match="JAX_PLATFORMS is cuda, and JAX finds no such"):
+        backend.platform()

@@ -8,6 +8,7 @@ import arithjax
 from arithjax.cli.parsing import parse, split_values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script", [*sorted(ROOT.glob("launch/*.py")), ROOT / "analysis/probes.py"], ids=lambda p: p.stem
 )
@@ -58,6 +59,15 @@ def test_predict_and_presets(mdm, capsys, tmp_path):
 def test_the_benchmark_runs():
     output = finish(start("benchmark", "--only=mdm", "--scale=tiny", "--rounds=1", "--no-peers"))
     assert "times as fast as the Flax model" in output
+
+
+@pytest.mark.slow
+@pytest.mark.peers
+@pytest.mark.lens
+def test_the_waits_are_timed_beside_transformer_lens_which_finds_our_effects():
+    flags = "--only=first_result,patching", "--scale=tiny", "--seeds=2", "--rounds=1"
+    output = finish(start("benchmark", *flags))
+    assert output.count("times as fast as the peer") == output.count("TransformerLens") == 2
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def page(tmp_path, monkeypatch):
         (tmp_path / f"{name}.py").write_text(code)
 
 
+@pytest.mark.long
 def test_the_pages_commands_run(capsys, tmp_path):
     notes = []
     for command in code_blocks(PAGE, "sh")[0].splitlines():

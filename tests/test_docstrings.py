@@ -16,7 +16,7 @@ PUBLIC = {name: getattr(module, name) for module, names in MODULES.items() for n
 PUBLIC |= {f"Run.{name}": x for name, x in vars(arithjax.Run).items() if inspect.isfunction(x)}
 PUBLIC = {name: x for name, x in PUBLIC.items() if "._" not in name and not inspect.ismodule(x)}
 PUBLIC["error_rate"] = error_rate
-NEED_PEERS = [pytest.mark.peers, pytest.mark.filterwarnings("ignore")]
+NEED_PEERS = [pytest.mark.peers, pytest.mark.lens, pytest.mark.filterwarnings("ignore")]
 
 
 @pytest.mark.parametrize(

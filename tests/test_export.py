@@ -4,11 +4,13 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import assert_same, cli, loss_of, random_params, train, trainer
+from helpers import assert_same, cli, loss_of, planted, random_params, trainer
 
 import arithjax
-from arithjax import ArithjaxError, backend
+from arithjax import ArithjaxError, backend, lens
+from arithjax.config import resolve
 from arithjax.ensemble import trees
+from arithjax.export import lens_settings
 
 ignore_peer_warnings = pytest.mark.filterwarnings("ignore")
 
@@ -26,6 +28,7 @@ def test_safetensors_hold_one_seeds_weights_and_config(collatz, capsys, tmp_path
 
 
 @pytest.mark.peers
+@pytest.mark.lens
 @ignore_peer_warnings
 @pytest.mark.parametrize(
     ("spec", "model"),
@@ -40,7 +43,7 @@ def test_safetensors_hold_one_seeds_weights_and_config(collatz, capsys, tmp_path
 def test_transformer_lens_gives_our_logits(tmp_path, spec, model):
     import torch
 
-    run = train(spec, tmp_path, {"model": model, "train.steps": 5, "optimizer.learning_rate": 0.01})
+    run = planted(spec, tmp_path, {"model": model}, scale=model.get("d_model", 16) ** -0.5)
     problems = run.held_out.take(slice(16))
     theirs = arithjax.to_hooked_transformer(run, seed=1)(torch.tensor(run.tokens(problems)))
     np.testing.assert_allclose(
@@ -117,6 +120,48 @@ def test_the_benchmarks_plain_peer_is_our_model(model):
         if name.endswith("norm"):
             state |= {f"{name}.weight": norm["scale"], f"{name}.bias": norm["bias"]}
     assert_peer_has_our_loss(peers.build(one.config, "plain", "cpu"), state, one, params, batch)
+
+
+@pytest.mark.peers
+@pytest.mark.lens
+@ignore_peer_warnings
+def test_the_benchmarks_transformer_lens_peer_freezes_what_we_do_and_trains(monkeypatch):
+    from arithjax.benchmark import peers
+
+    one = trainer("retrain:ar,tiny", {"init.copy": ()})
+    model = peers.build(one.config, "transformer_lens", "cpu")
+    trainable = [weight for weight in model.parameters() if weight.requires_grad]
+    expected = sum(x.size for x in jax.tree.leaves(one.trainable_shapes))
+    assert sum(weight.numel() for weight in trainable) == expected
+
+    before = [weight.detach().clone() for weight in trainable]
+    monkeypatch.setattr(peers, "build", lambda *_: model)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    peers.setup(one.config, "transformer_lens", compiled=False, graphed=False, threads=1)(2)
+    assert not any(old.equal(new) for old, new in zip(before, trainable, strict=True))
+
+
+@pytest.mark.peers
+@pytest.mark.lens
+@ignore_peer_warnings
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"normalization_type": "LNPre"},
+        {"positional_embedding_type": "rotary", "rotary_adjacent_pairs": True},
+    ],
+)
+def test_a_model_that_was_made_in_transformer_lens_is_imported(settings, tmp_path):
+    import torch
+
+    config = arithjax.preset("c2:ar,tiny", {"seeds": 0})
+    model = lens.build(lens_settings(resolve(config)) | settings)
+    with torch.no_grad():
+        for index, weight in enumerate(model.parameters()):
+            weight.normal_(0, 0.3, generator=torch.Generator().manual_seed(index))
+        run = arithjax.from_hooked_transformer(config, model, tmp_path)
+        theirs = model(torch.tensor(run.tokens("15+27")).long())
+    np.testing.assert_allclose(theirs, run.activations("15+27", "logits")["logits"][0], atol=1e-4)
 
 
 def fused(attention):

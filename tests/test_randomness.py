@@ -25,7 +25,7 @@ def test_no_setting_of_jaxs_changes_a_draw(spec):
             return (
                 one.data.fixed_set(seed),
                 one.data.epoch(seed, 2),
-                one.initial_params(seed),
+                one.network.init(key_for(seed, Purpose.WEIGHTS)),
                 masks,
             )
 

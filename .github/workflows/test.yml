@@ -12,7 +12,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          # The last is the default; the H100 compiler's environment takes 3.12.
+          # The last is the default; the newest jax and the H100 compiler take 3.12.
           python-version: |
             3.12
             3.11

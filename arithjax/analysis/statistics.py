@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
+from scipy import special
 
 Verdict = Literal["supported", "contradicted", "inconclusive"]
 
@@ -50,7 +50,7 @@ def estimate(values: ArrayLike, within: Limits = ANY) -> Estimate:
     if len(sample) < 2:
         return Estimate(float(sample[0]) if len(sample) else None, None, None, None, len(sample))
     mean, std = float(sample.mean()), float(sample.std(ddof=1))
-    low, high = mean + stats.t.ppf(_TAILS, len(sample) - 1) * std / math.sqrt(len(sample))
+    low, high = mean + special.stdtrit(len(sample) - 1, _TAILS) * std / math.sqrt(len(sample))
     if within[0] <= sample.min() and sample.max() <= within[1]:
         low, high = max(low, within[0]), min(high, within[1])
     return Estimate(mean, std, float(low), float(high), len(sample))
@@ -61,6 +61,9 @@ def correlation(x: pd.Series, y: pd.Series) -> Estimate:
     pairs = pd.concat([x, y], axis=1).dropna().to_numpy(float)
     if len(pairs) < FEWEST_SEEDS_FOR_CORRELATION or (np.ptp(pairs, axis=0) == 0).any():
         return Estimate(None, None, None, None, len(pairs))
+    # It takes most of a second to import, and every analysis imports this module.
+    from scipy import stats
+
     result = stats.pearsonr(*pairs.T)
     low, high = map(float, result.confidence_interval())
     return Estimate(float(result.statistic), None, low, high, len(pairs))
@@ -78,8 +81,8 @@ def verdict(result: Estimate, threshold: float, *, above: bool = True) -> Verdic
 def clopper_pearson(successes: ArrayLike, trials: int) -> tuple[NDArray[np.float64], ...]:
     """The exact 95% interval for a binomial proportion."""
     k = np.asarray(successes)
-    low = np.where(k > 0, stats.beta.ppf(_TAILS[0], np.maximum(k, 1), trials - k + 1), 0)
-    high = np.where(k < trials, stats.beta.ppf(_TAILS[1], k + 1, np.maximum(trials - k, 1)), 1)
+    low = np.where(k > 0, special.betaincinv(np.maximum(k, 1), trials - k + 1, _TAILS[0]), 0)
+    high = np.where(k < trials, special.betaincinv(k + 1, np.maximum(trials - k, 1), _TAILS[1]), 1)
     return low, high
 
 

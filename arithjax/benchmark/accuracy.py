@@ -81,7 +81,7 @@ def errors(
         paths: set[str] = set()
         found = jax.device_get(
             backend.jit(functools.partial(loss_and_gradient, paths, precision=precision))(
-                params, batch
+                params, batch, tuned=True
             )
         )
         loss, gradient = map(_relative_error, found, exact)

@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
+import subprocess
 import tempfile
 import threading
 import time
@@ -12,6 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import jax
+import numpy as np
+
+from arithjax import backend
 from arithjax.analysis.registry import analyze
 from arithjax.benchmark import accuracy, contest, ours
 from arithjax.benchmark.suite import ACCELERATOR_STEPS
@@ -20,6 +26,7 @@ from arithjax.benchmark.workloads import WORKLOADS
 from arithjax.config import preset, resolve
 from arithjax.config.schema import PrecisionName
 from arithjax.errors import ArithjaxError, InputError, Interrupted
+from arithjax.randomness import Purpose, key_for
 from arithjax.run import train
 from arithjax.storage import RunDirectory, files
 from arithjax.training import capacity
@@ -30,6 +37,8 @@ LIMIT_SECONDS = 465
 _STEPS, _ROUNDS = {"paper": 2000, "tiny": 800}, 3
 # PyTorch's bfloat16 is very slow on a CPU that lacks it.
 _REHEARSAL_STEPS = 5
+# Collatz's twelve layers take minutes to compile, and these two have all of their kernels.
+_RACES: dict[str, dict[str, Any]] = {"ar": {}, "mdm": {}, "collatz": {"model.n_layers": 1}}
 
 
 @dataclass(frozen=True)
@@ -62,28 +71,34 @@ def check_machine(settings: Settings) -> None:
         print(f"{name}, at {results['seconds']} s:", *map(_line, value), sep="\n  ", flush=True)
 
     def race(name: str) -> list[dict[str, Any]]:
-        config, peers = (
-            WORKLOADS[name].config(scale, precisions[-1]),
-            not settings.no_peers and contest.has_torch(),
-        )
+        config = WORKLOADS[name]._replace(overrides=_RACES[name]).config(scale, precisions[-1])
         steps = _REHEARSAL_STEPS if machine["platform"] == "cpu" else ACCELERATOR_STEPS
         entries = contest.entries(config, machine["platform"], steps, peers=peers, thorough=False)
         found: list[dict[str, Any]] = []
         for result in contest.compete(list(entries), _ROUNDS, exclusive=True):
-            found.append(result | {"seeds": len(config.seeds), "precision": precisions[-1]})
+            facts = {"seeds": len(config.seeds), "precision": precisions[-1], **_RACES[name]}
+            found.append(result | facts)
             record(name, found)
         return [*found, {"times as fast as": contest.ratios(found)}]
 
+    peers = not settings.no_peers and contest.has_torch()
     with _time_limit(LIMIT_SECONDS):
         machine, precisions = in_worker(_machine)
         scale = settings.scale or ("tiny" if machine["platform"] == "cpu" else "paper")
         record("machine", machine | {"scale": scale, "precisions": precisions})
         print(f"jax {machine['jax']} on {machine['devices']}, at the {scale} scale.", flush=True)
         if machine["platform"] == "cpu":
+            _require_no_idle_gpu()
             print("JAX sees no accelerator here, so this only rehearses the check.", flush=True)
+        elif machine["platform"] == "gpu" and not (peers or settings.no_peers):
+            raise InputError(
+                "PyTorch is missing, and the check times its peers in it. Install torch, or pass "
+                "--no-peers (make gpu-check FLAGS=--no-peers)."
+            )
         stage("kernels", in_worker, accuracy.check_kernels, scale, precisions)
         stage("run", in_worker, _stop_and_resume, scale, precisions[-1])
-        for name in "ar", "mdm", "collatz":
+        stage("streaming", in_worker, _stream, precisions[-1])
+        for name in _RACES:
             stage(name, race, name)
         record("finished", True)
     if results["failed"] or not results["finished"]:
@@ -91,7 +106,25 @@ def check_machine(settings: Settings) -> None:
             f"failed at {', '.join(results['failed'])}" if results["failed"] else "ran out of time"
         )
         raise ArithjaxError(f"The check {what}. {path} has what was done.")
-    print(f"Passed. The results are in {path}.")
+    if machine["platform"] == "cpu":
+        verdict = "The rehearsal is over: no accelerator was checked"
+    else:
+        verdict = f"Passed on {machine['devices']}"
+    timed = peers and machine["platform"] != "tpu"
+    print(f"{verdict}{'' if timed else '; no peer was timed'}. The results are in {path}.")
+
+
+def _require_no_idle_gpu() -> None:
+    """JAX falls back to the CPU where its CUDA plugin is missing, or cannot start."""
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not shutil.which("nvidia-smi"):
+        return
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+    if listing.stdout.startswith("GPU"):
+        raise ArithjaxError(
+            f"This machine has {listing.stdout.partition(' (UUID')[0].strip()}, which JAX does not "
+            "use. Install the cuda extra (make install-cuda), and check CUDA_VISIBLE_DEVICES. To "
+            "rehearse on the CPU, set JAX_PLATFORMS=cpu."
+        )
 
 
 def _machine() -> tuple[dict[str, Any], list[PrecisionName]]:
@@ -146,6 +179,25 @@ def _stop_and_resume(scale: str, precision: str) -> list[dict[str, Any]]:
             "passed": bool(
                 passed and all(set(table["seed"]) == set(run.seeds) for table in analysed)
             ),
+        }
+    ]
+
+
+def _stream(precision: str) -> list[dict[str, Any]]:
+    """Problems that the host draws while the device trains."""
+    overrides = {"data.resample": "step", "train": {"precision": precision, "steps": 200}}
+    with tempfile.TemporaryDirectory() as folder:
+        run = train(preset("gcd:tiny", overrides), folder, progress=False)
+        loss = run.metrics.query("metric == 'loss'").groupby("step")["value"].mean()
+    source = trainer_for(run.config).data.source
+    drawn = jax.device_get(backend.jit(lambda: source.draw(key_for(0, Purpose.DATA), 500))())
+    right = np.array_equal(drawn.answer, run.task.encode(run.task.decode(drawn)).answer)
+    return [
+        {
+            "first loss": loss.iloc[0],
+            "last loss": loss.iloc[-1],
+            "answers are right": right,
+            "passed": bool(run.config.data.stream and right and loss.iloc[-1] < loss.iloc[0]),
         }
     ]
 

@@ -7,7 +7,7 @@ import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from arithjax import host
+from arithjax import host, lens
 from arithjax.benchmark import ours
 from arithjax.benchmark.workers import Contender, Setup
 from arithjax.config.schema import Config
@@ -40,7 +40,7 @@ def has_torch() -> bool:
 def entries(
     config: Config, platform: str, steps: int, *, peers: bool, thorough: bool = True
 ) -> Iterator[Entry]:
-    """Unless `thorough`, only arithjax as it ships and one peer of each group."""
+    """Unless `thorough`, only arithjax as it ships and a plain PyTorch peer of each group."""
     seeds, slow_steps = len(config.seeds), steps // _SLOW_SHARE if platform == "cpu" else steps
     yield Entry(TUNED, TUNED, [_ours(config)], seeds, steps)
     if thorough:
@@ -56,7 +56,7 @@ def entries(
     cores, graphed = host.cpu_count(), platform == "gpu"
     two_stacks = getattr(config.model, "architecture", None) == "encoder_decoder"
     kinds = {"plain": "nn.Transformer" if two_stacks else "plain PyTorch"}
-    if not two_stacks and importlib.util.find_spec("transformer_lens"):
+    if thorough and not two_stacks and lens.version():
         # On a GPU, its hooks may keep it out of a graph.
         kinds = {"transformer_lens": "TransformerLens"} | (kinds if graphed else {})
     for compiled in (False, True)[: 1 + thorough]:
@@ -93,7 +93,7 @@ def compete(listed: list[Entry], rounds: int, *, exclusive: bool) -> Iterator[di
                     # A machine may lack what one peer needs, such as a C++ compiler.
                     if entry.name == TUNED:
                         raise
-                    yield {"contender": entry.name, "error": str(error)}
+                    yield {"contender": entry.name, "error": str(error), "passed": False}
             for _ in range(rounds):
                 for _, contender in started:
                     contender.time_round()

@@ -15,6 +15,7 @@ from arithjax.benchmark.ours import fresh_ensemble
 from arithjax.benchmark.workers import Contender, in_worker
 from arithjax.config import Config, preset, resolve
 from arithjax.run import train
+from arithjax.training.ensemble import QUICK_STEPS
 from arithjax.training.loop import SAVE_SECONDS
 from arithjax.training.writer import RunWriter
 
@@ -56,9 +57,10 @@ def _overhead(config: Config, folder: str) -> dict[str, float]:
     def seconds(action: Callable[[], object]) -> float:
         return statistics.median(timeit.repeat(action, number=1, repeat=4)[1:])
 
-    epoch = seconds(lambda: ensemble.advance(0, config.steps_per_epoch))
+    first = QUICK_STEPS * config.steps_per_epoch
+    epoch = seconds(lambda: ensemble.advance(first, first + config.steps_per_epoch))
     training = epoch * config.total_steps / config.steps_per_epoch
-    evaluation = seconds(lambda: ensemble.evaluate(1)) * (
+    evaluation = seconds(lambda: ensemble.evaluate(first)) * (
         config.total_steps // config.eval.every + 1
     )
     save = seconds(

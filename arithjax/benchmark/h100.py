@@ -66,8 +66,10 @@ def compile_for(
     """`function` of one seed's `own` shapes, for all seeds at once, as it would be on `card`."""
     sharding = SeedSharding.over(seeds, [card], most_held=seeds, most_at_once=seeds)
 
+    on_card = jax.sharding.make_single_device_sharding(card)
+
     def placed(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=jax.sharding.SingleDeviceSharding(card))
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=on_card)
 
     first, *rest = jax.tree.map(lambda x: placed((seeds, *x.shape), x.dtype), own)
     program = jax.jit(

@@ -15,7 +15,7 @@ from arithjax.ensemble.sharding import SeedSharding
 from arithjax.models.precision import Precision
 from arithjax.training.capacity import plan_sharding
 from arithjax.training.checks import require_precision
-from arithjax.training.ensemble import Ensemble
+from arithjax.training.ensemble import QUICK_STEPS, Ensemble
 from arithjax.training.machine import MachineSettings
 from arithjax.training.step import Trainer
 
@@ -33,7 +33,7 @@ def setup(config: Config, xla_flags: str = "") -> Callable[[int], None]:
     """The trainer's own chunks of steps, sampling and shuffling included, compiled afresh."""
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {xla_flags}".strip()
     jax.config.update("jax_enable_compilation_cache", False)
-    ensemble, done = fresh_ensemble(config), 0
+    ensemble, done = fresh_ensemble(config), QUICK_STEPS
 
     def train(steps: int) -> None:
         nonlocal done
@@ -67,7 +67,7 @@ def describe_machine(precision: PrecisionName) -> dict[str, Any]:
     matrices = sharding.spread(arithmetic.store(noise))
     square, moments = sharding.vectorize(lambda x: arithmetic.matmul("ij,jk->ik", x, x)), []
     for _ in range(8):
-        jax.block_until_ready(square(matrices))
+        jax.block_until_ready(square(matrices, tuned=True))
         moments.append(time.perf_counter())
     return {
         "jax": jax.__version__,

@@ -1,6 +1,7 @@
 """The same models, batches, losses and precision in PyTorch, under fused AdamW."""
 
 import functools
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, Literal
@@ -12,9 +13,11 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from arithjax import lens
 from arithjax.benchmark import torch_models
 from arithjax.config.schema import Config
-from arithjax.export import hooked_transformer
+from arithjax.errors import InputError
+from arithjax.export import lens_settings
 from arithjax.models.layout import Layout, Seq2Seq
 from arithjax.models.model import Transformer
 from arithjax.optimizers import AdamW
@@ -29,8 +32,8 @@ Loss = Callable[
 
 # What the benchmark's two grafting presets freeze, by the peers' names for it.
 _FROZEN = {
-    "single_stack": (".W_E", ".W_pos", ".ln1.", ".attn.", "tokens.", "positions.", ".attention_"),
-    "encoder_decoder": ("tokens.0.", "positions.0.", ".encoder."),
+    "single_stack": r"(^|[._])(embed|pos|tokens|positions|ln1|attn)\.|\.attention_",
+    "encoder_decoder": r"(tokens\.0|positions\.0|\.encoder)\.",
 }
 _GRAPH_WARM_UP = 3
 
@@ -45,6 +48,8 @@ def setup(
     torch.set_num_threads(threads)
     torch.set_float32_matmul_precision("high" if config.train.precision == "tf32" else "highest")
     device, settings = "cuda" if torch.cuda.is_available() else "cpu", config.optimizer
+    if graphed and device == "cpu":
+        raise InputError(f"PyTorch {torch.__version__} sees no GPU: install a CUDA build.")
     assert isinstance(settings, AdamW)
     layout = config.model.layout(config.task.format, config.objective.causal)
     problems = jax.device_put(Data(config).fixed_sets((0,)).take(0))
@@ -104,7 +109,7 @@ def build(config: Config, kind: Kind, device: str) -> nn.Module:
     assert isinstance(model, Transformer)
     layout = model.layout(config.task.format, config.objective.causal)
     if kind == "transformer_lens":
-        module = hooked_transformer(config, device)
+        module = lens.build(lens_settings(config), device)
     else:
         plain = (
             torch_models.EncoderDecoder if isinstance(layout, Seq2Seq) else torch_models.SingleStack
@@ -112,7 +117,7 @@ def build(config: Config, kind: Kind, device: str) -> nn.Module:
         module = plain(model, layout).to(device)
     for name, weight in module.named_parameters():
         weight.requires_grad_(
-            not (config.init.freeze and any(x in name for x in _FROZEN[model.architecture]))
+            not (config.init.freeze and re.search(_FROZEN[model.architecture], name))
         )
     return module
 

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from arithjax.benchmark import contest, growth, h100, ours
+from arithjax import lens
+from arithjax.benchmark import contest, growth, h100, ours, waits
 from arithjax.benchmark.workers import in_worker
 from arithjax.benchmark.workloads import WORKLOADS
 from arithjax.config.fields import bounded
@@ -15,6 +16,7 @@ from arithjax.storage import files
 
 ACCELERATOR_STEPS = 100
 _WHOLE_RUNS = {"overhead": (growth.overhead, "paper"), "scaling": (growth.scaling, "quick")}
+_WAITS = ("first_result", "patching", "calls")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Settings:
 
 
 def run_benchmarks(settings: Settings) -> None:
-    known = [*WORKLOADS, *(() if settings.target else _WHOLE_RUNS)]
+    known = [*WORKLOADS, *(() if settings.target else (*_WAITS, *_WHOLE_RUNS))]
     for name in settings.only:
         if name not in known:
             raise unknown("benchmark", name, known)
@@ -42,14 +44,27 @@ def run_benchmarks(settings: Settings) -> None:
     machine = in_worker(ours.describe_machine, settings.precision)
     rate = f"{settings.precision} matmuls at {machine['flops'] / 1e9:,.0f} GFLOP/s"
     print(f"jax {machine['jax']} on {machine['devices']}: {rate}.")
-    if not settings.no_peers and not contest.has_torch():
-        print("The peers are left out. To include them: pip install 'arithjax[peers]'")
-    for name in settings.only or WORKLOADS:
-        if name in _WHOLE_RUNS:
+    if not settings.no_peers and not (contest.has_torch() and lens.version()):
+        lacking = "TransformerLens is" if contest.has_torch() else "The peers are"
+        print(f"{lacking} left out. To mend that: pip install 'arithjax[peers]'")
+    for name in settings.only or (*WORKLOADS, "first_result", "patching"):
+        if name in _WAITS:
+            print(f"\n{name}: the median of {settings.rounds} round(s)", flush=True)
+            _print(_wait(name, settings))
+        elif name in _WHOLE_RUNS:
             measure, scale = _WHOLE_RUNS[name]
             _print(measure(settings.scale or scale, settings.precision))
         else:
             _measure(name, settings, machine)
+
+
+def _wait(name: str, settings: Settings) -> pd.DataFrame:
+    peers = not settings.no_peers and lens.version() is not None
+    if name == "first_result":
+        return waits.first_result(settings.rounds, peers=peers)
+    if name == "patching":
+        return waits.patching(settings.rounds, settings.seeds, settings.scale, peers=peers)
+    return waits.calls(settings.rounds)
 
 
 def _measure(name: str, settings: Settings, machine: dict[str, Any]) -> None:

@@ -16,11 +16,11 @@ from arithjax.errors import InputError, NotEnoughData, StorageError, unknown
 
 
 def train(flags: Namespace) -> None:
-    from arithjax.reporting.tables import summary_text
-
     config, machine = resolve(_config(flags)), _machine(flags)
     workdir = default_workdir(config, flags.config) if flags.workdir is None else flags.workdir
     run = arithjax.train(config, workdir, **machine)
+    from arithjax.reporting.tables import summary_text
+
     log = run.metrics
     _show_once(summary_text(log[log["step"] == log["step"].max()]), f"The run is in {run.path}")
 
@@ -232,7 +232,10 @@ def _machine(flags: Namespace) -> dict[str, Any]:
     given = [flags.coordinator, flags.processes, flags.process_id]
     if given.count(None) not in (0, 3):
         raise InputError("Give all of --coordinator, --processes and --process-id, or none.")
-    if flags.coordinator or flags.distributed or cluster.detected():
+    if flags.distributed is False:
+        if flags.coordinator:
+            raise InputError("--no-distributed and --coordinator do not go together.")
+    elif flags.coordinator or flags.distributed or cluster.detected():
         cluster.join(*given)
     settings = {
         name: getattr(flags, name) for name in ("seeds_at_once", "memory_gb", "tensorboard")

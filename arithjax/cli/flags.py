@@ -23,9 +23,9 @@ class Parser(argparse_flags.ArgumentParser):
         self.flags: list[str] = []
 
     def flag(self, name: str, help: str, *aliases: str, **options: Any) -> None:
-        self.flags += [name, *aliases]
         spellings = name, "--" + name[2:].replace("-", "_"), *aliases
-        self.add_argument(*dict.fromkeys(spellings), help=help, **options)
+        action = self.add_argument(*dict.fromkeys(spellings), help=help, **options)
+        self.flags += [spelling for spelling in action.option_strings if "_" not in spelling]
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")
@@ -148,8 +148,8 @@ def _training_flags(parser: Parser) -> None:
     parser.flag("--quiet", "show no progress", action="store_true")
     parser.flag(
         "--distributed",
-        "join the other hosts of a cluster that is not detected",
-        action="store_true",
+        "whether to join the job's other processes (default: under srun, and on a GKE TPU pod)",
+        action=argparse.BooleanOptionalAction,
     )
     parser.flag(
         "--coordinator", "process 0's address, where JAX cannot find it", metavar="HOST:PORT"

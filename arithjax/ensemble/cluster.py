@@ -1,19 +1,24 @@
 """Joins the processes of a multi-host job, and keeps them in step. One process needs no joining."""
 
 import concurrent.futures
+import hashlib
 import os
 import re
+import signal
+import sys
 import time
 from collections.abc import Callable
 
 import jax
 import numpy as np
+import psutil
 from jax.experimental import multihost_utils
 
 from arithjax import backend
 from arithjax.errors import ArithjaxError, InputError
 
 _POLL_SECONDS = 1
+_ALONE = "To train each process on its own, pass --no-distributed."
 
 
 def join(
@@ -21,6 +26,12 @@ def join(
 ) -> None:
     """Joins the other processes of a job. On a cluster that JAX knows, it needs no arguments."""
     backend.initialize()
+    # That service would take SIGTERM for itself, and let training go on.
+    jax.config.update("jax_enable_preemption_service", False)
+    others = _others(coordinator, processes, process_id)
+    print(f"Waiting up to 5 minutes for {others}. {_ALONE}", file=sys.stderr, flush=True)
+    # Python's own handler would not run until the wait was over.
+    on_ctrl_c = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         jax.distributed.initialize(coordinator, processes, process_id, slurm_gpus())
     except ValueError as error:
@@ -28,20 +39,54 @@ def join(
             f"Cannot join the other processes: {error} Give --coordinator, --processes and "
             "--process-id."
         ) from error
+    finally:
+        signal.signal(signal.SIGINT, on_ctrl_c)
+
+
+def _others(coordinator: str | None, processes: int | None, process_id: int | None) -> str:
+    env = os.environ
+    if coordinator and processes:
+        return (
+            f"the other {processes - 1} of {processes} processes to meet process {process_id} "
+            f"at {coordinator}"
+        )
+    if tasks := int(env.get("SLURM_STEP_NUM_TASKS", 0)):
+        return (
+            f"the other {tasks - 1} of the {tasks} tasks of Slurm job "
+            f"{env.get('SLURM_JOB_ID', '?')}, on {env.get('SLURM_STEP_NODELIST', 'its nodes')}"
+        )
+    return f"the hosts {_pod_hosts()}" if _pod_hosts() else "this job's other processes"
+
+
+def _pod_hosts() -> str:
+    return os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES", "")
 
 
 def detected() -> bool:
     """Whether this is one of several tasks that `srun` started, or a host of a GKE TPU pod."""
-    hosts = os.environ.get("TPU_PROCESS_ADDRESSES") or os.environ.get("TPU_WORKER_HOSTNAMES", "")
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1 or "," in hosts
+    # Under `srun --pty` the other tasks' shells have exited. A job that is started from that
+    # shell inherits the variable, but not the terminal.
+    interactive = "SLURM_PTY_PORT" in os.environ and psutil.Process().terminal()
+    tasks = 1 if interactive else int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))
+    return tasks > 1 or "," in _pod_hosts()
 
 
-def require_joined() -> None:
-    """The hosts of a TPU pod see one another's devices even unjoined, but cannot then save."""
-    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+def require_one_job(description: str) -> None:
+    """Refuses processes that share their devices, unless they are joined and describe their work
+    alike. Only the first one writes, so the others' work would be mixed into its runs."""
+    count = jax.process_count()
+    if count == 1:
+        return
+    # The hosts of a TPU pod see one another's devices even unjoined.
+    if not jax.distributed.is_initialized():
         raise InputError(
-            f"This job has {jax.process_count()} hosts, which have not been joined. Pass "
-            "--distributed, or in Python call jax.distributed.initialize() first."
+            f"This job has {count} hosts, which have not been joined. Pass --distributed, or in "
+            "Python call jax.distributed.initialize() first."
+        )
+    own = np.frombuffer(hashlib.sha256(description.encode()).digest(), np.uint8)
+    if (multihost_utils.process_allgather(own) != own).any():
+        raise InputError(
+            f"These {count} processes are joined, but differ in their config or workdir. {_ALONE}"
         )
 
 

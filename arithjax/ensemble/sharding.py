@@ -1,5 +1,6 @@
 """The edge where a function of one seed becomes a function of all of them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from arithjax import backend
+from arithjax.programs import Lowered, Program
 
 # One tree for each group of members that is on the devices at a time.
 Chunks = list[Any]
@@ -53,11 +55,11 @@ class SeedSharding:
         for start in range(0, self.size, self.chunk_size):
             index = np.minimum(np.arange(start, start + self.chunk_size), self.size - 1)
             chunks.append(jax.tree.map(lambda leaf, index=index: leaf[index], tree))
-        return [self._to_devices(chunks[0])] if len(chunks) == 1 else chunks
+        return [self.to_devices(chunks[0])] if len(chunks) == 1 else chunks
 
     def gather(self, chunks: Chunks) -> Any:
         """The inverse of `spread`: NumPy arrays, the same in every process."""
-        parts = map(self._to_host, chunks)
+        parts = map(self.to_host, chunks)
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: self.size], *parts)
 
     def program(self, function: Callable[..., Any]) -> Callable[[Any, Any, Any], Any]:
@@ -85,32 +87,58 @@ class SeedSharding:
 
     def vectorize(
         self, function: Callable[..., Any], *, donate_first: bool = False
-    ) -> Callable[..., Chunks]:
-        """Compiles `function`. Call the result with chunks, and `shared=` what all members get."""
-        compiled = backend.jit(self.program(function), donate_argnums=(0,) if donate_first else ())
+    ) -> "Vectorized":
+        donated = (0,) if donate_first else ()
+        return Vectorized(self, backend.jit(self.program(function), donate_argnums=donated))
 
-        def call(*arguments: Chunks, shared: tuple[Any, ...] = ()) -> Chunks:
-            if len(arguments[0]) == 1:
-                return [compiled(arguments[0][0], [chunks[0] for chunks in arguments[1:]], shared)]
-            turns = map(self._to_devices, zip(*arguments, strict=True))
-            return [self._to_host(compiled(first, rest, shared)) for first, *rest in turns]
-
-        return call
+    def chunk_shapes(self, tree: Any) -> Any:
+        """Those of a chunk, from one member's."""
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                (self.chunk_size, *x.shape), x.dtype, sharding=self._by_member
+            ),
+            tree,
+        )
 
     @property
     def _mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), (_AXIS,), axis_types=(AxisType.Auto,))
 
-    def _to_devices(self, tree: Any) -> Any:
-        sharding = NamedSharding(self._mesh, PartitionSpec(_AXIS))
+    @property
+    def _by_member(self) -> NamedSharding:
+        return NamedSharding(self._mesh, PartitionSpec(_AXIS))
+
+    def to_devices(self, tree: Any) -> Any:
+        sharding = self._by_member
         return jax.tree.map(
             lambda leaf: jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__), tree
         )
 
-    def _to_host(self, tree: Any) -> Any:
+    def to_host(self, tree: Any) -> Any:
         if all(getattr(leaf, "is_fully_addressable", True) for leaf in jax.tree.leaves(tree)):
             return jax.device_get(tree)
         return multihost_utils.process_allgather(tree, tiled=True)
+
+
+@dataclass(frozen=True)
+class Vectorized:
+    """A function of one member, compiled for all."""
+
+    sharding: SeedSharding
+    program: Program
+
+    def __call__(self, *arguments: Chunks, shared: tuple[Any, ...] = (), **effort: Any) -> Chunks:
+        """`shared` is what all members get, and `effort` is as for a `Program`."""
+        sharding, run = self.sharding, functools.partial(self.program, **effort)
+        if len(arguments[0]) == 1:
+            return [run(arguments[0][0], [chunks[0] for chunks in arguments[1:]], shared)]
+        turns = map(sharding.to_devices, zip(*arguments, strict=True))
+        return [sharding.to_host(run(first, rest, shared)) for first, *rest in turns]
+
+    def lower(self, *shapes: Any, shared: tuple[Any, ...] = ()) -> Lowered:
+        """From one member's shapes, before there are any arrays."""
+        first, *rest = self.sharding.chunk_shapes(shapes)
+        return self.program.lower(first, rest, shared)
 
 
 def _even_share(total: int, most: int) -> int:

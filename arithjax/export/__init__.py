@@ -1,17 +1,13 @@
 """Weights for other tools, and from them."""
 
-from arithjax.export.hooked import (
-    from_hooked_transformer,
-    hooked_transformer,
-    to_hooked_transformer,
-)
+from arithjax.export.hooked import from_hooked_transformer, lens_settings, to_hooked_transformer
 from arithjax.export.importing import from_params
 from arithjax.export.weights import to_safetensors
 
 __all__ = [
     "from_hooked_transformer",
     "from_params",
-    "hooked_transformer",
+    "lens_settings",
     "to_hooked_transformer",
     "to_safetensors",
 ]

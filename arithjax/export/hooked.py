@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from arithjax import backend
+from arithjax import backend, lens
 from arithjax.config import Config, make_config, resolve
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
@@ -38,22 +38,21 @@ def to_hooked_transformer(run: Run, seed: int | None = None, step: int | None = 
       seed, step: by default the first seed, and the last checkpoint.
 
     Returns:
-      A float32 `transformer_lens.HookedTransformer`. `run.tokens` gives its input.
+      A float32 `HookedTransformer`, or with TransformerLens 4 a `TransformerBridge`. `run.tokens`
+      gives its input. A bridge with rotary positions has each head's query and key channels in
+      another order, since it pairs adjacent ones.
 
     Example:
       >>> import torch
       >>> tuple(arithjax.to_hooked_transformer(run)(torch.tensor(run.tokens("1+2"))).shape)
       (1, 25, 16)
     """
-    model, hooked = _expressible(run.config), hooked_transformer(run.config)
+    model, hooked = _expressible(run.config), lens.build(lens_settings(run.config))
     weights = trees.tree(seed_weights(run, seed, step))
-    import torch
-
     state = state_dict(model, weights)
     if model.positions != "rotary":
         state["pos_embed.W_pos"] = position_table(model, weights["embed"], hooked.cfg.n_ctx)
-    tensors = {name: torch.tensor(np.array(value)) for name, value in state.items()}
-    hooked.load_state_dict(dict(hooked.named_buffers()) | tensors)
+    lens.load(hooked, state)
     return hooked.eval()
 
 
@@ -62,8 +61,8 @@ def from_hooked_transformer(config: Any, models: Any, workdir: PathLike) -> Run:
 
     Args:
       config: as for `from_params`. The models' own sizes, activation and norm replace its own.
-      models: a `HookedTransformer`, or one for each of the config's seeds. They must read the
-        task's tokens, as `Run.tokens` gives them.
+      models: a `HookedTransformer` or TransformerLens 4's `TransformerBridge`, or one for each of
+        the config's seeds. They must read the task's tokens, as `Run.tokens` gives them.
       workdir: a new directory.
 
     Example:
@@ -77,6 +76,8 @@ def from_hooked_transformer(config: Any, models: Any, workdir: PathLike) -> Run:
         raise InputError(
             f"There are {len(models)} model(s): set seeds to as many, not {given.seeds}."
         )
+    for hooked in models:
+        lens.require_model(hooked)
     config = make_config(config, {"model": _settings_of(models[0].cfg, given)})
     trainer = trainer_for(RunDirectory(workdir).settle(resolve(config)))
     network, problems = trainer.network, trainer.data.held_out.take(slice(_PROBLEMS_COMPARED))
@@ -125,16 +126,25 @@ def _params_of(hooked: Any, shapes: Params, model: Transformer) -> Params:
         return trees.tree({path: part.reshape(leaf.shape) for (path, leaf), part in parts})
 
     flat = np.zeros(ends[-1], np.float32)
-    for name, index in state_dict(model, unflatten(np.arange(len(flat)))).items():
+    indices = state_dict(model, unflatten(np.arange(len(flat))))
+    for name, index in indices.items():
+        # A norm that has been folded into the next weights has no scale or bias.
+        flat[index] = name.endswith(".w")
+    cfg = hooked.cfg
+    if (heads := (cfg.n_heads, cfg.d_head)) != (ours := indices["blocks.0.attn.b_Q"].shape):
+        raise InputError(f"The model's (n_heads, d_head) is {heads}; this config needs {ours}.")
+    if getattr(cfg, "n_key_value_heads", None) not in (None, cfg.n_heads):
+        raise InputError(
+            "The model's heads share keys and values (n_key_value_heads); ours cannot."
+        )
+    for name, tensor in lens.as_held_by(hooked, indices).items():
         if name in state:
+            index = tensor.numpy()
             if (shape := tuple(state[name].shape)) != index.shape:
                 raise InputError(
                     f"The model's {name} has shape {shape}; this config needs {index.shape}."
                 )
             flat[index] = _to_numpy(state[name])
-        elif name.endswith(".w"):
-            # A norm that has been folded into the next weights has no scale or bias.
-            flat[index] = 1
     return unflatten(flat)
 
 
@@ -175,32 +185,26 @@ def state_dict(model: Transformer, params: Params) -> dict[str, Any]:
     return state
 
 
-def hooked_transformer(config: Config, device: str = "cpu") -> Any:
-    """An untrained TransformerLens model of the config's shape."""
+def lens_settings(config: Config) -> dict[str, Any]:
+    """Those of a TransformerLens model of the config's shape."""
     model = _expressible(config)
-    try:
-        from transformer_lens import HookedTransformer, HookedTransformerConfig
-    except ImportError as error:
-        raise InputError("This needs TransformerLens 3: pip install 'arithjax[peers]'") from error
     layout = model.layout(config.task.format, config.objective.causal)
-    settings = HookedTransformerConfig(
-        n_layers=model.n_layers,
-        d_model=model.d_model,
-        n_heads=model.n_heads,
-        d_head=model.d_model // model.n_heads,
-        d_mlp=model.d_mlp or None,
-        attn_only=not model.d_mlp,
-        d_vocab=layout.vocab_size,
-        n_ctx=layout.length,
-        act_fn=model.activation,
-        normalization_type="LN" if model.norm == "pre" else None,
-        eps=NORM_EPS,
-        positional_embedding_type="rotary" if model.positions == "rotary" else "standard",
-        rotary_base=WAVELENGTH_BASE,
-        attention_dir="causal" if layout.causal else "bidirectional",
-        device=device,
-    )
-    return HookedTransformer(settings)
+    return {
+        "n_layers": model.n_layers,
+        "d_model": model.d_model,
+        "n_heads": model.n_heads,
+        "d_head": model.d_model // model.n_heads,
+        "d_mlp": model.d_mlp or None,
+        "attn_only": not model.d_mlp,
+        "d_vocab": layout.vocab_size,
+        "n_ctx": layout.length,
+        "act_fn": model.activation,
+        "normalization_type": "LN" if model.norm == "pre" else None,
+        "eps": NORM_EPS,
+        "positional_embedding_type": "rotary" if model.positions == "rotary" else "standard",
+        "rotary_base": WAVELENGTH_BASE,
+        "attention_dir": "causal" if layout.causal else "bidirectional",
+    }
 
 
 def _expressible(config: Config) -> Transformer:

@@ -60,7 +60,7 @@ def from_params(config: Any, params: Params, workdir: PathLike) -> Run:
         writer.parent = parent
         with contextlib.ExitStack() as stack:
             writer.claim(stack)
-            (metrics,) = ensemble.evaluate(step)
+            (metrics,) = ensemble.evaluate(step, once=True)
             # No step has been taken here.
             del metrics["loss"], metrics["gradient_norm"]
             Logbook(writer, tensorboard=False).record(step, metrics)

@@ -25,6 +25,8 @@ from arithjax.models.layout import Layout, Seq2Seq, SingleStack
 from arithjax.models.model import Model, Transformer
 from arithjax.models.positions import position_ids
 from arithjax.models.precision import Precision, widen
+from arithjax.programs import Program
+from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Task, VariableAddition
 from arithjax.tasks.tokens import MASK
 
@@ -53,7 +55,7 @@ class Network:
 
     @functools.cached_property
     def shapes(self) -> Params:
-        return backend.eval_shape(lambda: self.init(jax.random.key(0)))
+        return backend.eval_shape(lambda: self.init(key_for(0, Purpose.WEIGHTS)))
 
     @functools.cached_property
     def activation_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -71,7 +73,17 @@ class Network:
         model = replace(model, max_length=model.max_length or self.layout.length)
         return replace(self, model=model, task=replace(task, test_digits=task.digits))
 
-    def init(self, key: PRNGKeyArray) -> Params:
+    @functools.cached_property
+    def init(self) -> Callable[[PRNGKeyArray], Params]:
+        """The initial weights for a key. Jitted, so that Flax's forward pass is traced once."""
+        return jax.jit(self._init, inline=True)
+
+    @functools.cached_property
+    def initializer(self) -> Program:
+        """The initial weights for a seed."""
+        return backend.jit(lambda seed: self.init(key_for(seed, Purpose.WEIGHTS)))
+
+    def _init(self, key: PRNGKeyArray) -> Params:
         inputs, options = self._inputs(*self._blank(), None)
         variables = self.module.init(key, *inputs, NO_HOOKS, **options)
         if set(variables) != {"params"}:

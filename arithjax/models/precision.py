@@ -96,16 +96,24 @@ def _on_cpu(precision: Precision, spec: str, a: Array, b: Array) -> Array:
             return precision.store(x)
         # XLA would fold a bare transpose back into the matmul, and widen what had been rounded.
         # A flat array leaves it no layout to choose.
-        moved = jnp.einsum(f"{axes}->{wanted}", widen(x))
+        moved = _transpose(widen(x), axes, wanted)
         return precision.store(jax.lax.optimization_barrier(moved.ravel())).reshape(moved.shape)
 
     a, b = arranged(a, left, first), arranged(b, right, second)
     if batch or min(*a.shape[-2:], *b.shape[-2:]) < _FEWEST_FOR_BFLOAT16:
         a, b = widen(a), widen(b)
     wide, made = jnp.promote_types(a.dtype, jnp.float32), batch + rows + columns
-    product = jnp.einsum(f"{first},{second}->{made}", a, b, preferred_element_type=wide)
+    # `jnp.einsum` would do, but takes several times as long to trace.
+    pairs: Any = [
+        [tuple(map(axes.index, x)) for axes in (first, second)] for x in (sorted(summed), batch)
+    ]
+    product = jax.lax.dot_general(a, b, pairs, preferred_element_type=wide)
     # A later transpose would otherwise swap the operands.
-    return jnp.einsum(f"{made}->{result}", jax.lax.optimization_barrier(product))
+    return _transpose(jax.lax.optimization_barrier(product), made, result)
+
+
+def _transpose(x: Array, axes: str, wanted: str) -> Array:
+    return jax.lax.transpose(x, tuple(map(axes.index, wanted)))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

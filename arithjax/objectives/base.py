@@ -73,7 +73,8 @@ class Objective(ObjectiveConfig):
     def decode(self, model: BoundModel, prompt: Array, key: PRNGKeyArray, decoder: str) -> Decoded:
         if self.causal:
             return decoding.greedy(model, prompt)
-        return decoding.unmask(model, prompt, key, decoder, self.tokens_per_step)
+        order = decoding.Order.named(decoder)
+        return decoding.unmask(model, prompt, key, order, self.tokens_per_step)
 
     def solved(
         self, model: BoundModel, problems: Problems, key: PRNGKeyArray

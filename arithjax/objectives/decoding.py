@@ -1,5 +1,6 @@
 """Turns a model's logits into answers: greedily from the left, or by unmasking them in turn."""
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -43,7 +44,22 @@ def _negative_entropy(probs: Array) -> Array:
 
 # Decoders that fill the position of highest certainty next, from probabilities (..., vocab).
 CERTAINTY = {"confidence": _confidence, "margin": _margin, "entropy": _negative_entropy}
-UNMASKING_ORDERS = ("random", "left_to_right", "right_to_left", *CERTAINTY)
+FIXED_ORDERS = ("random", "left_to_right", "right_to_left")
+UNMASKING_ORDERS = (*FIXED_ORDERS, *CERTAINTY)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Order:
+    """One of CERTAINTY or of FIXED_ORDERS. Its `index` there may be traced."""
+
+    index: Any
+    by_certainty: bool = field(metadata={"static": True})
+
+    @classmethod
+    def named(cls, name: str) -> "Order":
+        names = list(CERTAINTY if name in CERTAINTY else FIXED_ORDERS)
+        return cls(np.int32(names.index(name)), name in CERTAINTY)
 
 
 def greedy(model: BoundModel, prompt: Array) -> Decoded:
@@ -78,18 +94,19 @@ def solved_greedily(model: BoundModel, problems: Problems) -> Bool[Array, " batc
 
 
 def unmask(
-    model: BoundModel, prompt: Array, key: PRNGKeyArray, decoder: str, tokens_per_step: int
+    model: BoundModel, prompt: Array, key: PRNGKeyArray, decoder: Order, tokens_per_step: int
 ) -> Decoded:
     layout, batch, length = model.layout, len(prompt), model.layout.format.answer_length
     per_step = min(tokens_per_step, length)
     # An order that is known beforehand needs the logits of only the next positions.
-    width = length if decoder in CERTAINTY else per_step
+    width = length if decoder.by_certainty else per_step
     read = model.reader(prompt, _plan(model, batch, batch * width)._replace(masked=True))
-    examples, order = np.arange(batch)[:, None], _fixed_order(key, decoder, prompt, length)
+    examples = np.arange(batch)[:, None]
+    order = None if decoder.by_certainty else _fixed_order(key, decoder.index, prompt, length)
 
     def fill_next(state: Decoded, step: Array) -> tuple[Decoded, None]:
         masked, left = state.answer == model.mask, length - step * per_step
-        if decoder in CERTAINTY:
+        if order is None:
             index = jnp.argsort(~masked, axis=1, stable=True)
         else:
             # A slice that would run past the end is moved back, onto positions already filled.
@@ -102,10 +119,11 @@ def unmask(
 
         # A candidate at a time, so that the table kernel does no work for filled positions.
         unscored = jnp.zeros((batch, width, layout.vocab_size), state.confidence.dtype)
-        probs = jax.lax.fori_loop(0, left if decoder in CERTAINTY else width, score, unscored)
+        probs = jax.lax.fori_loop(0, left if decoder.by_certainty else width, score, unscored)
         fill = masked[examples, index]
-        if decoder in CERTAINTY:
-            fill &= ranks(jnp.where(fill, -CERTAINTY[decoder](probs), jnp.inf)) < per_step
+        if decoder.by_certainty:
+            certainty = jax.lax.switch(decoder.index, list(CERTAINTY.values()), probs)
+            fill &= ranks(jnp.where(fill, -certainty, jnp.inf)) < per_step
         target = jnp.where(fill, index, length)
 
         def write(old: Array, new: Array) -> Array:
@@ -125,12 +143,12 @@ def unmask(
     )
 
 
-def _fixed_order(key: PRNGKeyArray, decoder: str, prompt: Array, length: int) -> Array:
-    if decoder == "random":
-        draw = jax.vmap(lambda key: jax.random.uniform(key, (length,), jnp.float32))
-        return ranks(draw(problem_keys(key, prompt)))
-    order = jnp.tile(jnp.arange(length), (len(prompt), 1))
-    return order[:, ::-1] if decoder == "right_to_left" else order
+def _fixed_order(key: PRNGKeyArray, index: Array, prompt: Array, length: int) -> Array:
+    draw = jax.vmap(lambda key: jax.random.uniform(key, (length,), jnp.float32))
+    forward = jnp.tile(jnp.arange(length), (len(prompt), 1))
+    return jax.lax.select_n(
+        index, ranks(draw(problem_keys(key, prompt))), forward, forward[:, ::-1]
+    )
 
 
 def _plan(model: BoundModel, examples: int, rows: int) -> Plan:

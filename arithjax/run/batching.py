@@ -15,11 +15,17 @@ _SMALL_BATCH, _LARGE_BATCH = 32, 512
 _MOST_AT_ONCE = 32
 
 
-def map_seeds(query: Callable[..., Any], params: Chunks, seeds: tuple[int, ...], batch: Any) -> Any:
+def map_seeds(
+    query: Callable[..., Any],
+    params: Chunks,
+    seeds: tuple[int, ...],
+    batch: Any,
+    shared: tuple[Any, ...] = (),
+) -> Any:
     """`query`'s results, (seed, problem, ...). `batch` is a tree with a `prompt`, whose arrays have
-    those axes too, or length 1."""
+    those axes too, or length 1. The query gets `shared` after it."""
     count = batch.prompt.shape[1]
-    size = _SMALL_BATCH if count <= 4 * _SMALL_BATCH else _LARGE_BATCH
+    size = _SMALL_BATCH if count <= _LARGE_BATCH // 2 else _LARGE_BATCH
     sharding, compiled = sharding_for(len(seeds)), _compile(query, len(seeds))
     own = params, sharding.spread(np.array(seeds, np.int32))
 
@@ -31,7 +37,8 @@ def map_seeds(query: Callable[..., Any], params: Chunks, seeds: tuple[int, ...],
             return np.broadcast_to(leaf[:, rows], (len(seeds), size, *leaf.shape[2:]))
 
         chunks = sharding.spread(jax.tree.map(piece, batch))
-        part = sharding.gather(compiled(*own, chunks))
+        more = (count - start - 1) // size
+        part = sharding.gather(compiled(*own, chunks, shared=shared, more=more))
         if results is None:
             results = jax.tree.map(lambda x: np.empty((len(x), count, *x.shape[2:]), x.dtype), part)
         for whole, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):

@@ -6,12 +6,11 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jaxtyping import Array
 from numpy.typing import ArrayLike, NDArray
 
@@ -32,7 +31,6 @@ from arithjax.run.applying import apply
 from arithjax.run.arguments import Edits, ProblemsLike, batch_of, site_of, tokens_of
 from arithjax.run.batching import map_seeds
 from arithjax.run.checkpoints import Checkpoints, Weights
-from arithjax.run.display import as_html
 from arithjax.run.replay import as_unmasked
 from arithjax.storage import RunDirectory
 from arithjax.tasks import Problems, Task
@@ -40,6 +38,9 @@ from arithjax.training.loop import train_runs
 from arithjax.training.machine import MachineSettings
 from arithjax.training.step import Trainer, trainer_for
 from arithjax.training.writer import RunWriter
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PathLike = str | os.PathLike[str]
 
@@ -120,6 +121,8 @@ class Run:
         return f"<Run {self.path}: {self.task.name}, {len(self.seeds)} seeds, steps {self.steps}>"
 
     def _repr_html_(self) -> str:
+        from arithjax.run.display import as_html
+
         return as_html(self.path, self.config, self.steps, self._directory.metrics.table())
 
     @property
@@ -128,7 +131,7 @@ class Run:
         return tuple(self._directory.checkpoints.steps)
 
     @property
-    def metrics(self) -> pd.DataFrame:
+    def metrics(self) -> "pd.DataFrame":
         """The training log: seed, step, metric, value. Warns if part of it is missing."""
         log, gap = self._directory.log(self.config)
         if gap:
@@ -234,8 +237,7 @@ class Run:
           >>> bool(run.untrained().params()["unembed"]["bias"].any())
           False
         """
-        each = map(backend.jit(self._trainer.initial_params), np.array(self.seeds, np.int32))
-        return self.with_params(jax.tree.map(lambda *leaves: np.stack(leaves), *each))
+        return self.with_params(self._trainer.initial_params(self.seeds))
 
     def with_params(self, params: Params) -> "Run":
         """This run with other weights at every step. Nothing is written.
@@ -355,8 +357,8 @@ class Run:
         traced, batch = batch_of(
             self._tokens(problems), edits, None, self._network, len(self.seeds)
         )
-        query = queries.Decode(self._network, traced, self.config.objective, name)
-        return self._ask(query, batch, step)
+        query, shared = queries.decoding_by(self._network, traced, self.config.objective, name)
+        return self._ask(query, batch, step, shared)
 
     def activations(
         self,
@@ -421,8 +423,10 @@ class Run:
             )
         return dict(zip(names, values, strict=True))
 
-    def _ask(self, query: Callable[..., Any], batch: Any, step: int | None) -> Any:
-        return map_seeds(query, self._weights(step).on_devices, self.seeds, batch)
+    def _ask(
+        self, query: Callable[..., Any], batch: Any, step: int | None, shared: tuple[Any, ...] = ()
+    ) -> Any:
+        return map_seeds(query, self._weights(step).on_devices, self.seeds, batch, shared)
 
     def _tokens_at(self, name: str, problems: ProblemsLike) -> NDArray[np.int32]:
         layout, (prompt, answer) = self._network.layout, self._tokens(problems).take(0)

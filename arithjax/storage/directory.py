@@ -6,10 +6,9 @@ import json
 import os
 import platform
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
-import pandas as pd
 
 import arithjax
 from arithjax.config import Config, resolve, stored
@@ -20,6 +19,9 @@ from arithjax.storage.metrics import MetricsFile
 from arithjax.storage.snapshots import Snapshots
 from arithjax.tasks import given
 from arithjax.tasks.files import as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The newest format. A run is written in the oldest that can hold it.
 FORMAT = 2
@@ -131,7 +133,7 @@ class RunDirectory:
     def _copy(self, setting: str) -> Path:
         return self.path / "problems" / f"{setting.removesuffix('_file')}.csv"
 
-    def log(self, config: Config, step: int | None = None) -> tuple[pd.DataFrame, str | None]:
+    def log(self, config: Config, step: int | None = None) -> tuple["pd.DataFrame", str | None]:
         """The training log, and what it lacks up to `step`, by default the last checkpoint's."""
         # The log is written before the checkpoint, so it is read after it.
         last = max(self.checkpoints.steps, default=-1) if step is None else step

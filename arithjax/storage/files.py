@@ -1,22 +1,17 @@
 """Writes that either happen whole or not at all, and errors that name the file."""
 
 import contextlib
-import fcntl
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
-
-import filelock
 
 from arithjax.errors import InputError, StorageError
 
 # The ending of an unfinished write.
 PARTIAL = ".partial"
 LOCK, LEASE = ".lock", ".lease"
-LEASE_SECONDS = 30
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
@@ -25,8 +20,8 @@ def absolute(path: str | os.PathLike[str]) -> Path:
     # Path() turns "gs://" into "gs:/".
     if re.match(r"[A-Za-z][\w+.-]+:/", os.fspath(path)):
         raise InputError(
-            f"{os.fspath(path)} is a URL, and arithjax reads and writes only local paths. Mount "
-            "the bucket as a folder, or copy the run afterwards."
+            f"{os.fspath(path)} is a URL, and arithjax reads and writes only local paths. Train "
+            "on a local or network disk, and copy the run afterwards."
         )
     try:
         return Path(path).expanduser().resolve()
@@ -62,6 +57,16 @@ def write_file(path: Path, content: str | bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
+def rename_folder(folder: Path, target: Path) -> None:
+    try:
+        folder.rename(target)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot rename {folder} to {target.name}: {error.strerror or error}. Saving needs "
+            "that, and a mounted bucket cannot do it: use a local or network disk."
+        ) from error
+
+
 def write_new(contents: dict[Path, bytes]) -> None:
     """Writes all of the files, or none if one would replace something else."""
     for path, content in contents.items():
@@ -87,36 +92,3 @@ def require_own(folder: Path, marker: str, kind: str) -> None:
                     f"{folder} exists and is not a {kind} directory (it has no {marker}). "
                     "Choose a new or empty directory."
                 )
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Holds the folder's lock. A killed process does not keep it."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        lock: filelock.BaseFileLock
-        if _has_flock(folder):
-            lock = filelock.FileLock(folder / LOCK, blocking=False)
-        else:
-            # Its holder renews it, so that another host can tell when that one has died.
-            lock = filelock.SoftFileLease(
-                folder / LEASE, lease_duration=LEASE_SECONDS, timeout=2 * LEASE_SECONDS
-            )
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise StorageError(f"Another process is already training in {folder}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _has_flock(folder: Path) -> bool:
-    """Some Lustre and NFS mounts do not."""
-    with tempfile.TemporaryFile(dir=folder, suffix=LOCK) as probe:
-        try:
-            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            return False
-    return True

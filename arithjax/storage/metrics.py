@@ -5,12 +5,13 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
-
-import pandas as pd
+from typing import TYPE_CHECKING, NamedTuple
 
 from arithjax.errors import StorageError
 from arithjax.storage.files import write_file, writing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class LogEntry(NamedTuple):
@@ -30,7 +31,10 @@ LAST_METRIC = "held_out_accuracy"
 class MetricsFile:
     path: Path
 
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
+        # Imported late, since training a new run does without it.
+        import pandas as pd
+
         try:
             text = self.path.read_text("utf-8-sig", errors="replace") if self.path.exists() else ""
         except OSError as error:
@@ -48,7 +52,7 @@ class MetricsFile:
             pass
         raise StorageError(f"{self.path} is damaged at line {_first_damaged_line(text)}.")
 
-    def gap(self, log: pd.DataFrame, seeds: Sequence[int], steps: Sequence[int]) -> str | None:
+    def gap(self, log: "pd.DataFrame", seeds: Sequence[int], steps: Sequence[int]) -> str | None:
         """Says which of `steps` is the first that `log` lacks for one of `seeds`, if any is."""
         ends = log[log["metric"].isin([LAST_METRIC, "diverged_at"]) & log["seed"].isin(seeds)]
         counts = ends.groupby("step")["seed"].nunique().reindex(steps, fill_value=0)
@@ -64,10 +68,8 @@ class MetricsFile:
 
     def keep_before(self, step: int) -> None:
         """Drops the rows that training will write again."""
-        log = self.table()
-        write_file(
-            self.path, f"{_HEADER}\n{_text(log[log['step'] < step].itertuples(index=False))}"
-        )
+        kept = self.table().query(f"step < {step}").itertuples(index=False) if step else ()
+        write_file(self.path, f"{_HEADER}\n{_text(kept)}")
 
 
 def _first_damaged_line(text: str) -> int:

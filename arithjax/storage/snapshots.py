@@ -15,7 +15,7 @@ import jax
 import orbax.checkpoint as ocp
 
 from arithjax.errors import StorageError
-from arithjax.storage.files import PARTIAL, sync, writing
+from arithjax.storage.files import PARTIAL, rename_folder, sync, writing
 
 Tree = dict[str, Any]
 
@@ -59,7 +59,7 @@ class Snapshots:
                 for path in partial.rglob("*"):
                     sync(path)
                 self.remove(step)
-                partial.rename(target)
+                rename_folder(partial, target)
                 sync(self.folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -130,8 +130,7 @@ class Snapshots:
         target, doomed = self.folder / str(step), self.folder / f"{step}.old{PARTIAL}"
         shutil.rmtree(doomed, ignore_errors=True)
         if target.exists():
-            with writing(target):
-                target.rename(doomed)
+            rename_folder(target, doomed)
             shutil.rmtree(doomed, ignore_errors=True)
 
     def clear_unfinished(self) -> None:

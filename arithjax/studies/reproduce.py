@@ -15,6 +15,7 @@ from arithjax.ensemble import cluster
 from arithjax.errors import InputError, NotEnoughData, unknown
 from arithjax.run import PathLike, Run
 from arithjax.storage import RunDirectory, files
+from arithjax.storage.lock import Lock
 from arithjax.studies.base import Study
 from arithjax.studies.cache import AnalysisCache
 from arithjax.studies.condition import Condition
@@ -73,17 +74,20 @@ def reproduce(
     conditions, parts = _select(only, everything, configs, folder)
     # The first run is checked before anything is written; later ones may graft from it.
     first = RunWriter(configs[conditions[0].name], folder / "runs" / conditions[0].name)
-    cluster.require_joined()
+    cluster.require_one_job(str(folder))
+
+    lock = Lock(folder)
 
     def write_report() -> None:
         results = _analyse(conditions, Results(scale, parts, {}, {}, {}, []), folder, settings)
         report = chosen.report(results) if parts else partial_report(chosen.name, results)
+        lock.require_held()
         report.write(folder)
         if settings.progress:
             say(report.summary())
 
     with contextlib.ExitStack() as stack:
-        cluster.on_leader(lambda: stack.enter_context(files.locked(folder)))
+        cluster.on_leader(lambda: stack.enter_context(lock))
         cluster.on_leader(lambda: files.write_file(folder / _MARKER, marker))
         for index, one in enumerate(conditions):
             writer = RunWriter(configs[one.name], folder / "runs" / one.name) if index else first

@@ -9,10 +9,9 @@ import numbers
 import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Array
 
 from arithjax.config.components import is_shipped
@@ -23,6 +22,9 @@ from arithjax.tasks.numerals import check_answer, read_integer
 from arithjax.tasks.places import number_digits
 from arithjax.tasks.sampling import Distribution, PoolSource, Source
 from arithjax.tasks.tokens import Problems, digits_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Features = Mapping[str, int | str]
 
@@ -200,8 +202,10 @@ class Task(TaskConfig):
         setting = min(named, key=_LENGTH_SETTINGS.index, default=None)
         return f" That takes a run with a larger task.{setting}." if setting else ""
 
-    def feature_table(self, problems: Problems, digit: int | None = None) -> pd.DataFrame:
+    def feature_table(self, problems: Problems, digit: int | None = None) -> "pd.DataFrame":
         """A row of features for each problem; with `digit`, that answer digit's features too."""
+        import pandas as pd
+
         if np.ndim(problems.prompt) == 3:
             raise InputError("These problems have a seed axis: choose one with problems.take(0).")
         rows = [self._features_of(operands, digit) for operands in self.decode(problems)]

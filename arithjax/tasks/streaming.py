@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from arithjax import backend
 from arithjax.config.schema import DataConfig
 from arithjax.tasks.base import Task, count_of
 from arithjax.tasks.format import Operands
@@ -22,6 +23,7 @@ class StreamSource:
         self._barred = set(task.decode(self.held_out) if data.split == "disjoint" else ())
 
     def draw(self, key: PRNGKeyArray, size: int) -> Problems:
+        backend.require_cpu("data.stream")
         shapes = Problems(
             *(jax.ShapeDtypeStruct((size, x.shape[1]), "int32") for x in self.held_out)
         )

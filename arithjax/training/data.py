@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +11,10 @@ import numpy as np
 from jaxtyping import Array
 
 from arithjax import backend
+from arithjax.config.components import is_shipped
 from arithjax.config.schema import Config, DataConfig
 from arithjax.errors import unknown
+from arithjax.programs import Program
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Problems, Task
 from arithjax.tasks.given import FileSource, files_of
@@ -40,18 +42,26 @@ class Data:
         self._compact = np.min_scalar_type(len(config.task.format.vocabulary))
 
     def fixed_set(self, seed: Array) -> Problems:
-        return self.source.fixed_set(self._key(seed, Purpose.DATA, 0), self._size)
+        return _fixed_set(self.source, self._size, self._seed(seed))
 
-    def fixed_sets(self, seeds: tuple[int, ...]) -> Problems:
+    def fixed_sets(self, seeds: Sequence[int], dtype: Any = np.int32) -> Problems:
         """On the host, with the seed axis first."""
-        sets = [self._compiled_fixed_set(np.int32(seed)) for seed in seeds]
+        program = self._fixed_set_program
+        drawn = (program(np.int32(self._seed(seed)), more=len(seeds)) for seed in seeds)
+        sets = [_cast(jax.device_get(problems), dtype) for problems in drawn]
         return Problems(*map(np.stack, zip(*sets, strict=True)))
 
-    def keep(self, seed: Array, encode: Callable[[Array], Array | None]) -> FixedSet | None:
-        if self._resample != "never":
-            return None
-        problems = self.fixed_set(seed)
-        return FixedSet(_cast(problems, self._compact), encode(problems.prompt))
+    def kept(self, seeds: Sequence[int]) -> Problems | None:
+        """The sets that stay on the device, unless problems are resampled."""
+        return self.fixed_sets(seeds, self._compact) if self._resample == "never" else None
+
+    @property
+    def kept_shapes(self) -> Problems | None:
+        """Those of one seed's."""
+        shapes = (
+            jax.ShapeDtypeStruct((self._size, x.shape[1]), self._compact) for x in self.held_out
+        )
+        return Problems(*shapes) if self._resample == "never" else None
 
     def epoch(self, seed: Array, number: Array) -> Array | Problems | None:
         """The fixed set's order in that epoch, or its fresh problems."""
@@ -82,15 +92,31 @@ class Data:
         return _cast((fixed.problems if fixed else epoch).take(slice(size)), jnp.int32)
 
     @functools.cached_property
-    def _compiled_fixed_set(self) -> Callable[..., Problems]:
-        return backend.jit(self.fixed_set)
+    def _fixed_set_program(self) -> Program:
+        """One for all that train on a source, unless it is a user's, which may read any state."""
+        make: Any = _shared_program if is_shipped(type(self.source)) else _program
+        return make(self.source, self._size)
 
     def _draw(self, seed: Array, number: Array, size: int) -> Problems:
         return self.source.draw(self._key(seed, Purpose.DATA, number + 1), size)
 
     def _key(self, seed: Array, purpose: Purpose, step: Array | int) -> Array:
+        return key_for(self._seed(seed), purpose, step)
+
+    def _seed(self, seed: Any) -> Any:
         pinned = self._config.data.seed
-        return key_for(seed if pinned is None else pinned, purpose, step)
+        return seed if pinned is None else pinned
+
+
+def _fixed_set(source: Source, size: int, seed: Array) -> Problems:
+    return source.fixed_set(key_for(seed, Purpose.DATA), size)
+
+
+def _program(source: Source, size: int) -> Program:
+    return backend.jit(lambda seed: _fixed_set(source, size, seed))
+
+
+_shared_program = functools.lru_cache(maxsize=8)(_program)
 
 
 @functools.lru_cache(maxsize=8)

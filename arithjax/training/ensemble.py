@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,23 +10,51 @@ import numpy as np
 
 from arithjax.config.schema import Config
 from arithjax.ensemble import trees
-from arithjax.ensemble.sharding import Chunks, SeedSharding
+from arithjax.ensemble.sharding import Chunks, SeedSharding, Vectorized
 from arithjax.models.functions import Params
+from arithjax.programs import Lowered
 from arithjax.training.step import Constants, Trainer, TrainState
+
+# A very small run takes this many steps on quick programs, and so a trial of it needs no others.
+QUICK_STEPS = 32
+# The most that those steps may cost, as a share of what tuning does.
+_QUICK_SHARE = 1 / 8
 
 
 class Ensemble:
     """Takes and gives one tree for each run, seed axis first."""
 
     def __init__(self, configs: Sequence[Config], trainer: Trainer, sharding: SeedSharding) -> None:
-        self._trainer, self._sharding = trainer, sharding
+        self._trainer, self._sharding, self._config = trainer, sharding, configs[0]
         self._bounds = np.cumsum([0] + [len(config.seeds) for config in configs])
         self._seeds = np.array([seed for config in configs for seed in config.seeds], np.int32)
         hypers = [config.optimizer.hyperparameters() for config in configs for _ in config.seeds]
         self._hyper = jax.tree.map(lambda *values: np.array(values), *hypers)
 
+    @functools.cached_property
+    def quick_steps(self) -> int:
+        """The step at which the tuned programs take over. They round otherwise, so it follows from
+        the config alone: not from the run's length, where it resumed, or what it trains beside."""
+        step, evaluation = self._lowered("advance"), self._lowered("evaluate")
+        work = (
+            QUICK_STEPS * step.work + (QUICK_STEPS // self._config.eval.every + 1) * evaluation.work
+        )
+        budget = _QUICK_SHARE * (step.tuning + evaluation.tuning)
+        return QUICK_STEPS if work * self._shares_of_a_run < budget else 0
+
+    def compile_ahead(self, start: int, stop: int) -> None:
+        """Starts on the programs for those steps, side by side, and returns."""
+        for tuned in sorted({self._is_tuned(start + 1), self._is_tuned(stop)}):
+            for name in "advance", "evaluate":
+                self._lowered(name).compile_ahead(tuned=tuned)
+
+    def warm_up(self, step: int) -> None:
+        """Waits for the programs that go on from `step`, so that the next chunk can be timed."""
+        self._lowered("evaluate").executable(tuned=self._is_tuned(step + 1))
+        self.advance(step, step)
+
     def initial_params(self) -> list[Params]:
-        return self._by_run(self._compiled("initial_params")(self._sharding.spread(self._seeds)))
+        return self._by_run(self._trainer.initial_params(self._seeds.tolist()))
 
     def load(
         self, params: Sequence[Params], step: int = 0, states: Sequence[TrainState] | None = None
@@ -36,39 +64,59 @@ class Ensemble:
         self.frozen = [trees.split(one, freeze)[1] for one in params]
         trainable, frozen = trees.split(_concatenate(params), freeze)
         self._constants = spread(Constants(self._seeds, self._hyper, frozen))
-        started = self._compiled("start")(
-            spread(trainable), self._constants, shared=(np.int32(step),)
-        )
+        trainer, start, shared = self._trainer, self._compiled("start"), (np.int32(step),)
+        shapes = trainer.trainable_shapes, trainer.shapes[1], trainer.data.kept_shapes
+        # A frozen encoder's states must repeat bit for bit too.
+        tuned = start.lower(*shapes, shared=shared).worth_tuning(self._shares_of_a_run)
+        kept = spread(trainer.data.kept(self._seeds.tolist()))
+        started = start(spread(trainable), self._constants, kept, shared=shared, tuned=tuned)
         self._carry, self._fixed = map(list, zip(*started, strict=True))
         if states:
             saved = zip(self._carry, spread(_concatenate(states)), strict=True)
             self._carry = [carry._replace(state=state) for carry, state in saved]
 
     def advance(self, start: int, stop: int) -> None:
-        self._carry = jax.block_until_ready(self._call("advance", start, stop))
+        """A chunk must not span `quick_steps`."""
+        tuned = self._is_tuned(start + 1)
+        assert tuned or stop <= self.quick_steps
+        self._carry = jax.block_until_ready(self._call("advance", start, stop, tuned=tuned))
 
-    def evaluate(self, step: int) -> list[dict[str, Any]]:
-        return self._by_run(self._call("evaluate", step))
+    def evaluate(self, step: int, *, once: bool = False) -> list[dict[str, Any]]:
+        """`once` says that no training comes before or after."""
+        chunks = self._call("evaluate", step, tuned=None if once else self._is_tuned(step))
+        return self._by_run(self._sharding.gather(chunks))
 
     def states(self) -> list[TrainState]:
-        return self._by_run([carry.state for carry in self._carry])
+        return self._by_run(self._sharding.gather([carry.state for carry in self._carry]))
 
-    def _call(self, name: str, *steps: int) -> Chunks:
-        shared = tuple(map(np.int32, steps))
-        return self._compiled(name)(self._carry, self._constants, self._fixed, shared=shared)
+    @property
+    def _shares_of_a_run(self) -> float:
+        """How many times a device's share of the ensemble makes one run."""
+        return len(self._config.seeds) / self._sharding.per_device
 
-    def _compiled(self, name: str) -> Callable[..., Chunks]:
+    def _is_tuned(self, step: int) -> bool:
+        """Whether tuned programs reach `step`, and evaluate it."""
+        return not self.quick_steps or step > self.quick_steps
+
+    def _call(self, name: str, *steps: int, tuned: bool | None) -> Chunks:
+        arguments, shared = (self._carry, self._constants, self._fixed), tuple(map(np.int32, steps))
+        return self._compiled(name)(*arguments, shared=shared, tuned=tuned)
+
+    def _lowered(self, name: str) -> Lowered:
+        steps = (np.int32(0),) * (2 if name == "advance" else 1)
+        return self._compiled(name).lower(*self._trainer.shapes, shared=steps)
+
+    def _compiled(self, name: str) -> Vectorized:
         return _compile(self._trainer, name, self._sharding)
 
-    def _by_run(self, chunks: Chunks) -> list[Any]:
-        whole = self._sharding.gather(chunks)
+    def _by_run(self, whole: Any) -> list[Any]:
         parts = itertools.starmap(slice, itertools.pairwise(self._bounds))
         return [jax.tree.map(lambda leaf, part=part: leaf[part], whole) for part in parts]
 
 
-# A run has four programs, each of hundreds of memory maps. XLA crashes when Linux's 65,530 run out.
+# Each executable takes hundreds of memory maps, and XLA crashes when Linux's 65,530 run out.
 @functools.lru_cache(maxsize=32)
-def _compile(trainer: Trainer, name: str, sharding: SeedSharding) -> Callable[..., Chunks]:
+def _compile(trainer: Trainer, name: str, sharding: SeedSharding) -> Vectorized:
     return sharding.vectorize(getattr(trainer, name), donate_first=name == "advance")
 
 

@@ -23,6 +23,7 @@ def require_tensorboard() -> None:
 class Logbook:
     def __init__(self, writer: RunWriter, *, tensorboard: bool) -> None:
         self._directory, self._seeds = writer.directory, writer.config.seeds
+        self._lock = writer.lock
         self._diverged: set[int] = set()
         self._events: Any = None
         if tensorboard:
@@ -33,6 +34,7 @@ class Logbook:
 
     def record(self, step: int, metrics: Mapping[str, Any]) -> list[LogEntry]:
         entries = list(self._entries(step, metrics))
+        self._lock.require_held()
         self._directory.metrics.append(entries)
         for seed, _, metric, value in entries:
             if self._events is not None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from arithjax.ensemble import cluster, trees
 from arithjax.ensemble.sharding import SeedSharding
 from arithjax.errors import Interrupted
+from arithjax.models.functions import Params
 from arithjax.training import capacity, checks
 from arithjax.training.ensemble import Ensemble
 from arithjax.training.leakage import describe_files, warn_of_leakage
@@ -17,8 +18,8 @@ from arithjax.training.logbook import Logbook, require_tensorboard
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import Progress, say
 from arithjax.training.saver import Saver
-from arithjax.training.signals import stop_requests
-from arithjax.training.step import program_of
+from arithjax.training.signals import end_on_sigterm, stop_requests
+from arithjax.training.step import TrainState, program_of
 from arithjax.training.writer import RunWriter
 
 # How long a signal can wait for an answer, and how much work a kill can lose.
@@ -33,13 +34,16 @@ _SHOWN = {"loss": "loss", "train_accuracy": "train", "held_out_accuracy": "held_
 def train_runs(writers: Sequence[RunWriter], machine: MachineSettings, label: str = "") -> None:
     """Trains what is unfinished. Runs that can share a program and a step train together. With a
     `label`, progress takes one line."""
-    cluster.require_joined()
+    end_on_sigterm()
+    cluster.require_one_job(repr([(x.directory.path, x.config.to_dict()) for x in writers]))
     if machine.tensorboard:
         require_tensorboard()
     groups: dict[object, list[RunWriter]] = {}
     for writer in writers:
         if not writer.finished:
-            groups.setdefault((program_of(writer.config), writer.start), []).append(writer)
+            config = writer.config
+            key = program_of(config), len(config.seeds), writer.start
+            groups.setdefault(key, []).append(writer)
         elif machine.progress and cluster.is_leader():
             say(f"{label or writer.directory.path} is already trained.")
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
@@ -78,23 +82,27 @@ class _Training:
         if shown and not label:
             self._announce(sharding, precision, disk)
         self._ensemble = Ensemble([writer.config for writer in writers], trainer, sharding)
-        if restored:
-            params, states = zip(*restored, strict=True)
-            self._ensemble.load(params, self._start, states)
-        else:
-            pairs = zip(writers, self._ensemble.initial_params(), strict=True)
-            self._ensemble.load(
-                [trees.merge(own, w.graft.params if w.graft else {}) for w, own in pairs]
-            )
-        # An empty chunk compiles the program, so that the first real one can be timed.
-        self._ensemble.advance(self._start, self._start)
+        self._progress = Progress(self._start, self._config.total_steps, shown=shown, label=label)
+        stack.callback(self._progress.close)
+        with self._progress.compiling():
+            self._ensemble.compile_ahead(self._start, self._config.total_steps)
+            self._load(restored)
+            self._ensemble.warm_up(self._start)
         # Until here a signal loses nothing, and so need not wait.
         self._signals = stack.enter_context(stop_requests())
         self._saver = stack.enter_context(
             Saver(capacity.save_backlog(trainer, seeds) * len(writers))
         )
-        self._progress = Progress(self._start, self._config.total_steps, shown=shown, label=label)
-        stack.callback(self._progress.close)
+
+    def _load(self, restored: list[tuple[Params, TrainState]]) -> None:
+        if restored:
+            params, states = zip(*restored, strict=True)
+            self._ensemble.load(params, self._start, states)
+            return
+        pairs = zip(self._writers, self._ensemble.initial_params(), strict=True)
+        self._ensemble.load(
+            [trees.merge(own, w.graft.params if w.graft else {}) for w, own in pairs]
+        )
 
     def run(self) -> None:
         step, total, every = self._start, self._config.total_steps, self._config.eval.every
@@ -103,10 +111,15 @@ class _Training:
         elif step == total:
             self._log_the_end()
         self._save(step)
-        length = 1
+        length, tuned_from = 1, self._ensemble.quick_steps
         while step < total:
             next_checkpoint = min(later for later in self._checkpoint_steps if later > step)
             stop = min(step + length, next_checkpoint, (step // every + 1) * every)
+            if step < tuned_from:
+                stop = min(stop, tuned_from)
+            elif step == tuned_from > self._start:
+                with self._progress.compiling():
+                    self._ensemble.warm_up(step)
             began = time.monotonic()
             self._ensemble.advance(step, stop)
             now = time.monotonic()
@@ -126,6 +139,9 @@ class _Training:
             if signal_number:
                 raise Interrupted(self._how_to_go_on(step), int(signal_number))
         cluster.on_leader(self._saver.finish)
+        # One that came during the last save must still stop a sweep, in every process.
+        if signal_number := cluster.largest(max(self._signals, default=0))[0]:
+            self._signals.append(int(signal_number))
 
     def _how_to_go_on(self, step: int) -> str:
         total = self._config.total_steps

@@ -1,12 +1,15 @@
 """What a user sees while a run trains."""
 
+import contextlib
 import sys
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 
 from tqdm import tqdm
 
 from arithjax import backend
 
+_MOMENT_SECONDS = 0.5
 _LONG_WAIT_SECONDS = 20 * 60
 # In a log file, a bar that redraws every second is noise.
 _LOG_INTERVAL_SECONDS = 60
@@ -39,6 +42,23 @@ class Progress:
             bar_format="{l_bar}{bar}| {n:,}/{total:,} [{elapsed}, {remaining} left{postfix}]",
         )
         self._forecast_due = shown and not label
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Says so if the block takes more than a moment, and leaves it out of the forecast."""
+        if self._bar.disable:
+            yield
+            return
+        before = self._bar.postfix or ""
+        timer = threading.Timer(_MOMENT_SECONDS, self._bar.set_postfix_str, ["compiling"])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            self._bar.unpause()
+            self._bar.set_postfix_str(before, refresh=self._bar.postfix == "compiling")
 
     def advance(self, steps: int, seconds: float) -> None:
         self._bar.update(steps)

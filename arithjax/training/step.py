@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array
 
@@ -23,6 +25,7 @@ from arithjax.tasks.given import files_of
 from arithjax.training.data import Data, FixedSet
 
 HEALTHY = -1
+_USUAL_SEEDS = 8
 
 
 class Constants(NamedTuple):
@@ -64,12 +67,16 @@ class Trainer:
         if not self.trainable_shapes:
             raise InputError("init.freeze must leave some weights to train.")
 
-    def initial_params(self, seed: Array) -> Params:
-        pinned = self.config.init.seed
-        return self.network.init(key_for(seed if pinned is None else pinned, Purpose.WEIGHTS))
+    def initial_params(self, seeds: Sequence[int]) -> Params:
+        """On the host, with the seed axis first."""
+        program, pinned = self.network.initializer, self.config.init.seed
+        # Effort changes a normal draw's last bits, so it must not follow the number of seeds.
+        tuned = program.lower(np.int32(0)).worth_tuning(_USUAL_SEEDS)
+        each = (program(np.int32(x if pinned is None else pinned), tuned=tuned) for x in seeds)
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *map(jax.device_get, each))
 
     def start(
-        self, params: Params, constants: Constants, step: Array
+        self, params: Params, constants: Constants, kept: Problems | None, step: Array
     ) -> tuple[Carry, FixedSet | None]:
         """A fresh optimizer for `params`, and the data of a run that has taken `step` steps."""
         optimizer, zero = self.config.optimizer, jnp.zeros((), jnp.float32)
@@ -80,10 +87,10 @@ class Trainer:
         epoch = self.data.epoch(
             constants.seed, jnp.maximum(step - 1, 0) // self.config.steps_per_epoch
         )
-        fixed = self.data.keep(
-            constants.seed, functools.partial(self.network.encode, constants.frozen)
-        )
-        return Carry(state, epoch, zero), fixed
+        if kept is None:
+            return Carry(state, epoch, zero), None
+        memory = self.network.encode(constants.frozen, kept.prompt.astype(jnp.int32))
+        return Carry(state, epoch, zero), FixedSet(kept, memory)
 
     def advance(
         self, carry: Carry, constants: Constants, fixed: FixedSet | None, start: Array, stop: Array
@@ -196,7 +203,9 @@ class Trainer:
         constants = Constants(
             jax.ShapeDtypeStruct((), "int32"), self.config.optimizer.hyperparameters(), frozen
         )
-        carry, fixed = backend.eval_shape(self.start, self.trainable_shapes, constants, 0)
+        carry, fixed = backend.eval_shape(
+            self.start, self.trainable_shapes, constants, self.data.kept_shapes, 0
+        )
         return carry, constants, fixed
 
     @functools.cached_property

@@ -15,8 +15,9 @@ from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError, StorageError
 from arithjax.models.functions import Params
-from arithjax.storage import RunDirectory, files
+from arithjax.storage import RunDirectory
 from arithjax.storage.directory import origin
+from arithjax.storage.lock import Lock
 from arithjax.tasks import given
 from arithjax.training.grafting import Graft, load_graft
 from arithjax.training.progress import say
@@ -42,6 +43,7 @@ class RunWriter:
         self.config = config = self.directory.settle(config)
         self.trainer = trainer_for(config)
         self.checkpoint_steps = checkpoint_steps(config)
+        self.lock = Lock(self.directory.path)
         self.parent: dict[str, Any] | None = None
         self._held_steps = config.total_steps
         self._saves_seen = self.directory.resume.steps
@@ -89,7 +91,7 @@ class RunWriter:
     def claim(self, stack: contextlib.ExitStack) -> None:
         """Locks the directory until `stack` closes, and readies it to go on from `start`."""
         directory = self.directory
-        stack.enter_context(files.locked(directory.path))
+        stack.enter_context(self.lock)
         # Another trainer may have been and gone since the first look.
         self.check()
         if directory.resume.steps != self._saves_seen:
@@ -124,6 +126,7 @@ class RunWriter:
 
     def save(self, step: int, frozen: Params, state: TrainState) -> None:
         """The resume state goes first: a checkpoint that a kill cuts off is rewritten from it."""
+        self.lock.require_held()
         params, resume = trees.merge(frozen, state.params), self.directory.resume
         if step > self.start:
             progress = {"loss_sum": state.loss_sum, "diverged_at": state.diverged_at}

@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 import pytest
-from helpers import assert_close, cli, random_params, train
+from helpers import assert_close, cli, planted, random_params
 
 import arithjax
-from arithjax import ArithjaxError
+from arithjax import ArithjaxError, lens
 from arithjax.analysis import fourier, similarity
 from arithjax.analysis.pairs import contrast_pairs
 from arithjax.analysis.samples import Samples
@@ -103,8 +103,8 @@ def test_the_command_says_in_how_many_seeds_one_head_suffices(ar, capsys, tmp_pa
 
 @pytest.fixture(scope="module")
 def post_norm(tmp_path_factory):
-    settings = {"model": {"norm": "post", "n_layers": 2}, "task.digits": 2, "train.steps": 1}
-    return train("c2:mdm,tiny", tmp_path_factory.mktemp("post"), settings)
+    settings = {"model": {"norm": "post", "n_layers": 2}, "task.digits": 2}
+    return planted("c2:mdm,tiny", tmp_path_factory.mktemp("post"), settings)
 
 
 @pytest.mark.parametrize("fixture", ["ar", "collatz", "post_norm"])
@@ -112,12 +112,13 @@ def test_the_parts_sum_to_the_logit(request, fixture):
     table = arithjax.analyze(
         with_random_weights(request.getfixturevalue(fixture)), "attribution", size=20
     )
-    logit, lens = select(table, "logit").value.to_numpy(), select(table, "lens_logit")
+    logit, by_site = select(table, "logit").value.to_numpy(), select(table, "lens_logit")
     assert_close(select(table, "direct_logit").groupby("seed").value.sum().to_numpy(), logit)
-    assert_close(lens.groupby("seed").value.last().to_numpy(), logit)
+    assert_close(by_site.groupby("seed").value.last().to_numpy(), logit)
 
 
 @pytest.mark.peers
+@pytest.mark.lens
 @ignore_peer_warnings
 def test_transformer_lens_agrees_on_hooks_patching_and_attribution(noisy):
     import torch
@@ -135,7 +136,11 @@ def test_transformer_lens_agrees_on_hooks_patching_and_attribution(noisy):
     names |= {"attention_output": "attn_out", "mlp_preactivation": "pre"}
     for name, theirs in names.items():
         assert_close(ours[name], cache[theirs, 0].numpy())
-    assert_close(np.tril(ours["scores"]), np.tril(cache["attn_scores", 0]))
+    scores = cache["attn_scores", 0]
+    if not lens.version().startswith("3."):
+        # A native bridge puts the pattern there.
+        scores = torch.einsum("bqhd,bkhd->bhqk", cache["q", 0], cache["k", 0]) / 8**0.5
+    assert_close(np.tril(ours["scores"]), np.tril(scores))
 
     def found(analysis, metric, **options):
         return select(arithjax.analyze(noisy, analysis, **options), metric, seed=1).value.to_numpy()
@@ -158,8 +163,8 @@ def test_transformer_lens_agrees_on_hooks_patching_and_attribution(noisy):
 @pytest.fixture(scope="module")
 def twins(tmp_path_factory):
     """Seed 1 is seed 0, with its head h in place (h + 1) % 4."""
-    settings = {"model.n_heads": 4, "task.digits": 2, "train.steps": 1}
-    run = train("c2:ar,tiny", tmp_path_factory.mktemp("twins"), settings)
+    settings = {"model.n_heads": 4, "task.digits": 2}
+    run = planted("c2:ar,tiny", tmp_path_factory.mktemp("twins"), settings)
     params = jax.tree.map(lambda x: np.array([x[0], x[0]]), random_params(run.params()))
     attention = params["layer_0"]["attention"]
     for name in "query", "key", "value":
@@ -205,8 +210,8 @@ def test_cka_is_the_normalised_hsic_of_the_gram_matrices():
     assert similarity.normalized(np.ones((30, 5))) is None
 
 
-def test_fourier_finds_planted_frequencies(tmp_path, monkeypatch):
-    run, (a, b, c) = train("grokking:tiny", tmp_path), np.indices((17,) * 3)
+def test_fourier_finds_planted_frequencies(trained, monkeypatch):
+    run, (a, b, c) = trained("grokking:tiny"), np.indices((17,) * 3)
 
     def wave(frequency, x):
         return np.cos(2 * np.pi * frequency * x / 17)
@@ -218,14 +223,14 @@ def test_fourier_finds_planted_frequencies(tmp_path, monkeypatch):
         wave(5, c[0, 0] - 2),
         9 + 0 * c[0, 0],
     ]
-    planted, circuit, rest = (
+    built, circuit, rest = (
         run.with_params(params),
         wave(3, a + b - c) + wave(5, a + b - c),
         wave(2, a - c),
     )
     logits = np.tile((4 * circuit + 2 * rest).reshape(289, 17), (2, 1, 1))
-    monkeypatch.setattr(planted, "activations", lambda *_, **__: {"logits": logits})
-    table = arithjax.analyze(planted, "fourier").query("seed == 1")
+    monkeypatch.setattr(built, "activations", lambda *_, **__: {"logits": logits})
+    table = arithjax.analyze(built, "fourier").query("seed == 1")
 
     def loss(logits):
         return (

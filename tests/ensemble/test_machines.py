@@ -8,14 +8,16 @@ import time
 import types
 
 import jax
+import psutil
 import pytest
-from helpers import cli, train, trainer
+from helpers import cli, contents, train, trainer
 
 import arithjax
 from arithjax import ArithjaxError, backend, host
 from arithjax.ensemble import cluster
-from arithjax.storage import files
+from arithjax.storage import files, lock
 from arithjax.training import capacity, checks
+from arithjax.training.ensemble import Ensemble
 from arithjax.training.machine import MachineSettings
 
 FOUR = {"CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_GPUS_ON_NODE": "4"}
@@ -50,6 +52,10 @@ def test_a_slurm_task_takes_its_share_of_the_gpus(monkeypatch, env, tasks, task,
         ({"SLURM_STEP_NUM_TASKS": "2"}, [], True),
         ({"TPU_WORKER_HOSTNAMES": "a,b"}, [], True),
         ({}, ["--distributed"], True),
+        ({"SLURM_STEP_NUM_TASKS": "2"}, ["--no-distributed"], False),
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1", "TTY": "/dev/pts/0"}, [], False),
+        # A job that was submitted from such a shell.
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1"}, [], True),
     ],
 )
 def test_a_command_joins_a_cluster_that_is_detected_or_named(
@@ -57,9 +63,22 @@ def test_a_command_joins_a_cluster_that_is_detected_or_named(
 ):
     joined = []
     monkeypatch.setattr(os, "environ", os.environ | env)
+    monkeypatch.setattr(psutil.Process, "terminal", lambda _: env.get("TTY"))
     monkeypatch.setattr(cluster, "join", lambda *_: joined.append(True))
     assert cli(capsys, "train", "--config=c2:ar,tiny", "--workdir", ar.path, *flags)[0] == 0
     assert joined == [True] * joins
+
+
+def test_a_task_says_whom_it_waits_for_before_it_waits(monkeypatch, capsys):
+    step = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_JOB_ID": "77", "SLURM_STEP_NODELIST": "n[1-2]"}
+    monkeypatch.setattr(os, "environ", os.environ | step)
+    said = []
+    monkeypatch.setattr(
+        jax.distributed, "initialize", lambda *_: said.append(capsys.readouterr().err)
+    )
+    cluster.join()
+    assert "the other 3 of the 4 tasks of Slurm job 77, on n[1-2]" in said[0]
+    assert "--no-distributed" in said[0]
 
 
 def test_a_pod_that_was_not_joined_is_refused_before_anything_is_written(tmp_path, monkeypatch):
@@ -94,25 +113,54 @@ def test_a_cgroups_memory_limit_counts(tmp_path, monkeypatch, membership, limits
     assert host.memory_bytes() == 3 * 10**8
 
 
+def unsupported(*_):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+
+
+@pytest.mark.parametrize("name", [files.LEASE, files.LOCK])
+def test_a_trainer_that_has_lost_its_lock_writes_no_more(ar, tmp_path, monkeypatch, name):
+    advance, taken = Ensemble.advance, []
+
+    def advance_and_lose(self, start, stop):
+        advance(self, start, stop)
+        if stop == 10:
+            (tmp_path / name).unlink()
+            (tmp_path / name).write_text("another's")
+            taken.append(contents(tmp_path))
+
+    if name == files.LEASE:
+        monkeypatch.setattr(fcntl, "flock", unsupported)
+    with monkeypatch.context() as patch, pytest.raises(ArithjaxError, match="lost its lock"):
+        patch.setattr(Ensemble, "advance", advance_and_lose)
+        train("c2:ar,tiny", tmp_path)
+    assert [contents(tmp_path)] == taken
+    (tmp_path / name).unlink()
+    assert train("c2:ar,tiny", tmp_path).metrics.equals(ar.metrics)
+
+
+def test_a_disk_that_cannot_rename_folders_is_named_before_the_first_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(type(tmp_path), "rename", unsupported)
+    with pytest.raises(ArithjaxError, match=r"Cannot rename .*0\.partial.*mounted bucket"):
+        train("c2:ar,tiny", tmp_path)
+
+
+@pytest.mark.slow
 def test_without_flock_a_living_holder_keeps_the_lock_and_a_killed_one_does_not(
     tmp_path, monkeypatch
 ):
-    def unsupported(*_):
-        raise OSError(errno.ENOSYS, "Function not implemented")
-
     def hold():
-        with files.locked(tmp_path):
+        with lock.Lock(tmp_path):
             time.sleep(60)
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
-    monkeypatch.setattr(files, "LEASE_SECONDS", 1)
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 1)
     holder = multiprocessing.get_context("fork").Process(target=hold, daemon=True)
     with pytest.warns(RuntimeWarning, match="fork"):
         backend.platform()
         holder.start()
     while not (tmp_path / files.LEASE).exists():
         assert holder.is_alive()
-    with pytest.raises(ArithjaxError, match="already training"), files.locked(tmp_path):
+    with pytest.raises(ArithjaxError, match="already training"), lock.Lock(tmp_path):
         pass
     holder.kill()
     holder.join()

@@ -64,6 +64,15 @@ def hold_against_flax(spec, overrides, size=13):
     return served
 
 
+def long_except(quick, cases):
+    """All `cases` but those at the indices `quick` wait for `make test-all`."""
+    return [
+        pytest.param(*case, marks=[] if index in quick else [pytest.mark.long])
+        for index, case in enumerate(cases)
+    ]
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(("setting", "value"), list(every_choice()))
 def test_every_choice_of_every_model_setting(setting, value):
     overrides = {"task": {"digits": 2, "base": 5}, "data": {"size": 64, "held_out": 30}}
@@ -76,36 +85,47 @@ def test_every_choice_of_every_model_setting(setting, value):
 
 @pytest.mark.parametrize(
     ("spec", "overrides", "path"),
-    [
-        ("c2:ar", {"model.d_model": 64}, TABLE),
-        (
-            "c2:ar",
-            {
-                "task": {"digits": 2, "base": 7},
-                "model.d_model": 32,
-                "objective.loss_span": "sequence",
-            },
-            TABLE,
-        ),
-        ("c2:ar", {"task": {"digits": 11, "base": 2, "digit_order": "lsd_first"}}, TABLE),
-        ("c2:mdm", {}, TABLE),
-        ("c2:mdm", {"task": {"digits": 3, "base": 16}, "model.positions": "sinusoidal"}, TABLE),
-        ("c2:mdm", {"task": {"digits": 9, "base": 3}, "objective.masking": "independent"}, TABLE),
-        ("grokking:ar", {}, TABLE),
-        ("grokking:ar", {"objective.name": "mdm", "model.n_layers": 2}, GENERAL),
-        ("length:coupled", {"objective.name": "mdm"}, GENERAL),
-        ("length:learned", {"objective.loss_span": "sequence"}, GENERAL),
-        ("length:rotary", {}, GENERAL),
-        ("multiplication:mdm", {"model.d_model": 32}, TABLE),
-        ("c2:ar", {"task.digits": 12, "model": {"n_layers": 2, "positions": "rotary"}}, GENERAL),
-        ("subtraction:mdm", {"model": {"n_layers": 2, "norm": "post", "d_mlp": 0}}, GENERAL),
-        (
-            "collatz:scratch",
-            {"model.decoder": {"n_layers": 2, "d_model": 24, "n_heads": 3}},
-            GENERAL,
-        ),
-        ("collatz:scratch", {"task": {"base": 2, "max_n": 400}, "model.d_model": 48}, GENERAL),
-    ],
+    long_except(
+        [3, 6, 8],
+        [
+            ("c2:ar", {"model.d_model": 64}, TABLE),
+            (
+                "c2:ar",
+                {
+                    "task": {"digits": 2, "base": 7},
+                    "model.d_model": 32,
+                    "objective.loss_span": "sequence",
+                },
+                TABLE,
+            ),
+            ("c2:ar", {"task": {"digits": 11, "base": 2, "digit_order": "lsd_first"}}, TABLE),
+            ("c2:mdm", {}, TABLE),
+            ("c2:mdm", {"task": {"digits": 3, "base": 16}, "model.positions": "sinusoidal"}, TABLE),
+            (
+                "c2:mdm",
+                {"task": {"digits": 9, "base": 3}, "objective.masking": "independent"},
+                TABLE,
+            ),
+            ("grokking:ar", {}, TABLE),
+            ("grokking:ar", {"objective.name": "mdm", "model.n_layers": 2}, GENERAL),
+            ("length:coupled", {"objective.name": "mdm"}, GENERAL),
+            ("length:learned", {"objective.loss_span": "sequence"}, GENERAL),
+            ("length:rotary", {}, GENERAL),
+            ("multiplication:mdm", {"model.d_model": 32}, TABLE),
+            (
+                "c2:ar",
+                {"task.digits": 12, "model": {"n_layers": 2, "positions": "rotary"}},
+                GENERAL,
+            ),
+            ("subtraction:mdm", {"model": {"n_layers": 2, "norm": "post", "d_mlp": 0}}, GENERAL),
+            (
+                "collatz:scratch",
+                {"model.decoder": {"n_layers": 2, "d_model": 24, "n_heads": 3}},
+                GENERAL,
+            ),
+            ("collatz:scratch", {"task": {"base": 2, "max_n": 400}, "model.d_model": 48}, GENERAL),
+        ],
+    ),
 )
 def test_other_tasks_objectives_and_shapes(spec, overrides, path):
     assert hold_against_flax(f"{spec},tiny", overrides, 61) == {path}
@@ -126,13 +146,16 @@ def circuits_used(monkeypatch):
 
 @pytest.mark.parametrize(
     ("spec", "overrides", "factored"),
-    [
-        ("c2:ar", {}, False),
-        ("c2:mdm", {"model": {"norm": "post", "positions": "sinusoidal"}}, True),
-        ("c2:mdm", {"model": {"norm": "none", "positions": "none"}}, False),
-        ("length:coupled", {}, True),
-        ("collatz:scratch", {}, False),
-    ],
+    long_except(
+        [0],
+        [
+            ("c2:ar", {}, False),
+            ("c2:mdm", {"model": {"norm": "post", "positions": "sinusoidal"}}, True),
+            ("c2:mdm", {"model": {"norm": "none", "positions": "none"}}, False),
+            ("length:coupled", {}, True),
+            ("collatz:scratch", {}, False),
+        ],
+    ),
 )
 def test_attention_through_circuits(spec, overrides, factored, circuits_used, monkeypatch):
     monkeypatch.setattr(Circuits, "pay_off", lambda *_, **__: True)
@@ -142,11 +165,13 @@ def test_attention_through_circuits(spec, overrides, factored, circuits_used, mo
     assert circuits_used
 
 
+@pytest.mark.long
 def test_a_rotated_first_layer_is_looked_up_on_either_device():
     overrides = {"model": {"positions": "rotary", "d_model": 32}}
     assert hold_against_flax("c2:ar,tiny", overrides, 61) == {GENERAL}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
 def test_a_wide_model_takes_circuits_in_both_layers_and_matches_float64(
     optimized, circuits_used, platform
@@ -167,12 +192,13 @@ def test_a_value_or_setting_that_no_kernel_lists_gets_the_flax_model(change):
     assert dataclasses.replace(network, model=model).kernel(plan) is None
 
 
+@pytest.mark.long
 def test_a_new_activation_reaches_every_kernel(monkeypatch):
     monkeypatch.setitem(functions.ACTIVATIONS, "silu", jax.numpy.tanh)
     assert hold_against_flax("c2:mdm,tiny", {"model.activation": "silu"}, 64) == {TABLE}
 
 
-@pytest.mark.parametrize("variant", ["ar", "mdm"])
+@pytest.mark.parametrize("variant", long_except([1], [["ar"], ["mdm"]]))
 def test_the_table_reads_and_edits_activations_at_a_digit(variant, monkeypatch):
     spec, small = (
         f"c2:{variant},tiny",
@@ -221,6 +247,7 @@ def test_encoding_a_fixed_set_once_changes_nothing():
     assert_close(*(backend.jit(lambda one=one: gradient(one))() for one in (fast, plain)))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("spec", ["c2:mdm", "c2:ar", "collatz:quick"])
 def test_the_full_size_compiled_loss_and_gradients_match_float64(optimized, spec):
     fast, plain = (trainer(spec, {"train.fast_path": x}) for x in (True, False))
@@ -242,13 +269,16 @@ DEEPER = {"model": {"n_layers": 2, "d_model": 32, "d_mlp": 64, "n_heads": 1}}
 
 @pytest.mark.parametrize(
     ("spec", "overrides", "platform"),
-    [
-        ("c2:mdm", {}, "cpu"),
-        ("c2:mdm", {}, "gpu"),
-        ("c2:mdm", DEEPER, "cpu"),
-        # Enough tokens for a CPU to take the gradient of the first layer's lookup in bfloat16.
-        ("grokking:ar", DEEPER | {"task.modulus": 31}, "cpu"),
-    ],
+    long_except(
+        [0],
+        [
+            ("c2:mdm", {}, "cpu"),
+            ("c2:mdm", {}, "gpu"),
+            ("c2:mdm", DEEPER, "cpu"),
+            # Enough tokens for a CPU to take the gradient of the first layer's lookup in bfloat16.
+            ("grokking:ar", DEEPER | {"task.modulus": 31}, "cpu"),
+        ],
+    ),
 )
 def test_bfloat16_rounds_and_stays_near_float64(spec, overrides, platform):
     config = trainer(f"{spec},tiny", overrides).config

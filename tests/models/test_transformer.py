@@ -29,7 +29,8 @@ def test_initial_scales():
         ("collatz:quick", lambda shape: (2 / sum(shape)) ** 0.5),
     ):
         one = trainer(spec)
-        for path, leaf in trees.leaves(jax.device_get(backend.jit(one.initial_params)(0))).items():
+        for path, leaf in trees.leaves(one.initial_params([0])).items():
+            leaf = leaf[0]
             if leaf.ndim == 1:
                 assert (leaf == path.endswith("scale")).all(), path
             else:

@@ -78,6 +78,7 @@ def test_a_format_1_run_resumes_as_it_did(name, tmp_path):
     assert json.loads((folder / "run.json").read_text())["format"] == 1
 
 
+@pytest.mark.long
 def test_the_released_tutorial_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -86,6 +87,7 @@ def test_the_released_tutorial_runs(tmp_path, monkeypatch):
     assert (tmp_path / "trace.png").is_file()
 
 
+@pytest.mark.long
 def test_the_released_task_page_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

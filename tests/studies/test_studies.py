@@ -79,6 +79,7 @@ def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monk
     assert "holds another study or scale" in cli(capsys, *command[:2], "--workdir", tmp_path)[2]
 
 
+@pytest.mark.long
 def test_the_collatz_report_has_every_part(collatz, tmp_path):
     """One trained run stands in for all, since each would need a compilation of its own."""
     conditions = collatz_conditions.conditions("tiny")

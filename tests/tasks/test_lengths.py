@@ -31,11 +31,6 @@ from arithjax.training.data import Data
 orders = st.sampled_from(["msd_first", "lsd_first"])
 
 
-@pytest.fixture(scope="module")
-def coupled(tmp_path_factory):
-    return train("length:coupled,tiny", tmp_path_factory.mktemp("coupled"))
-
-
 def spelled(task, tokens):
     return "".join(task.format.vocabulary.names[token] for token in tokens).replace("<pad>", ".")
 

@@ -46,9 +46,9 @@ def test_the_preset_is_the_published_setting():
     assert (changed.task, changed.batch_size) == (Modular(modulus=10), 29)
 
 
-def test_a_full_batch_run_answers_at_the_third_position_and_resumes(tmp_path):
+def test_a_full_batch_run_answers_at_the_third_position_and_resumes(trained, tmp_path):
     train("grokking:tiny", tmp_path / "cut", {"train.steps": 7})
-    run, straight = (train("grokking:tiny", tmp_path / name) for name in ("cut", "straight"))
+    run, straight = train("grokking:tiny", tmp_path / "cut"), trained("grokking:tiny")
     assert_same(run.params(), straight.params())
     assert run.tokens("5+16").tolist() == [[5, 16, 17]]
     logits = run.activations("5+16", "logits")["logits"]

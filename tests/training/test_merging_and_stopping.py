@@ -1,6 +1,7 @@
 """Seeds that are added later, and runs that are stopped, looked at and ended."""
 
 import contextlib
+import os
 import signal
 
 import pytest
@@ -88,6 +89,21 @@ def test_a_stopped_run_has_a_checkpoint_there_and_can_be_ended(tmp_path, monkeyp
     assert ended.metrics.equals(
         straight.metrics.query("metric != 'gradient_norm'").reset_index(drop=True)
     )
+
+
+def test_a_sigterm_during_a_runs_last_save_stops_the_sweep(tmp_path, monkeypatch):
+    save = loop.RunWriter.save
+
+    def save_and_signal(self, step, *rest):
+        if step == 4:
+            os.kill(os.getpid(), signal.SIGTERM)
+        save(self, step, *rest)
+
+    monkeypatch.setattr(loop.RunWriter, "save", save_and_signal)
+    with pytest.raises(Interrupted) as stopped:
+        arithjax.sweep("c2:ar,tiny", {"train.epochs": [1, 5]}, tmp_path, progress=False)
+    assert stopped.value.signal_number == signal.SIGTERM
+    assert [arithjax.load(x.parent).steps[-1] for x in tmp_path.glob("*/run.json")] == [4]
 
 
 def test_a_cosine_schedule_cannot_be_ended_early(tmp_path, monkeypatch):

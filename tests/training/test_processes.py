@@ -3,6 +3,8 @@
 import resource
 import signal
 import socket
+import subprocess
+import sys
 
 import pytest
 from helpers import assert_close, assert_same, finish, start, train, wait_until, without_key_bias
@@ -79,12 +81,37 @@ def test_a_run_moves_between_device_counts(tmp_path, straight):
     assert_close(without_key_bias(run.params()), without_key_bias(straight.params(30)))
 
 
-def in_two_processes(*flags):
+def free_address():
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
-        cluster = f"--coordinator=127.0.0.1:{spare.getsockname()[1]}", "--processes=2"
-    env = {"JAX_NUM_CPU_DEVICES": "1"}
-    return [start(*flags, *cluster, f"--process-id={i}", env=env) for i in (0, 1)]
+        return f"127.0.0.1:{spare.getsockname()[1]}"
+
+
+def in_two_processes(*flags, own=((), ())):
+    cluster, env = (
+        (f"--coordinator={free_address()}", "--processes=2"),
+        {"JAX_NUM_CPU_DEVICES": "1"},
+    )
+    return [start(*flags, *own[i], *cluster, f"--process-id={i}", env=env) for i in (0, 1)]
+
+
+def test_joined_processes_with_different_runs_are_refused(tmp_path):
+    own = [[f"--config.seeds={seed}"] for seed in (0, 1)]
+    for process in in_two_processes(*command(tmp_path), own=own):
+        assert "differ in their config or workdir" in finish(process, 2)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_job_that_was_joined_in_python_ends_on_a_sigterm_while_it_compiles(tmp_path):
+    code = (
+        f"import jax, arithjax; jax.distributed.initialize({free_address()!r}, 1, 0);"
+        f"arithjax.train({SPEC!r}, {str(tmp_path)!r})"
+    )
+    process = subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE)
+    wait_until((tmp_path / "run.json").exists, process)
+    process.terminate()
+    finish(process, -signal.SIGTERM)
+    assert not (tmp_path / "checkpoints").exists()
 
 
 def test_two_processes_train_checkpoint_and_resume(tmp_path, straight):
@@ -93,6 +120,7 @@ def test_two_processes_train_checkpoint_and_resume(tmp_path, straight):
         leader, _ = [finish(process) for process in processes]
     assert "Resuming" in leader
     assert "on 2 x" in leader
+    assert "Waiting up to 5 minutes for the other 1 of 2 processes" in leader
     run = arithjax.load(tmp_path)
     assert_close(
         [leaf[:2] for leaf in without_key_bias(run.params())], without_key_bias(straight.params(20))

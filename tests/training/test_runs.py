@@ -22,7 +22,7 @@ from helpers import (
 import arithjax
 from arithjax import ArithjaxError, backend
 from arithjax.config import resolve
-from arithjax.storage import files
+from arithjax.storage import lock
 from arithjax.training import capacity
 from arithjax.training.ensemble import Ensemble
 from arithjax.training.logbook import Logbook
@@ -50,13 +50,8 @@ def test_a_seed_does_not_depend_on_the_seeds_beside_it(mdm, ar, tmp_path):
 @pytest.mark.parametrize("pinned", ["data.seed", "init.seed"])
 def test_pinning_a_seed_fixes_one_source_of_variance(pinned):
     one = trainer("collatz:tiny", {pinned: 3})
-    start = backend.jit(
-        lambda seed: (
-            one.data.fixed_set(seed).prompt,
-            one.initial_params(seed)["encoder"]["embed"]["token"],
-        )
-    )
-    same = [np.array_equal(*pair) for pair in zip(start(0), start(1), strict=True)]
+    weights = one.initial_params([0, 1])["encoder"]["embed"]["token"]
+    same = [np.array_equal(*pair) for pair in (one.data.fixed_sets([0, 1]).prompt, weights)]
     assert same == [pinned == "data.seed", pinned == "init.seed"]
 
 
@@ -120,7 +115,7 @@ def test_a_directory_that_is_no_run_is_left_alone(tmp_path, name):
 
 
 def test_a_second_trainer_is_refused_while_analysis_works(ar_copy):
-    with files.locked(ar_copy):
+    with lock.Lock(ar_copy):
         with pytest.raises(ArithjaxError, match="already training"):
             train("c2:ar,tiny", ar_copy, {"train.epochs": 6})
         with (ar_copy / "metrics.csv").open("a") as log:

@@ -10,6 +10,7 @@ from arithjax import backend
 from arithjax.ensemble import trees
 from arithjax.ensemble.sharding import SeedSharding
 from arithjax.training.capacity import plan_sharding
+from arithjax.training.data import FixedSet
 from arithjax.training.machine import MachineSettings
 
 
@@ -46,9 +47,10 @@ def test_the_clipping_norm_covers_only_what_trains():
 @pytest.mark.parametrize(("resample", "distinct"), [("never", 256), ("epoch", 768), ("step", 768)])
 def test_each_kind_of_resampling_gives_its_own_batches(resample, distinct):
     data = trainer("c2:ar,tiny", {"data.resample": resample}).data
+    kept = data.kept([0])
 
     def prompts(step):
-        fixed = data.keep(0, lambda _: None)
+        fixed = kept and FixedSet(jax.device_put(kept.take(0)), None)
         return data.batch(0, fixed, data.epoch(0, step // 4), step)[0].prompt
 
     batches = np.asarray(backend.jit(lambda: jax.lax.map(prompts, np.arange(12)))())

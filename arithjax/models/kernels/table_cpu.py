@@ -36,8 +36,9 @@ class CpuTable(Table):
         probes = [matmul("mc,cq->mq", key_kernel[:, head], queries[head]) for head in range(heads)]
         scale = values.shape[1] ** -0.5
         scores = [matmul("me,mq->eq", normed, probe, wide=True) * scale for probe in probes]
-        # A row has to touch either each head's entries, or each position's value.
-        few_positions = self.length * len(normed) < heads * len(self.token)
+        # A row has to touch either each head's entries, or each position's value. The second is
+        # unrolled, and so must win clearly to be worth compiling.
+        few_positions = 1.5 * self.length * len(normed) < heads * len(self.token)
         attend = self._over_positions if few_positions else self._over_entries
 
         def logits(tokens: Array, rows: Rows) -> Array:

@@ -1,0 +1,1 @@
+"""Programs as users write them, each timed in a new process. They print their results as JSON."""

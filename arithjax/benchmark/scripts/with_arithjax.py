@@ -1,0 +1,56 @@
+"""python -m arithjax.benchmark.scripts.with_arithjax JOB ARGUMENT..."""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import arithjax
+
+
+def first_result(spec: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        run = arithjax.train(spec, folder, progress=False)
+        return {"rows": len(arithjax.analyze(run, "patching"))}
+
+
+def patching(workdir: str) -> dict[str, Any]:
+    analyze, run, seconds = arithjax.analyze, arithjax.load(workdir), []
+    for _ in range(2):
+        began = time.perf_counter()
+        table = analyze(run, "patching", heads="own")
+        seconds.append(time.perf_counter() - began)
+    return {"seconds": seconds, "effects": table.query("metric == 'effect'")["value"].tolist()}
+
+
+def calls(spec: str) -> dict[str, float]:
+    """The CPU seconds of what a newcomer tries first, one call after another."""
+    seconds: dict[str, float] = {}
+
+    def timed(name: str, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        began = time.process_time()
+        result = function(*arguments, **options)
+        seconds[name] = time.process_time() - began
+        return result
+
+    train, deeper = arithjax.train, arithjax.preset(spec, {"model.n_layers": 2})
+    if deeper.model.architecture == "single_stack":
+        deeper.objective.name = "mdm"
+    with tempfile.TemporaryDirectory() as folder:
+        run = timed("train", train, spec, f"{folder}/first", progress=False)
+        problem = (5, 7)[: len(run.task.operands())]
+        timed("predict", run.predict, [problem])
+        timed("activations", run.activations, [problem])
+        head = next(name for name in run.activation_names if name.endswith("head_output"))
+        timed("predict, ablated", run.predict, [problem], edits=arithjax.edits.ablate_head(0, head))
+        timed("accuracy", lambda: arithjax.analyze(run, "accuracy"))
+        timed("patching", arithjax.analyze, run, "patching")
+        run = timed("train, two layers", train, deeper, f"{folder}/second", progress=False)
+        timed("accuracy, two layers", arithjax.analyze, run, "accuracy")
+    return seconds | {"all": sum(seconds.values())}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -1,0 +1,100 @@
+"""Compiles a function with as much effort as its work repays.
+
+On a CPU, a *quick* executable takes a fifth of the time to compile that a *tuned* one does, and
+three to ten times as long to run. They differ in rounding alone.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+
+from arithjax.collector import collector_paused
+from arithjax.cost import cost_of
+
+# Tuning takes about 2.5 ms an equation, and saves about 1.6 ns an element.
+_ELEMENTS_THAT_REPAY_AN_EQUATION = 1_500_000
+# Of the time that tuning would take, how much a quick executable may lose before it is replaced.
+_PATIENCE = 0.5
+
+
+class Options(NamedTuple):
+    """XLA's, for each effort. Where there are no `quick` ones, everything is tuned."""
+
+    tuned: dict[str, Any]
+    quick: dict[str, Any] | None
+
+
+class Lowered:
+    """A function that has been traced for one set of shapes.
+
+    Attributes:
+      work: what one call costs a device, in elements.
+      tuning: what tuning costs, in the same unit. It is 0 if there is no other choice.
+    """
+
+    def __init__(self, traced: Any, options: Options) -> None:
+        equations, self.work = cost_of(traced.jaxpr.jaxpr)
+        self.tuning = 0 if options.quick is None else equations * _ELEMENTS_THAT_REPAY_AN_EQUATION
+        self._lowered, self._options, self._calls = traced.lower(), options, 0
+        self._executables: dict[bool, Any] = {}
+        # Both efforts read one MLIR module, which two threads must not do at once.
+        self._compiling = threading.Lock()
+
+    def worth_tuning(self, calls: float) -> bool:
+        return calls * self.work >= _PATIENCE * self.tuning
+
+    def executable(self, *, tuned: bool) -> Callable[..., Any]:
+        if tuned not in self._executables:
+            with self._compiling:
+                if tuned not in self._executables:
+                    options = self._options.tuned if tuned else self._options.quick
+                    self._executables[tuned] = self._lowered.compile(options or None)
+        return self._executables[tuned]
+
+    def compile_ahead(self, *, tuned: bool) -> None:
+        """On another thread. If that fails, `executable` tries again and raises the error."""
+        pool = ThreadPoolExecutor(1)
+        pool.submit(self.executable, tuned=tuned)
+        pool.shutdown(wait=False)
+
+    def for_next_call(self, more: int = 0) -> Callable[..., Any]:
+        """Tuned, once the calls so far and the `more` that are to follow would repay it."""
+        self._calls += 1
+        return self.executable(
+            tuned=True in self._executables or self.worth_tuning(self._calls + more)
+        )
+
+
+class Program:
+    """A jitted function, which is traced, lowered and called under `settings`."""
+
+    def __init__(
+        self,
+        jitted: Any,
+        options: Options,
+        settings: Callable[[], contextlib.AbstractContextManager[None]],
+    ) -> None:
+        self._jitted, self._options, self._settings = jitted, options, settings
+        self._by_shapes: dict[Any, Lowered] = {}
+
+    def __call__(self, *arguments: Any, tuned: bool | None = None, more: int = 0) -> Any:
+        """`tuned` fixes the effort, for results that must repeat bit for bit. Otherwise it follows
+        the work, of which `more` calls are still to come."""
+        lowered = self.lower(*arguments)
+        run = lowered.for_next_call(more) if tuned is None else lowered.executable(tuned=tuned)
+        with self._settings():
+            return run(*arguments)
+
+    def lower(self, *arguments: Any) -> Lowered:
+        """For arrays, or their shapes and shardings."""
+        with self._settings():
+            leaves, structure = jax.tree.flatten(arguments)
+            shapes = structure, *((x.shape, x.dtype) for x in map(jax.typeof, leaves))
+            if shapes not in self._by_shapes:
+                with collector_paused():
+                    self._by_shapes[shapes] = Lowered(self._jitted.trace(*arguments), self._options)
+        return self._by_shapes[shapes]
