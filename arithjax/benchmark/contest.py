@@ -50,6 +50,9 @@ def entries(
         yield Entry(f"{TUNED}, float32", "our float32", [setup], seeds, steps)
     for label, flags in _GPU_FLAGS.items() if thorough and platform == "gpu" else ():
         yield Entry(f"{TUNED}, {label}", label, [_ours(config, flags)], seeds, steps)
+    if thorough and platform != "cpu":
+        setup = functools.partial(ours.setup, config, forms="cpu")
+        yield Entry(f"{TUNED}, a CPU's kernels", "a CPU's kernels", [setup], seeds, steps)
     if not peers or platform == "tpu":
         return
 

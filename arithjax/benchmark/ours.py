@@ -20,8 +20,8 @@ from arithjax.training.machine import MachineSettings
 from arithjax.training.step import Trainer
 
 
-def fresh_ensemble(config: Config) -> Ensemble:
-    trainer = Trainer(config)
+def fresh_ensemble(config: Config, platform: str | None = None) -> Ensemble:
+    trainer = Trainer(config, platform)
     ensemble = Ensemble(
         [config], trainer, plan_sharding(trainer, len(config.seeds), MachineSettings())
     )
@@ -29,11 +29,12 @@ def fresh_ensemble(config: Config) -> Ensemble:
     return ensemble
 
 
-def setup(config: Config, xla_flags: str = "") -> Callable[[int], None]:
-    """The trainer's own chunks of steps, sampling and shuffling included, compiled afresh."""
+def setup(config: Config, xla_flags: str = "", forms: str | None = None) -> Callable[[int], None]:
+    """The trainer's own chunks of steps, sampling and shuffling included, compiled afresh. `forms`
+    is the platform whose forms of the kernels it takes, if not this one's."""
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {xla_flags}".strip()
     jax.config.update("jax_enable_compilation_cache", False)
-    ensemble, done = fresh_ensemble(config), QUICK_STEPS
+    ensemble, done = fresh_ensemble(config, forms), QUICK_STEPS
 
     def train(steps: int) -> None:
         nonlocal done

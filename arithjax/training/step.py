@@ -18,6 +18,7 @@ from arithjax.ensemble import trees
 from arithjax.errors import InputError
 from arithjax.models.functions import Params
 from arithjax.models.network import BoundModel, network_for
+from arithjax.models.precision import widen
 from arithjax.optimizers.base import Hyperparameters, Packed
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Problems
@@ -53,6 +54,15 @@ class Carry(NamedTuple):
     state: TrainState
     epoch: Any
     gradient_norm: Any
+
+
+class _Stepping(NamedTuple):
+    """What one step hands to the next. The gradient is carried out of the loop, so that no step
+    pays for its norm."""
+
+    state: TrainState
+    grads: Params
+    rounded: Params
 
 
 class Trainer:
@@ -98,24 +108,24 @@ class Trainer:
         """Takes steps `start` to `stop - 1`. Both are traced, so a run compiles this once."""
         per_epoch, seed = self.config.steps_per_epoch, constants.seed
 
-        def train_epoch(number: Array, loop: tuple[TrainState, Params, Any]) -> Any:
-            state, grads, epoch = loop
+        def train_epoch(number: Array, loop: tuple[_Stepping, Any]) -> tuple[_Stepping, Any]:
+            stepping, epoch = loop
             first = jnp.maximum(start, number * per_epoch)
             begins = first == number * per_epoch
             epoch = jax.lax.cond(begins, lambda: self.data.epoch(seed, number), lambda: epoch)
 
-            def train_step(step: Array, loop: tuple[TrainState, Params]) -> Any:
-                return self.step(
-                    loop[0], constants, *self.data.batch(seed, fixed, epoch, step), step
-                )
+            def train_step(step: Array, before: _Stepping) -> _Stepping:
+                batch = self.data.batch(seed, fixed, epoch, step)
+                state, grads = self.step(before.state, constants, *batch, step, before.rounded)
+                return _Stepping(state, grads, self._rounded(state.params))
 
             last = jnp.minimum(stop, (number + 1) * per_epoch)
-            return *jax.lax.fori_loop(first, last, train_step, (state, grads)), epoch
+            return jax.lax.fori_loop(first, last, train_step, stepping), epoch
 
-        # The last gradient is carried out of the loop, so that no step pays for its norm.
-        loop = carry.state, optax.tree.zeros_like(carry.state.params), carry.epoch
-        state, grads, epoch = jax.lax.fori_loop(
-            start // per_epoch, -(-stop // per_epoch), train_epoch, loop
+        params = carry.state.params
+        stepping = _Stepping(carry.state, optax.tree.zeros_like(params), self._rounded(params))
+        (state, grads, _), epoch = jax.lax.fori_loop(
+            start // per_epoch, -(-stop // per_epoch), train_epoch, (stepping, carry.epoch)
         )
         return Carry(state, epoch, optax.tree.norm(grads))
 
@@ -126,6 +136,7 @@ class Trainer:
         batch: Problems,
         memory: Array | None,
         step: Array,
+        rounded: Params | None = None,
     ) -> tuple[TrainState, Params]:
         """The next state, and the gradient. Frozen weights neither decay nor count in clipping."""
         config, optimizer = self.config, self.config.optimizer
@@ -134,7 +145,8 @@ class Trainer:
             params = trees.merge(constants.frozen, trainable)
             return self.loss(params, batch, constants.seed, step, memory)
 
-        loss, grads = jax.value_and_grad(loss_of)(state.params)
+        point = trees.merge(state.params, jax.tree.map(widen, rounded or {}))
+        loss, grads = jax.value_and_grad(loss_of)(point)
         chain = optimizer.chain(constants.hyper, step, config.total_steps)
         before = optimizer.unpack(state.optimizer, chain.init(state.params), step)
         updates, after = chain.update(
@@ -147,6 +159,17 @@ class Trainer:
         return TrainState(
             optax.apply_updates(state.params, updates), packed, loss_sum, diverged_at
         ), grads
+
+    def _rounded(self, params: Params) -> Params:
+        """The weight matrices in bfloat16, which an accelerator's optimizer writes in its own pass
+        over them. The next step then need not read them in float32."""
+        precision = self.network.precision
+        if precision.name != "bfloat16" or precision.platform == "cpu":
+            return {}
+        leaves = trees.leaves(params).items()
+        return trees.tree(
+            {path: precision.store(x) for path, x in leaves if path.endswith(".kernel")}
+        )
 
     def loss(
         self,

@@ -15,7 +15,7 @@ from arithjax.run import queries
 pytestmark = [pytest.mark.h100, pytest.mark.usefixtures("optimized")]
 
 PRECISIONS = "float32", "tf32", "bfloat16"
-MOST_MB_IN_BFLOAT16 = {"ar": 1600, "mdm": 1300}
+MOST_MB_IN_BFLOAT16 = {"ar": 1470, "mdm": 1130}
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import assert_same, random_params, start_state, trainer
+from helpers import assert_close, assert_same, random_params, start_state, trainer
 
 from arithjax import backend
 from arithjax.ensemble import trees
@@ -57,6 +57,21 @@ def test_each_kind_of_resampling_gives_its_own_batches(resample, distinct):
     assert len(np.unique(np.concatenate(batches), axis=0)) == distinct
     assert not np.array_equal(batches[0], batches[4])
     assert not set(map(bytes, np.concatenate(batches))) & set(map(bytes, data.held_out.prompt))
+
+
+def test_rounding_the_weights_ahead_changes_no_step_and_no_chunk_matters():
+    """An accelerator's bfloat16 loop carries rounded matrices from one step to the next."""
+    overrides = {"train.precision": "bfloat16", "optimizer": {"name": "sgd", "learning_rate": 0.1}}
+    one = trainer("grokking:tiny", overrides, "gpu")
+    params, kept = random_params(one.network.shapes), one.data.kept([0]).take(0)
+    constants, state = start_state(one, params)
+    carry, fixed = backend.jit(one.start)(params, constants, kept, 0)
+    advance, step = backend.jit(one.advance), backend.jit(one.step)
+    whole = advance(carry, constants, fixed, 0, 3)
+    assert_same(advance(advance(carry, constants, fixed, 0, 1), constants, fixed, 1, 3), whole)
+    for index in range(3):
+        state, _ = step(state, constants, jax.tree.map(np.int32, kept), None, index)
+    assert_close(whole.state.params, state.params)
 
 
 def test_paths_match_whole_names():

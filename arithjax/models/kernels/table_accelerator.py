@@ -58,14 +58,14 @@ class AcceleratorTable(Table):
                 precision.store(x + precision.look_up(residual, where.query[:, None])),
             )
             if "mlp" in layer:
-                hidden = self._normed_dense(layer.get("mlp_norm"), layer["mlp"]["hidden"], x)
+                # Folding the norm into so large a matrix would cost more passes than it saves.
+                hidden = self._dense(layer["mlp"]["hidden"], self._norm(layer.get("mlp_norm"), x))
                 x = at_rows(
                     POST_MLP, x + self._dense(layer["mlp"]["output"], activate(self.config, hidden))
                 )
-            return at_rows(
-                LOGITS,
-                self._normed_dense(params.get("final_norm"), params["unembed"], x, wide=True),
-            )
+            norm = params.get("final_norm")
+            unembed, x = fold_norm(norm, params["unembed"]), standardize(x, 1) if norm else x
+            return at_rows(LOGITS, self._dense(unembed, x, wide=True))
 
         return logits
 
@@ -79,13 +79,6 @@ class AcceleratorTable(Table):
         if norm is None:
             return x
         return self.precision.store(standardize(x, 1) * norm["scale"][None] + norm["bias"][None])
-
-    def _normed_dense(
-        self, norm: Params | None, params: Params, x: Array, *, wide: bool = False
-    ) -> Array:
-        return self._dense(
-            fold_norm(norm, params), x if norm is None else standardize(x, 1), wide=wide
-        )
 
     def _dense(
         self, params: Params, x: Float[Array, "row inputs"], *, wide: bool = False
