@@ -43,6 +43,18 @@ def test_a_large_array_that_is_changed_in_place_is_seen(ar):
     assert (logits(ar, edit) - before)[:, 0, 12, 7] == pytest.approx([1, 1], abs=1e-5)
 
 
+def test_edits_that_differ_only_in_a_key_or_in_an_inner_jits_array_are_told_apart(ar):
+    def shifted(size):
+        shift = np.full((25, 16, 10), size / 10, np.float32)
+        return Edit("logits", jax.jit(lambda x: x + jnp.asarray(shift).sum(axis=2)))
+
+    def noisy(key):
+        return Edit("logits", lambda x: jax.random.uniform(key, x.shape))
+
+    assert_close(logits(ar, shifted(3)) - logits(ar, shifted(1)), 2)
+    assert not np.array_equal(*(logits(ar, noisy(jax.random.key(seed))) for seed in (0, 1)))
+
+
 def test_an_edit_that_computes_the_same_is_not_compiled_again(ar, caplog):
     def scaled(factor):
         return Edit("mlp_units", lambda units: factor * units)

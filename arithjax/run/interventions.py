@@ -88,17 +88,26 @@ def trace(
         inputs.insert(0, jax.ShapeDtypeStruct(shape, jnp.float32))
         traced = jax.make_jaxpr(edited)(*inputs)
         # The arrays that it closes over may be changed in place later.
-        function = functools.partial(
-            jax.core.eval_jaxpr, traced.jaxpr, [x.copy() for x in traced.consts]
-        )
-        program = jax.jit(function, keep_unused=True).lower(*inputs).as_text()
-    # A callback's Python is not in the text.
-    fingerprint = (
-        uuid.uuid4() if "callback" in program else hashlib.sha256(program.encode()).hexdigest()
-    )
+        function = functools.partial(jax.core.eval_jaxpr, traced.jaxpr)
+        constants = [x.copy() for x in traced.consts]
+        program = jax.jit(function, keep_unused=True).lower(constants, *inputs).as_text()
     return TracedEdit(
-        name, edit.digit, str(fingerprint), lambda *arguments: function(*arguments)[0]
+        name,
+        edit.digit,
+        _fingerprint(program, constants),
+        lambda *arguments: function(constants, *arguments)[0],
     )
+
+
+def _fingerprint(program: str, constants: Sequence[Any]) -> str:
+    # Neither a callback's Python is in the text, nor from jax 0.12 an inner jit's large arrays.
+    if "callback" in program or "jax.const" in program:
+        return str(uuid.uuid4())
+    digest = hashlib.sha256(program.encode())
+    for x in constants:
+        is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(x) if is_key else x).tobytes())
+    return digest.hexdigest()
 
 
 def hooks_for(
