@@ -102,9 +102,7 @@ def pinned() -> Iterator[None]:
 def jit(function: Callable[..., Any], **options: Any) -> Program:
     """`jax.jit` under `pinned` settings, guarded against miscompilation, and with as much effort
     as the work repays. Everything in arithjax compiles through it."""
-    return Program(
-        jax.jit(function, **options), Options(_compiler_options(), _quick_options()), pinned
-    )
+    return Program(function, Options(_compiler_options(), _quick_options()), pinned, **options)
 
 
 def eval_shape(function: Callable[..., Any], *arguments: Any) -> Any:

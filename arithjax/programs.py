@@ -19,6 +19,8 @@ from arithjax.cost import cost_of
 _ELEMENTS_THAT_REPAY_AN_EQUATION = 1_500_000
 # Of the time that tuning would take, how much a quick executable may lose before it is replaced.
 _PATIENCE = 0.5
+# These need the Python function, which an executable no longer has.
+_DEBUGGING_MODES = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
 
 
 class Options(NamedTuple):
@@ -70,20 +72,26 @@ class Lowered:
 
 
 class Program:
-    """A jitted function, which is traced, lowered and called under `settings`."""
+    """A function that is traced, lowered and called under `settings`. `jit` is for `jax.jit`."""
 
     def __init__(
         self,
-        jitted: Any,
+        function: Callable[..., Any],
         options: Options,
         settings: Callable[[], contextlib.AbstractContextManager[None]],
+        **jit: Any,
     ) -> None:
-        self._jitted, self._options, self._settings = jitted, options, settings
+        self._options, self._settings = options, settings
+        self._jitted = jax.jit(function, **jit)
+        self._for_debugging = jax.jit(function, compiler_options=options.tuned or None, **jit)
         self._by_shapes: dict[Any, Lowered] = {}
 
     def __call__(self, *arguments: Any, tuned: bool | None = None, more: int = 0) -> Any:
         """`tuned` fixes the effort, for results that must repeat bit for bit. Otherwise it follows
         the work, of which `more` calls are still to come."""
+        if any(getattr(jax.config, mode) for mode in _DEBUGGING_MODES):
+            with self._settings():
+                return self._for_debugging(*arguments)
         lowered = self.lower(*arguments)
         run = lowered.for_next_call(more) if tuned is None else lowered.executable(tuned=tuned)
         with self._settings():
@@ -95,6 +103,6 @@ class Program:
             leaves, structure = jax.tree.flatten(arguments)
             shapes = structure, *((x.shape, x.dtype) for x in map(jax.typeof, leaves))
             if shapes not in self._by_shapes:
-                with collector_paused():
+                with collector_paused(), jax.disable_jit(False):
                     self._by_shapes[shapes] = Lowered(self._jitted.trace(*arguments), self._options)
         return self._by_shapes[shapes]

@@ -63,7 +63,7 @@ def sweep(
     ]
 
     marker = json.dumps({"over": list(over)}) + "\n"
-    cluster.require_one_job(str(folder))
+    cluster.require_one_job(workdir=folder)
     cluster.on_leader(lambda: files.write_file(folder / _MARKER, marker))
     train_runs(writers, settings)
     logs = []

@@ -132,6 +132,9 @@ def test_the_benchmarks_transformer_lens_peer_freezes_what_we_do_and_trains(monk
     model = peers.build(one.config, "transformer_lens", "cpu")
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
     expected = sum(x.size for x in jax.tree.leaves(one.trainable_shapes))
+    if not lens.version().startswith("3."):
+        # A native bridge keeps the unembedding's bias in a buffer.
+        expected -= one.network.layout.vocab_size
     assert sum(weight.numel() for weight in trainable) == expected
 
     before = [weight.detach().clone() for weight in trainable]

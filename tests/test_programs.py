@@ -67,12 +67,16 @@ def test_an_effort_that_the_user_has_chosen_holds(efforts, monkeypatch):
 
 @on_a_cpu
 @pytest.mark.long
-def test_a_run_resumes_bit_for_bit_across_the_change_of_programs(efforts, ar, tmp_path):
-    # A size of its own, so that no program of another test is used.
-    own = {"eval.size": 29}
+def test_a_run_resumes_bit_for_bit_across_the_change_of_programs(efforts, tmp_path, monkeypatch):
+    # Sizes of its own, so that no program of another test is used.
+    own = {"model.d_mlp": 40, "data.held_out": 147}
     short = train("c2:ar,tiny", tmp_path / "cut", own)
     assert not any(efforts)
-    assert_close(without_key_bias(short.params()), without_key_bias(ar.params()), atol=1e-4)
+    with monkeypatch.context() as patch:
+        patch.setattr(Ensemble, "quick_steps", 0)
+        tuned = train("c2:ar,tiny", tmp_path / "tuned", own)
+    assert_close(without_key_bias(short.params()), without_key_bias(tuned.params()), atol=1e-4)
+    assert_close(short.metrics.value.to_numpy(), tuned.metrics.value.to_numpy())
 
     straight = train("c2:ar,tiny", tmp_path / "straight", own | {"train.steps": 3000})
     assert efforts[-1]
@@ -96,6 +100,15 @@ def test_only_a_very_small_run_starts_quick_whatever_it_trains_beside(as_users_c
     assert quick_steps("c2:ar,tiny", seeds=range(100)) == 0
     assert quick_steps("c2:mdm,quick") == 0
     assert quick_steps("c2:mdm", seeds=0, train={"precision": "bfloat16"}) == 0
+
+
+def test_jaxs_debugging_modes_work():
+    program, seen = backend.jit(lambda x: seen.append(x) or jnp.log(x)), []
+    with jax.disable_jit():
+        assert program(np.float32(1)) == 0
+    assert seen == [1]
+    with jax.debug_nans(True), pytest.raises(FloatingPointError):
+        program(np.float32(-1))
 
 
 def test_the_six_unmasking_orders_are_two_programs(mdm, caplog):

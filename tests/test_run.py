@@ -126,6 +126,7 @@ def test_refusals(ar, collatz):
         (lambda: collatz.predict(padded), "outside this base-8"),
         (lambda: collatz.predict(8**5), "does not fit"),
         (lambda: ar.predict([]), "at least one"),
+        (lambda: ar.predict(PROBLEMS, edits={"final": abs}), "from arithjax.edits"),
         (lambda: ar.predict(PROBLEMS, edits=ablate_head(2)), "no head 2"),
         (
             lambda: ar.predict(PROBLEMS, edits=add_direction("final", np.ones(3))),

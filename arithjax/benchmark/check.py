@@ -128,6 +128,8 @@ def _require_no_idle_gpu() -> None:
 
 
 def _machine() -> tuple[dict[str, Any], list[PrecisionName]]:
+    # Sets JAX up, before anything asks it for a device.
+    backend.platform()
     precisions = list(get_args(PrecisionName))
     try:
         require_precision("bfloat16")

@@ -232,6 +232,10 @@ def _machine(flags: Namespace) -> dict[str, Any]:
     given = [flags.coordinator, flags.processes, flags.process_id]
     if given.count(None) not in (0, 3):
         raise InputError("Give all of --coordinator, --processes and --process-id, or none.")
+    if flags.coordinator and not 0 <= flags.process_id < flags.processes:
+        raise InputError(
+            f"--process-id must be from 0 to --processes less 1, not {flags.process_id}."
+        )
     if flags.distributed is False:
         if flags.coordinator:
             raise InputError("--no-distributed and --coordinator do not go together.")

@@ -18,7 +18,6 @@ from arithjax import backend
 from arithjax.errors import ArithjaxError, InputError
 
 _POLL_SECONDS = 1
-_ALONE = "To train each process on its own, pass --no-distributed."
 
 
 def join(
@@ -29,7 +28,8 @@ def join(
     # That service would take SIGTERM for itself, and let training go on.
     jax.config.update("jax_enable_preemption_service", False)
     others = _others(coordinator, processes, process_id)
-    print(f"Waiting up to 5 minutes for {others}. {_ALONE}", file=sys.stderr, flush=True)
+    hint = "" if coordinator else " To train this process on its own, pass --no-distributed."
+    print(f"Waiting up to 5 minutes for {others}.{hint}", file=sys.stderr, flush=True)
     # Python's own handler would not run until the wait was over.
     on_ctrl_c = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
@@ -71,9 +71,9 @@ def detected() -> bool:
     return tasks > 1 or "," in _pod_hosts()
 
 
-def require_one_job(description: str) -> None:
-    """Refuses processes that share their devices, unless they are joined and describe their work
-    alike. Only the first one writes, so the others' work would be mixed into its runs."""
+def require_one_job(**facts: object) -> None:
+    """Refuses processes that share their devices, unless they are joined and agree on the
+    `facts`. Only the first one writes, so the others' work would be mixed into its runs."""
     count = jax.process_count()
     if count == 1:
         return
@@ -83,11 +83,13 @@ def require_one_job(description: str) -> None:
             f"This job has {count} hosts, which have not been joined. Pass --distributed, or in "
             "Python call jax.distributed.initialize() first."
         )
-    own = np.frombuffer(hashlib.sha256(description.encode()).digest(), np.uint8)
-    if (multihost_utils.process_allgather(own) != own).any():
-        raise InputError(
-            f"These {count} processes are joined, but differ in their config or workdir. {_ALONE}"
-        )
+    for name, fact in facts.items():
+        own = np.frombuffer(hashlib.sha256(repr(fact).encode()).digest(), np.uint8)
+        if (multihost_utils.process_allgather(own) != own).any():
+            raise InputError(
+                f"These {count} processes are joined, but differ in their {name}. To train each on "
+                "its own, pass --no-distributed, and no --coordinator."
+            )
 
 
 def slurm_gpus() -> list[int] | None:

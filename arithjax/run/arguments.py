@@ -64,6 +64,10 @@ def batch_of(
 ) -> tuple[tuple[TracedEdit, ...], Batch]:
     """What is static about the edits, and the arrays of the problems and the edits."""
     edits = [edits] if isinstance(edits, Edit) else list(edits)
+    if not all(isinstance(edit, Edit) for edit in edits):
+        raise InputError(
+            "edits takes one or more from arithjax.edits, such as Edit(name, function)."
+        )
     names = [site_of(edit.name, network, digit=edit.digit) for edit in edits]
     edits = [
         confined(edit, name, network.activation_shapes[name])

@@ -74,7 +74,7 @@ def reproduce(
     conditions, parts = _select(only, everything, configs, folder)
     # The first run is checked before anything is written; later ones may graft from it.
     first = RunWriter(configs[conditions[0].name], folder / "runs" / conditions[0].name)
-    cluster.require_one_job(str(folder))
+    cluster.require_one_job(workdir=folder)
 
     lock = Lock(folder)
 

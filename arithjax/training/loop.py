@@ -35,7 +35,9 @@ def train_runs(writers: Sequence[RunWriter], machine: MachineSettings, label: st
     """Trains what is unfinished. Runs that can share a program and a step train together. With a
     `label`, progress takes one line."""
     end_on_sigterm()
-    cluster.require_one_job(repr([(x.directory.path, x.config.to_dict()) for x in writers]))
+    cluster.require_one_job(
+        workdir=[x.directory.path for x in writers], config=[x.config.to_dict() for x in writers]
+    )
     if machine.tensorboard:
         require_tensorboard()
     groups: dict[object, list[RunWriter]] = {}
@@ -135,13 +137,18 @@ class _Training:
                 writer.checkpoint_steps.add(step)
             if step == next_checkpoint or unsaved > SAVE_SECONDS or signal_number:
                 self._save(step)
-            cluster.on_leader(self._saver.finish if signal_number else self._saver.check)
+            cluster.on_leader(self._saver.finish if signal_number else self._check_writing)
             if signal_number:
                 raise Interrupted(self._how_to_go_on(step), int(signal_number))
         cluster.on_leader(self._saver.finish)
         # One that came during the last save must still stop a sweep, in every process.
         if signal_number := cluster.largest(max(self._signals, default=0))[0]:
             self._signals.append(int(signal_number))
+
+    def _check_writing(self) -> None:
+        self._saver.check()
+        for writer in self._writers:
+            writer.lock.require_held()
 
     def _how_to_go_on(self, step: int) -> str:
         total = self._config.total_steps

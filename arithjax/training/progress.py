@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
 
 from tqdm import tqdm
@@ -49,7 +50,7 @@ class Progress:
         if self._bar.disable:
             yield
             return
-        before = self._bar.postfix or ""
+        before, began = self._bar.postfix or "", time.time()
         timer = threading.Timer(_MOMENT_SECONDS, self._bar.set_postfix_str, ["compiling"])
         timer.start()
         try:
@@ -57,7 +58,7 @@ class Progress:
         finally:
             timer.cancel()
             timer.join()
-            self._bar.unpause()
+            self._bar.last_print_t += time.time() - began
             self._bar.set_postfix_str(before, refresh=self._bar.postfix == "compiling")
 
     def advance(self, steps: int, seconds: float) -> None:

@@ -98,7 +98,7 @@ def in_two_processes(*flags, own=((), ())):
 def test_joined_processes_with_different_runs_are_refused(tmp_path):
     own = [[f"--config.seeds={seed}"] for seed in (0, 1)]
     for process in in_two_processes(*command(tmp_path), own=own):
-        assert "differ in their config or workdir" in finish(process, 2)
+        assert "differ in their config" in finish(process, 2)
     assert not list(tmp_path.iterdir())
 
 

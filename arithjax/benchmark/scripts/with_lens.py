@@ -55,6 +55,7 @@ def _effects(model: Any, job: dict[str, Any]) -> list[float]:
         right, wrong = logits[:, job["position"]].gather(1, tokens).T
         return (right - wrong).mean()
 
+    model.eval()
     with torch.no_grad():
         (logits, cache), low = model.run_with_cache(clean), difference(model(corrupted))
         span = difference(logits) - low
