@@ -18,7 +18,7 @@ from arithjax.training.step import Constants, Trainer, TrainState
 # A very small run takes this many steps on quick programs, and so a trial of it needs no others.
 QUICK_STEPS = 32
 # The most that those steps may cost, as a share of what tuning does.
-_QUICK_SHARE = 1 / 8
+_QUICK_SHARE = 1 / 3
 
 
 class Ensemble:
@@ -35,6 +35,9 @@ class Ensemble:
     def quick_steps(self) -> int:
         """The step at which the tuned programs take over. They round otherwise, so it follows from
         the config alone: not from the run's length, where it resumed, or what it trains beside."""
+        # A run that is not even evaluated within those steps is not meant to end there.
+        if self._config.eval.every > QUICK_STEPS:
+            return 0
         step, evaluation = self._lowered("advance"), self._lowered("evaluate")
         work = (
             QUICK_STEPS * step.work + (QUICK_STEPS // self._config.eval.every + 1) * evaluation.work
