@@ -112,7 +112,7 @@ def test_the_references_name_every_setting_preset_analysis_and_option():
 
 
 def test_links_lead_somewhere():
-    for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose(path)):
             target = path.parent / name if name else path
             assert target.exists(), (path, name)

@@ -29,7 +29,8 @@ _CALLS = (_TINY, "collatz:tiny", "grokking:tiny")
 _PATCHED_SEEDS, _PAIRS = 30, 100
 # Long enough for the contrast to move the logits, so that the two sweeps can be compared.
 _PATCHED_STEPS = 500
-_EFFECT_TOLERANCE = 0.02
+# In logits, since an effect magnifies rounding where a seed barely tells a pair apart.
+_TOLERANCE = 1e-3
 
 
 class Process(NamedTuple):
@@ -68,9 +69,9 @@ def patching(rounds: int, seeds: int | None, scale: str | None, *, peers: bool) 
                 continue
             theirs = _run("with_lens", cache, "patching", folder).result
             rows.append((_peer(), *theirs["seconds"]))
-            gap = np.abs(np.subtract(ours["effects"], theirs["effects"])).max()
-            if not gap < _EFFECT_TOLERANCE:
-                raise ArithjaxError(f"Our effects and TransformerLens's differ by {gap:.2g}.")
+            gap = np.abs(np.subtract(ours["gains"], theirs["gains"])).max()
+            if not gap < _TOLERANCE:
+                raise ArithjaxError(f"Our patches and TransformerLens's differ by {gap:.2g}.")
     return _medians(rows, ["seconds at first", "seconds again"], peers=peers)
 
 

@@ -130,7 +130,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         )
 
     command("presets", "list the presets")
-    _benchmark_flags(command("benchmark", "time training beside the Flax model and PyTorch peers"))
+    _benchmark_flags(command("benchmark", "time training and first results beside PyTorch peers"))
     check = command("check", "test and time this machine's accelerator, in under 8 minutes")
     check.flag("--output", "the results file", default="gpu-check.json", metavar="FILE")
     check.flag("--scale", "paper (the default on an accelerator) or tiny (on a CPU)")

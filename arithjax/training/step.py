@@ -105,7 +105,7 @@ class Trainer:
     def advance(
         self, carry: Carry, constants: Constants, fixed: FixedSet | None, start: Array, stop: Array
     ) -> Carry:
-        """Takes steps `start` to `stop - 1`. Both are traced, so a run compiles this once."""
+        """Takes steps `start` to `stop - 1`. Both are traced, so one program does for a run."""
         per_epoch, seed = self.config.steps_per_epoch, constants.seed
 
         def train_epoch(number: Array, loop: tuple[_Stepping, Any]) -> tuple[_Stepping, Any]:

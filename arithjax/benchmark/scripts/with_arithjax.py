@@ -22,7 +22,10 @@ def patching(workdir: str) -> dict[str, Any]:
         began = time.perf_counter()
         table = analyze(run, "patching", heads="own")
         seconds.append(time.perf_counter() - began)
-    return {"seconds": seconds, "effects": table.query("metric == 'effect'")["value"].tolist()}
+    values = table.set_index(["metric", "seed"])["value"]
+    span = values["clean_logit_difference"] - values["corrupted_logit_difference"]
+    effects = values["effect"]
+    return {"seconds": seconds, "gains": (effects * span[effects.index].to_numpy()).tolist()}
 
 
 def calls(spec: str) -> dict[str, float]:

@@ -19,7 +19,7 @@ from arithjax import lens
 
 def first_result(job: dict[str, Any], folder: Path) -> dict[str, Any]:
     """It is given its tokens, and neither evaluates nor saves."""
-    effects, first = [], job["first_prediction"]
+    gains, first = [], job["first_prediction"]
     for tokens in torch.tensor(job["training_sets"]):
         model = lens.build(job["settings"])
         optimizer = torch.optim.AdamW(model.parameters(), job["learning_rate"])
@@ -31,24 +31,24 @@ def first_result(job: dict[str, Any], folder: Path) -> dict[str, Any]:
                 logits.flatten(0, 1), batch[:, first + 1 :].flatten()
             ).backward()
             optimizer.step()
-        effects += _effects(model, job)
-    return {"rows": len(effects)}
+        gains += _gains(model, job)
+    return {"rows": len(gains)}
 
 
 def patching(job: dict[str, Any], folder: Path) -> dict[str, Any]:
     model, seconds = lens.build(job["settings"]), []
     states = [dict(np.load(folder / f"{seed}.npz")) for seed in range(len(job["training_sets"]))]
     for _ in range(2):
-        began, effects = time.perf_counter(), []
+        began, gains = time.perf_counter(), []
         for state in states:
             lens.load(model, state)
-            effects += _effects(model, job)
+            gains += _gains(model, job)
         seconds.append(time.perf_counter() - began)
-    return {"seconds": seconds, "effects": effects}
+    return {"seconds": seconds, "gains": gains}
 
 
-def _effects(model: Any, job: dict[str, Any]) -> list[float]:
-    """By head, then position."""
+def _gains(model: Any, job: dict[str, Any]) -> list[float]:
+    """What each patch adds to the logit difference, by head and then position."""
     clean, corrupted, tokens = (torch.tensor(job[x]) for x in ("clean", "corrupted", "tokens"))
 
     def difference(logits: torch.Tensor) -> torch.Tensor:
@@ -57,12 +57,11 @@ def _effects(model: Any, job: dict[str, Any]) -> list[float]:
 
     model.eval()
     with torch.no_grad():
-        (logits, cache), low = model.run_with_cache(clean), difference(model(corrupted))
-        span = difference(logits) - low
-        effects = get_act_patch_attn_head_out_by_pos(
-            model, corrupted, cache, lambda x: (difference(x) - low) / span
+        (_, cache), low = model.run_with_cache(clean), difference(model(corrupted))
+        gains = get_act_patch_attn_head_out_by_pos(
+            model, corrupted, cache, lambda x: difference(x) - low
         )
-    return effects[0].T.ravel().tolist()
+    return gains[0].T.ravel().tolist()
 
 
 if __name__ == "__main__":
