@@ -20,7 +20,7 @@ _MISCOMPILING_JAXLIB = "0.10."
 _ONLY_FUSE_MATMULS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
-# The older emitters take half as long again, in the jaxlibs that still have them. Splitting so
+# The older emitters compile in half the time, in the jaxlibs that still have them. Splitting so
 # little work between threads costs more than it saves.
 _QUICKER = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
 # JAX keeps only what took a second to compile, which no quick program does.

@@ -45,6 +45,14 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_wait_for_the_disk():
+    """Only a power cut could tell. The processes that tests start do sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
+
+
 @pytest.fixture(scope="module", autouse=True)
 def room_for_programs():
     """Linux gives a process 65,530 memory maps. Each program takes hundreds, and XLA crashes when

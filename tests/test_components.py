@@ -56,9 +56,10 @@ def test_a_users_model_and_optimizer_resume_bit_for_bit(tmp_path):
     for name in "lion", "recurrent":
         components.import_file(f"{name}.py")
     own = RECURRENT | {"optimizer": {"name": "lion", "grokfast": 2}}
-    straight = train("c2:mdm,tiny", "straight", own)
-    train("c2:mdm,tiny", "cut", own | {"train.steps": 7})
-    assert_same(train("c2:mdm,tiny", "cut", own).params(), straight.params())
+    own |= {"objective.name": "mdm"}
+    straight = train("grokking:tiny", "straight", own)
+    train("grokking:tiny", "cut", own | {"train.steps": 7})
+    assert_same(train("grokking:tiny", "cut", own).params(), straight.params())
     assert json.loads((tmp_path / "cut/run.json").read_text())["format"] == 2
 
 
@@ -133,13 +134,13 @@ def test_an_optimizer_with_keys_and_injected_settings_follows_the_schedule_and_r
             return optax.chain(optax.add_noise(1e-3, 0.5, key=0), sgd)
 
     own = {"optimizer": {"name": "noisy", "warmup_steps": 4}}
-    straight = train("c2:ar,tiny", "straight", own)
+    straight = train("grokking:tiny", "straight", own)
     # The first rate is 0, and must not stay so.
     first, second, last = (straight.params(step)["unembed"]["bias"] for step in (0, 1, 20))
     assert_same(first, second)
     assert last.all()
-    train("c2:ar,tiny", "cut", own | {"train.steps": 7})
-    assert_same(train("c2:ar,tiny", "cut", own).params(), straight.params())
+    train("grokking:tiny", "cut", own | {"train.steps": 7})
+    assert_same(train("grokking:tiny", "cut", own).params(), straight.params())
 
 
 def test_switching_a_component_keeps_only_what_the_two_share():

@@ -17,11 +17,10 @@ PUBLIC |= {f"Run.{name}": x for name, x in vars(arithjax.Run).items() if inspect
 PUBLIC = {name: x for name, x in PUBLIC.items() if "._" not in name and not inspect.ismodule(x)}
 PUBLIC["error_rate"] = error_rate
 NEED_PEERS = [pytest.mark.peers, pytest.mark.lens, pytest.mark.filterwarnings("ignore")]
+MARKS = {name: NEED_PEERS for name in PUBLIC if "hooked" in name} | {"reproduce": pytest.mark.long}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=NEED_PEERS * ("hooked" in name)) for name in PUBLIC]
-)
+@pytest.mark.parametrize("name", [pytest.param(x, marks=MARKS.get(x, ())) for x in PUBLIC])
 def test_the_example_runs(name, ar, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example", "arithjax": arithjax, "jax": jax, "np": np, "run": ar}

@@ -118,8 +118,8 @@ def test_a_fixed_norm_rescales_all_weights_together():
 
 def test_all_modifications_resume_bit_for_bit(tmp_path):
     own = {"optimizer": {"grokfast": 2, "orthogonal_gradient": True, "fixed_norm": True}}
-    straight = train("c2:ar,tiny", tmp_path / "straight", own)
-    train("c2:ar,tiny", tmp_path / "cut", own | {"train.steps": 7})
-    assert_same(train("c2:ar,tiny", tmp_path / "cut", own).params(), straight.params())
+    straight = train("grokking:tiny", tmp_path / "straight", own)
+    train("grokking:tiny", tmp_path / "cut", own | {"train.steps": 7})
+    assert_same(train("grokking:tiny", tmp_path / "cut", own).params(), straight.params())
     norms = straight.metrics.query("metric == 'weight_norm' and seed == 0").value
     np.testing.assert_allclose(norms, norms.iloc[0], rtol=1e-5)

@@ -10,7 +10,7 @@ import types
 import jax
 import psutil
 import pytest
-from helpers import cli, contents, train, trainer
+from helpers import cli, contents, planted, train, trainer
 
 import arithjax
 from arithjax import ArithjaxError, backend, host
@@ -174,7 +174,7 @@ def card(monkeypatch, platform, **facts):
 
 def test_a_card_without_bfloat16_refuses_to_train_in_it_and_still_analyses(tmp_path, monkeypatch):
     half = {"train.precision": "bfloat16"}
-    train("c2:mdm,tiny", tmp_path / "run", half)
+    planted("c2:mdm,tiny", tmp_path / "run", half)
     card(monkeypatch, "gpu", compute_capability="7.5")
     with pytest.raises(ArithjaxError, match=r"Tesla T4 has no bfloat16.*train\.precision=float32"):
         train("c2:mdm,tiny", tmp_path / "other", half)

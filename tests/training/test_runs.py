@@ -83,7 +83,7 @@ def test_a_run_compiles_its_step_once_and_holds_no_more_as_it_goes(tmp_path, mon
 
     monkeypatch.setattr(Ensemble, "advance", watched)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        train("c2:ar,tiny", tmp_path, {"train.steps": 200, "eval.size": 31})
+        train("grokking:tiny", tmp_path, {"train.steps": 200, "eval.size": 31})
     assert len(held) > 20
     assert max(held[-5:]) <= max(held[:5])
     assert (
