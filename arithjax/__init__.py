@@ -20,11 +20,13 @@ if TYPE_CHECKING:
         to_hooked_transformer,
         to_safetensors,
     )
+    from arithjax.laws import check_laws
     from arithjax.models.model import Model
     from arithjax.objectives import Objective
     from arithjax.optimizers import Optimizer
     from arithjax.reporting.figures import plot_analysis
     from arithjax.reporting.logs import plot_training
+    from arithjax.reporting.saved import read_table
     from arithjax.reporting.trace import plot_trace
     from arithjax.run import Run, load, train
     from arithjax.run.merging import merge
@@ -45,6 +47,7 @@ __all__ = [
     "Task",
     "analysis",
     "analyze",
+    "check_laws",
     "compare",
     "config",
     "edits",
@@ -58,6 +61,7 @@ __all__ = [
     "plot_training",
     "preset",
     "read_problems",
+    "read_table",
     "reproduce",
     "studies",
     "sweep",
@@ -77,6 +81,7 @@ _MODULES = {
     "Study": "studies",
     "Task": "tasks",
     "analyze": "analysis.registry",
+    "check_laws": "laws",
     "from_hooked_transformer": "export",
     "from_params": "export",
     "compare": "comparison",
@@ -88,6 +93,7 @@ _MODULES = {
     "plot_training": "reporting.logs",
     "preset": "config",
     "read_problems": "tasks.files",
+    "read_table": "reporting.saved",
     "reproduce": "studies.reproduce",
     "sweep": "sweeps",
     "to_hooked_transformer": "export",

@@ -45,6 +45,17 @@ class Edit:
     position: Indices = None
     head: Indices = None
 
+    def __post_init__(self) -> None:
+        # Copies, so that an edit does not follow later changes to what it was made from.
+        vars(self)["values"] = tuple(map(np.array, self.values))
+
+
+@dataclass(frozen=True, eq=False)
+class Patch(Edit):
+    """What `patch` gives. Its `values` are the activation and, if it has padding, where not."""
+
+    every_step: bool = False
+
 
 def ablate_head(
     head: int, name: str = "head_output", *, digit: int | None = None, position: Indices = None
@@ -73,7 +84,8 @@ def ablate_mean(
     position: Indices = None,
     head: Indices = None,
 ) -> Edit:
-    """Puts in an activation's mean over some problems, for each seed and position.
+    """Puts in an activation's mean over some problems, for each seed and position. Padding does
+    not count.
 
     Args:
       name: the activation.
@@ -85,8 +97,8 @@ def ablate_mean(
       >>> run.predict("15+27", edits=arithjax.edits.ablate_mean("head_mix", usual, head=1)).shape
       (2, 1)
     """
-    mean = np.mean(np.asarray(activations), axis=1, keepdims=True)
-    return patch(name, mean, digit=digit, position=position, head=head)
+    mean = np.asanyarray(activations).mean(axis=1, keepdims=True, dtype=np.float32)
+    return patch(name, mean, digit=digit, position=position, head=head, every_step=True)
 
 
 def patch(
@@ -96,23 +108,26 @@ def patch(
     digit: int | None = None,
     position: Indices = None,
     head: Indices = None,
+    every_step: bool = False,
 ) -> Edit:
     """Puts in what `Run.activations` gave for other problems.
 
     Args:
       name: the activation.
-      activation: (seed, problem, ...), taken with the same `name` and `digit`. To patch into
-        `predict` or `decode`, take it with `answer_input="decoded"`: by default a next-token
-        model's has seen the true answer.
+      activation: (seed, problem, ...), taken with the same `name` and `digit`.
       digit, position, head: as for `Edit`.
+      every_step: for masked diffusion, allows an activation that later attention reads. That has
+        another value at every step of decoding, and is then held at this one.
 
     Example:
-      >>> own = run.activations("15+27", "post_mlp", answer_input="decoded")["post_mlp"]
+      >>> own = run.activations("15+27", "post_mlp")["post_mlp"]
       >>> patched = run.predict("15+27", edits=arithjax.edits.patch("post_mlp", own))
       >>> bool((patched == run.predict("15+27")).all())
       True
     """
-    return Edit(name, _replace, (np.asarray(activation),), digit, position, head)
+    given: Any = np.ma.asarray(activation)
+    values = (given.data, ~given.mask) if np.ma.is_masked(given) else (given.data,)
+    return Patch(name, _replace, values, digit, position, head, every_step)
 
 
 def project_out(
@@ -168,13 +183,13 @@ def _per_problem(direction: ArrayLike) -> NDArray[np.float32]:
     return np.expand_dims(direction, tuple(range(direction.ndim - 1, 2)))
 
 
-def _replace(activation: Array, other: Array) -> Array:
+def _replace(activation: Array, other: Array, known: Array | None = None) -> Array:
     if other.shape != activation.shape:
         raise InputError(
             f"The patch has shape {other.shape} for each seed and problem, not "
             f"{activation.shape}. Take it with the same name and digit."
         )
-    return other
+    return other if known is None else jnp.where(known, other, activation)
 
 
 def _project_out(activation: Array, direction: Array) -> Array:

@@ -20,6 +20,10 @@ class InputError(ArithjaxError, ValueError):
     """A setting, problem or name that is not allowed."""
 
 
+class NotStored(InputError):
+    """Something that a run's own weights have, asked of weights that stand in for them."""
+
+
 class StorageError(ArithjaxError):
     """A run directory that cannot be read or written."""
 

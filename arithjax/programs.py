@@ -5,12 +5,15 @@ three to ten times as long to run. They differ in rounding alone.
 """
 
 import contextlib
+import hashlib
 import threading
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from arithjax.collector import collector_paused
 from arithjax.cost import cost_of
@@ -106,3 +109,15 @@ class Program:
                 with collector_paused(), jax.disable_jit(False):
                     self._by_shapes[shapes] = Lowered(self._jitted.trace(*arguments), self._options)
         return self._by_shapes[shapes]
+
+
+def digest_of(text: str, constants: Sequence[Any] = ()) -> str:
+    """Of a lowered program and its constants. Two that have the same compute the same."""
+    # Neither a callback's Python is in the text, nor from jax 0.12 an inner jit's large arrays.
+    if "callback" in text or "jax.const" in text:
+        return str(uuid.uuid4())
+    digest = hashlib.sha256(text.encode())
+    for x in constants:
+        is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(x) if is_key else x).tobytes())
+    return digest.hexdigest()

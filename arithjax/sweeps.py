@@ -1,7 +1,6 @@
 """A grid of runs in one call. Points that differ only in traced settings train as one ensemble."""
 
 import itertools
-import json
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -17,11 +16,11 @@ from arithjax.config.naming import default_workdir, settings_name
 from arithjax.config.schema import Config
 from arithjax.ensemble import cluster
 from arithjax.errors import InputError
-from arithjax.reporting import style, tables
+from arithjax.reporting import saved, style
 from arithjax.reporting.logs import sweep_curves
 from arithjax.reporting.phases import phase_diagram
 from arithjax.run import PathLike, Run
-from arithjax.storage import files
+from arithjax.storage import files, outputs
 from arithjax.training.loop import train_runs
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import say
@@ -45,7 +44,7 @@ def sweep(
     Returns:
       The final metrics: seed, step, metric, value, each swept setting, and `run`, the point's
       directory under `workdir`. They are also saved there, as sweep.csv and sweep.png; and for two
-      settings, a phase diagram as phases.png.
+      settings, a phase diagram as phases.png. An earlier sweep's move to earlier/.
 
     Example:
       >>> table = arithjax.sweep("c2:ar,tiny", {"optimizer.weight_decay": [0.1]}, "runs/decay")
@@ -62,9 +61,8 @@ def sweep(
         for one, point in zip(configs, points, strict=True)
     ]
 
-    marker = json.dumps({"over": list(over)}) + "\n"
     cluster.require_one_job(workdir=folder)
-    cluster.on_leader(lambda: files.write_file(folder / _MARKER, marker))
+    cluster.on_leader(lambda: _mark(folder))
     train_runs(writers, settings)
     logs = []
     for writer, point in zip(writers, points, strict=True):
@@ -75,9 +73,13 @@ def sweep(
             )
         )
     final = pd.concat([log[log["step"] == log["step"].max()] for log in logs], ignore_index=True)
-    cluster.on_leader_at_length(lambda: _save(folder, final, logs, list(over)))
-    if settings.progress and cluster.is_leader():
-        say(f"Wrote {folder / 'sweep.csv'} and sweep.png{' and phases.png' * (len(over) == 2)}.")
+
+    def save() -> None:
+        note = outputs.save(_contents(folder, final, logs, list(over)), {"points": points})
+        if settings.progress:
+            say(note)
+
+    cluster.on_leader_at_length(save)
     return final
 
 
@@ -107,10 +109,18 @@ def _grid(config: Any, over: Mapping[str, Iterable[Any]]) -> list[Config]:
     return list(dict.fromkeys(grid))
 
 
-def _save(folder: Path, final: pd.DataFrame, logs: list[pd.DataFrame], over: list[str]) -> None:
-    files.write_file(folder / "sweep.csv", tables.to_csv(final))
+def _mark(folder: Path) -> None:
+    """Empty until the sweep's record takes its place."""
+    if not (folder / _MARKER).exists():
+        files.write_file(folder / _MARKER, "")
+
+
+def _contents(
+    folder: Path, final: pd.DataFrame, logs: list[pd.DataFrame], over: list[str]
+) -> dict[Path, bytes]:
     with style.styled():
-        figure = sweep_curves(logs)
-    style.save(figure, folder / "sweep.png")
+        figures = {"sweep.png": sweep_curves(logs)}
     if len(over) == 2:
-        style.save(phase_diagram(logs, *over), folder / "phases.png")
+        figures["phases.png"] = phase_diagram(logs, *over)
+    pictures = {folder / name: style.render(figure, "png") for name, figure in figures.items()}
+    return {folder / "sweep.csv": saved.to_csv(final).encode()} | pictures

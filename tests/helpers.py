@@ -11,7 +11,7 @@ import numpy as np
 import arithjax
 from arithjax import backend
 from arithjax.cli import main
-from arithjax.config import resolve
+from arithjax.config import make_config, resolve
 from arithjax.config.components import is_shipped, registered
 from arithjax.ensemble import trees
 from arithjax.models.network import BoundModel, network_for
@@ -27,7 +27,7 @@ def train(spec, workdir, overrides=None, **machine):
 
 def planted(spec, workdir, overrides=None, scale=0.3):
     """A run of random weights, for a test that needs no training."""
-    config = resolve(arithjax.preset(spec, overrides))
+    config = resolve(make_config(spec, overrides or {}))
     each = jax.tree.map(
         lambda x: np.empty((len(config.seeds), *x.shape)), network_for(config).shapes
     )

@@ -60,7 +60,7 @@ def test_a_users_model_and_optimizer_resume_bit_for_bit(tmp_path):
     straight = train("grokking:tiny", "straight", own)
     train("grokking:tiny", "cut", own | {"train.steps": 7})
     assert_same(train("grokking:tiny", "cut", own).params(), straight.params())
-    assert json.loads((tmp_path / "cut/run.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "cut/run.json").read_text())["format"] == 3
 
 
 def test_a_users_model_is_swept_edited_and_analysed():

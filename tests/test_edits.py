@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from helpers import assert_close, assert_same
 
-from arithjax.edits import Edit, ablate_head, add_direction, patch
+from arithjax import ArithjaxError
+from arithjax.edits import Edit, ablate_head, ablate_mean, add_direction, patch
 
 PROBLEMS = [(a, 7919 * a % 10**6) for a in range(1, 25)]
 
 
 def logits(run, edit):
-    return run.activations("15+27", "logits", edits=edit)["logits"]
+    return run.activations("15+27", "logits", edits=edit, answer_input="true")["logits"]
 
 
 class Silence:
@@ -95,5 +96,26 @@ def test_patching_in_a_problems_own_decoded_vectors_changes_nothing(request, fix
         return run.decode(PROBLEMS, edits=patch("post_mlp", own, digit=digit)).confidence
 
     clean = run.decode(PROBLEMS).confidence
-    assert_close(patched(answer_input="decoded"), clean)
-    assert abs(patched() - clean).max() > 1e-4
+    assert_close(patched(), clean)
+    assert abs(patched(answer_input="true") - clean).max() > 1e-4
+
+
+def test_what_changes_while_a_model_unmasks_is_held_fixed_only_on_request(mdm):
+    own = mdm.activations(PROBLEMS, "embedding")["embedding"]
+    with pytest.raises(ArithjaxError, match="another value at every step"):
+        mdm.predict(PROBLEMS, edits=patch("embedding", own))
+    held = mdm.decode(PROBLEMS, edits=patch("embedding", own, every_step=True))
+    logits = mdm.activations(PROBLEMS, "logits", answer_input="masked")["logits"]
+    assert_same(held.answer, logits[:, :, 16:24, :10].argmax(axis=3))
+
+
+def test_padding_is_masked_and_enters_no_mean(coupled):
+    problems = ["7+5", "48+19", "1234+1"]
+    found = coupled.activations(problems, ["post_mlp", "scores"], answer_input="true")
+    assert (~found["post_mlp"].mask[0, :, :, 0]).sum(axis=1).tolist() == [9, 12, 17]
+    assert (~found["scores"].mask[0, 0, 0]).sum() == 9 * 9
+    edit = ablate_mean("post_mlp", found["post_mlp"])
+    ablated = coupled.activations("1234+1", "post_mlp", edits=edit, answer_input="true")["post_mlp"]
+    assert_close(ablated[:, 0, 10], found["post_mlp"].data[:, 1:, 10].mean(axis=1))
+    with pytest.raises(ArithjaxError, match="only padding at position 9"):
+        coupled.predict("1234+1", edits=patch("post_mlp", found["post_mlp"][:, :1]))

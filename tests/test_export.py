@@ -8,6 +8,7 @@ from helpers import assert_same, cli, loss_of, planted, random_params, trainer
 
 import arithjax
 from arithjax import ArithjaxError, backend, lens
+from arithjax.analysis.samples import answer_input
 from arithjax.config import resolve
 from arithjax.ensemble import trees
 from arithjax.export import lens_settings
@@ -47,7 +48,9 @@ def test_transformer_lens_gives_our_logits(tmp_path, spec, model):
     problems = run.held_out.take(slice(16))
     theirs = arithjax.to_hooked_transformer(run, seed=1)(torch.tensor(run.tokens(problems)))
     np.testing.assert_allclose(
-        theirs.detach(), run.activations(problems, "logits")["logits"][1], atol=1e-4
+        theirs.detach(),
+        run.activations(problems, "logits", answer_input=answer_input(run))["logits"][1],
+        atol=1e-4,
     )
 
 
@@ -164,7 +167,9 @@ def test_a_model_that_was_made_in_transformer_lens_is_imported(settings, tmp_pat
             weight.normal_(0, 0.3, generator=torch.Generator().manual_seed(index))
         run = arithjax.from_hooked_transformer(config, model, tmp_path)
         theirs = model(torch.tensor(run.tokens("15+27")).long())
-    np.testing.assert_allclose(theirs, run.activations("15+27", "logits")["logits"][0], atol=1e-4)
+    np.testing.assert_allclose(
+        theirs, run.activations("15+27", "logits", answer_input="true")["logits"][0], atol=1e-4
+    )
 
 
 def fused(attention):

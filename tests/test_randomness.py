@@ -23,7 +23,7 @@ def test_no_setting_of_jaxs_changes_a_draw(spec):
         def of_seed(seed):
             masks = draw_masks(key_for(seed, Purpose.MASKS), (11, 8), "count").masked
             return (
-                one.data.fixed_set(seed),
+                one.data.source.fixed_set(key_for(seed, Purpose.DATA), 128),
                 one.data.epoch(seed, 2),
                 one.network.init(key_for(seed, Purpose.WEIGHTS)),
                 masks,

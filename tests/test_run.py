@@ -82,15 +82,20 @@ def test_ablating_projecting_and_adding(ar):
         np.random.default_rng(0).normal(size=(2, 16)),
         ["head_output", "post_attention", "post_mlp", "final"],
     )
-    clean = ar.activations(PROBLEMS, names)
+    clean = ar.activations(PROBLEMS, names, answer_input="true")
     edited = ar.activations(
-        PROBLEMS, names, edits=[ablate_head(1), project_out("post_mlp", direction)]
+        PROBLEMS,
+        names,
+        edits=[ablate_head(1), project_out("post_mlp", direction)],
+        answer_input="true",
     )
     assert_close(
         edited["post_attention"], clean["post_attention"] - clean["head_output"][:, :, :, 1]
     )
     assert_close(np.einsum("spld,sd->spl", edited["post_mlp"], direction), 0)
-    moved = ar.activations(PROBLEMS, "final", edits=add_direction("final", direction[0]))
+    moved = ar.activations(
+        PROBLEMS, "final", edits=add_direction("final", direction[0]), answer_input="true"
+    )
     assert_close(moved["final"], clean["final"] + direction[0])
 
 

@@ -15,7 +15,6 @@ from arithjax.analysis.samples import Samples
 from arithjax.analysis.seeds import Record, each_seed, records
 from arithjax.analysis.statistics import clopper_pearson
 from arithjax.tasks.base import FEATURE_PREFIX
-from arithjax.tasks.given import among, problems_in
 
 # A metric's suffix, the problems that it covers, and the grouping that names them.
 Split = tuple[str, NDArray[np.bool_], dict[str, Any]]
@@ -61,54 +60,60 @@ def measure(options: shipped.Accuracy, samples: Samples, step: int) -> list[Reco
         tuple(dict.fromkeys(options.decoders)) or run.decoders,
     )
 
-    trained_on = _trained_on(samples)
+    trained_on, baselines = _trained_on(samples), _baselines(samples)
+    # A user who gives problems asks for the score on all of them.
+    scored = np.ones_like(trained_on) if run._given else ~trained_on
 
-    def held_out_records(decoder: str, predicted: NDArray, seen: NDArray) -> Iterator[Record]:
-        right = exact_match(predicted, problems.answer)
-        if trained_on.any():
-            unseen = {"exact_match_unseen": right[~seen].mean()} if not seen.all() else {}
-            yield from records({"trained_on": seen.sum()} | unseen, {"decoder": decoder})
-        for suffix, chosen, group in parts:
+    def held_out_records(
+        decoder: str, predicted: NDArray, seen: NDArray, counts: NDArray
+    ) -> Iterator[Record]:
+        right, where = exact_match(predicted, problems.answer), {"decoder": decoder}
+        if seen.any() and not seen.all():
+            yield from records({"exact_match_unseen": right[~seen].mean()}, where)
+        if not counts.all():
+            yield from records({"exact_match_with_trained_on": right.mean()}, where)
+        for suffix, chosen, group in _among(parts, counts):
             metrics = {f"exact_match{suffix}": right[chosen].mean()}
             if decoder == decoders[0] and not suffix.startswith("_by_"):
                 low, high = clopper_pearson(right[chosen].sum(), int(chosen.sum()))
                 metrics |= {f"interval_low{suffix}": low, f"interval_high{suffix}": high}
-            yield from records(metrics, {"decoder": decoder, **group})
-        share = digit_accuracy(predicted, problems.answer, task.format.is_digit(problems.answer))
-        yield from records({"digit_accuracy": share}, {"decoder": decoder})
+            yield from records(metrics, where | group)
+        if counts.any():
+            is_digit = task.format.is_digit(problems.answer) & counts[:, None]
+            share = digit_accuracy(predicted, problems.answer, is_digit)
+            yield from records({"digit_accuracy": share}, where)
 
     def training_records(predicted: NDArray, target: NDArray) -> list[Record]:
         return records(
             {"train_exact_match": exact_match(predicted, target).mean()}, {"decoder": decoders[0]}
         )
 
+    def other_records(seen: NDArray, counts: NDArray) -> Iterator[Record]:
+        for name, right in baselines.items():
+            for suffix, chosen, group in _among(parts, counts):
+                yield from records({f"{name}_baseline{suffix}": right[chosen].mean()}, group)
+        if run._lineage.knows_training:
+            yield from records({"trained_on": seen.sum()})
+
     found = []
     for decoder in decoders:
         predicted = run.decode(problems, step=step, decoder=decoder).answer
-        found += each_seed(
-            samples.run, step, functools.partial(held_out_records, decoder), predicted, trained_on
-        )
-    if run.config.data.resample == "never":
-        predicted = run.decode(run.training_set, step=step, decoder=decoders[0]).answer
-        found += each_seed(samples.run, step, training_records, predicted, run.training_set.answer)
-    baselines = [
-        row
-        for name, right in _baselines(samples).items()
-        for suffix, chosen, group in parts
-        for row in records({f"{name}_baseline{suffix}": right[chosen].mean()}, group)
-    ]
-    return found + each_seed(samples.run, step, lambda: baselines)
+        of_decoder = functools.partial(held_out_records, decoder)
+        found += each_seed(run, step, of_decoder, predicted, trained_on, scored)
+    if run.config.data.resample == "never" and run._lineage.knows_training:
+        trained = run.training_set
+        predicted = run.decode(trained, step=step, decoder=decoders[0]).answer
+        found += each_seed(run, step, training_records, predicted, trained.answer)
+    return found + each_seed(run, step, other_records, trained_on, scored)
+
+
+def _among(parts: list[Split], counts: NDArray[np.bool_]) -> list[Split]:
+    return [(x, chosen & counts, group) for x, chosen, group in parts if (chosen & counts).any()]
 
 
 @functools.lru_cache(maxsize=1)
 def _trained_on(samples: Samples) -> NDArray[np.bool_]:
-    """By seed, which test problems are known to have been trained on."""
-    run, tested = samples.run, samples.test_problems.prompt
-    if run.config.data.resample == "never":
-        return np.stack([among(tested, own) for own in run.training_set.prompt])
-    file = run.config.data.train_file
-    seen = among(tested, problems_in(file, run.task).prompt if file else tested[:0])
-    return np.tile(seen, (len(run.seeds), 1))
+    return samples.run._lineage.trained_on(samples.test_problems)
 
 
 @functools.lru_cache(maxsize=1)

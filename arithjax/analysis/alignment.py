@@ -1,5 +1,6 @@
 """Linear alignment of the carry within each pair group (addition: Definition 6.1, Tables 4, 5)."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from arithjax.analysis.samples import Samples
 from arithjax.analysis.seeds import Record, each_seed, records
 from arithjax.analysis.sites import choose_site
 from arithjax.errors import NotEnoughData
+from arithjax.run import Run
 
 FEWEST_A_LABEL = 3
 
@@ -74,8 +76,13 @@ def require_groups(by_seed: list[list[Group]]) -> list[list[Group]]:
 
 
 def groups_by_seed(
-    samples: Samples, step: int, site: str | None, contrast: str | None = None
+    samples: Samples,
+    step: int,
+    site: str | None,
+    contrast: str | None = None,
+    run: Run | None = None,
 ) -> list[list[Group]]:
+    """`run` gives the weights, if not the samples' own."""
     feature = Contrast(samples, contrast)
     site = choose_site(samples.run, site, whole_problem=feature.of_whole_problem)
     sample = samples.training(site)
@@ -83,17 +90,33 @@ def groups_by_seed(
     def groups(vectors: NDArray, features: pd.DataFrame) -> list[Group]:
         return eligible_groups(vectors, feature.labels(features), feature.groups(features))
 
-    vectors = map(np.nan_to_num, samples.vectors(step, sample, site))
-    return require_groups(list(map(groups, vectors, sample.features)))
+    vectors = map(np.nan_to_num, samples.vectors(step, sample, site, run))
+    by_seed = list(map(groups, vectors, sample.features))
+    return by_seed if run else require_groups(by_seed)
 
 
 def measure(options: shipped.Alignment, samples: Samples, step: int) -> list[Record]:
-    def one_seed(groups: list[Group]) -> list[Record]:
-        return records(_average(groups)._asdict() if groups else {"groups_used": 0})
+    def one_seed(groups: list[Group], untrained: list[Group]) -> list[Record]:
+        if not groups:
+            return records({"groups_used": 0})
+        metrics, shuffle = _average(groups)._asdict(), np.random.default_rng(0).permutation
+        shuffled = [x._replace(labels=shuffle(x.labels)) for x in groups]
+        if shuffled := [group for group in shuffled if group.difference.any()]:
+            _, cosine, share, _ = _average(shuffled)
+            metrics |= {"shuffled_pc1_cosine": cosine, "shuffled_direction_share": share}
+        if untrained:
+            metrics["untrained_linear_alignment"] = _average(untrained).linear_alignment
+        return records(metrics)
 
-    return each_seed(
-        samples.run, step, one_seed, groups_by_seed(samples, step, options.site, options.contrast)
-    )
+    by_seed = groups_by_seed(samples, step, options.site, options.contrast)
+    return each_seed(samples.run, step, one_seed, by_seed, _untrained(options, samples))
+
+
+@functools.lru_cache(maxsize=1)
+def _untrained(options: shipped.Alignment, samples: Samples) -> list[list[Group]]:
+    """The same groups under each seed's random initial weights, before any graft."""
+    run = samples.run
+    return groups_by_seed(samples, run.steps[0], options.site, options.contrast, run.untrained())
 
 
 def _average(groups: list[Group]) -> Alignment:

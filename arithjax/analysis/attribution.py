@@ -1,6 +1,7 @@
 """Direct logit attribution, and the logit lens."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -61,22 +62,27 @@ def streams(
 def measure(options: shipped.Attribution, samples: Samples, step: int) -> list[Record]:
     run, prefix = samples.run, "decoder." * has_encoder(samples.run)
     stacks, problems = output_stack(run, step), samples.held_out("logits").problems
-    problems = problems.take(slice(options.size or _PROBLEMS))
+    problems = problems.take(slice(samples.most(_PROBLEMS)))
     wanted = "embedding", "logits", *_SUBLAYERS.values()
     names = [x for x in run.activation_names if x.startswith(prefix) and x.endswith(wanted)]
-    heads = Heads(samples, step, matched=options.heads == "matched")
+    heads = Heads(samples, step, options)
+    how: Any = {"digit": samples.digit, "answer_input": samples.answer_input}
     seen = {
         name.removeprefix(prefix): heads.arrange(name, x, 2) if name.endswith("head_output") else x
-        for name, x in run.activations(problems, names, step, digit=samples.digit).items()
+        for name, x in run.activations(problems, names, step, **how).items()
     }
-    rows, right = np.arange(problems.size), digit_tokens(samples, problems)
+    tokens = digit_tokens(samples, problems)
 
-    def lead(logits: NDArray) -> float:
-        """A shift of all logits means nothing, so they are centred."""
-        return float((logits[rows, right] - logits.mean(axis=1)).mean())
+    def one_seed(index: int, scored: NDArray[np.bool_]) -> Iterator[Record]:
+        if not scored.any():
+            return
+        stack, right = jax.tree.map(lambda x: x[index], stacks), tokens[scored]
+        own = {name: x[index, scored] for name, x in seen.items()}
 
-    def one_seed(index: int) -> Iterator[Record]:
-        stack, own = jax.tree.map(lambda x: x[index], (stacks, seen))
+        def lead(logits: NDArray) -> float:
+            """A shift of all logits means nothing, so they are centred."""
+            return float((logits[np.arange(len(right)), right] - logits.mean(axis=1)).mean())
+
         for site, parts in streams(stack, own, post_norm=vars(run.config.model)["norm"] == "post"):
             normed = through_norm(parts, stack.get("final_norm"))
             shares = {name: x @ stack["unembed"]["kernel"] for name, x in normed.items()}
@@ -91,4 +97,5 @@ def measure(options: shipped.Attribution, samples: Samples, step: int) -> list[R
             yield from records({"direct_logit": lead(share)}, {"part": name})
         yield from records({"logit": lead(own["logits"])})
 
-    return each_seed(run, step, one_seed, range(len(run.seeds))) + heads.records()
+    found = each_seed(run, step, one_seed, range(len(run.seeds)), samples.scored(problems))
+    return found + heads.records()

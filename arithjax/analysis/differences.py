@@ -9,11 +9,14 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
+from arithjax.analysis.statistics import all_tie, sign_test
+
 _Z_TEST, _Z_POWER = stats.norm.ppf([0.975, 0.8])
 
 
 def difference(baseline: pd.Series, other: pd.Series) -> dict[str, Any]:
     """Of values by seed. Paired if most of the smaller set's seeds are shared, and else Welch's."""
+    baseline, other = baseline.sort_index(), other.sort_index()
     shared = baseline.index.intersection(other.index)
     if paired := 2 * len(shared) > min(len(baseline), len(other)):
         baseline, other = baseline[shared], other[shared]
@@ -26,9 +29,13 @@ def difference(baseline: pd.Series, other: pd.Series) -> dict[str, Any]:
     }
     if min(len(baseline), len(other)) < 2:
         return row
-    variance = (other - baseline).var() if paired else other.var() + baseline.var()
-    if not variance:
-        return row | {"low": gap, "high": gap, "p_value": float(gap == 0)}
+    parts, size = [other - baseline] if paired else [other, baseline], abs(baseline).max()
+    if all(all_tie(part, max(size, abs(gap))) for part in parts):
+        # A t test would be certain. These are exact: the sign test, and the permutation test.
+        ways = math.comb(len(other) + len(baseline), len(other))
+        exact = sign_test(len(other)) if paired else 2 / ways
+        return row | {"p_value": 1.0 if all_tie([0, gap], size) else exact, "test": "exact"}
+    variance = sum(part.var() for part in parts)
     with warnings.catch_warnings():
         # SciPy warns of values that are all but equal, as accuracies near 1 are.
         warnings.simplefilter("ignore", RuntimeWarning)

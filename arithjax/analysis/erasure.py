@@ -30,9 +30,12 @@ def measure(options: shipped.Erasure, samples: Samples, step: int) -> list[Recor
     def accuracy(directions: NDArray) -> NDArray:
         edit = project_out(site, directions, digit=samples.digit_at(site))
         predicted = run.decode(sample.problems, step=step, edits=edit).answer
-        return exact_match(predicted, sample.problems.answer).mean(axis=1)
+        return exact_match(predicted, sample.problems.answer)
 
-    def one_seed(intact: float, erased: float, control: float) -> list[Record]:
+    def one_seed(scored: NDArray, *right: NDArray) -> list[Record]:
+        if not scored.any():
+            return []
+        intact, erased, control = (x[scored].mean() for x in right)
         scores = {
             "exact_match": intact,
             "erased_exact_match": erased,
@@ -41,6 +44,5 @@ def measure(options: shipped.Erasure, samples: Samples, step: int) -> list[Recor
         return records(scores | {"drop": intact - erased, "random_drop": intact - control})
 
     # A zero direction removes nothing, so all three scores come from the same program.
-    return each_seed(
-        samples.run, step, one_seed, *map(accuracy, (0 * probed, probed, np.stack(random)))
-    )
+    right = map(accuracy, (0 * probed, probed, np.stack(random)))
+    return each_seed(run, step, one_seed, samples.scored(sample.problems), *right)

@@ -39,6 +39,7 @@ def classify(predicted: NDArray, true: NDArray, carry_in: NDArray, base: int) ->
 
 def measure(options: shipped.Failures, samples: Samples, step: int) -> list[Record]:
     run, base = samples.run, samples.task.base
+    samples.require_sums()
     problems, answer_input, cases = _cases(samples, options.size or _PROBLEMS)
     site = last_layer(samples.run, "logits")
     logits = run.activations(problems, site, step, digit=samples.digit, answer_input=answer_input)
@@ -58,8 +59,9 @@ def measure(options: shipped.Failures, samples: Samples, step: int) -> list[Reco
             yield from records(
                 {f"{kind}_share": which[failed].mean() for kind, which in shares.items()}
             )
-        # A resampled run has no one training set.
-        if run.config.data.resample == "never":
+        # Only these weights have met one known training set, and nothing else.
+        lineage = run._lineage
+        if run.config.data.resample == "never" and lineage.knows_training and not lineage.ancestors:
             seen = np.isin(2 * cases.pair + cases.carry_in, 2 * training.pair + training.carry_in)
             for exposure, chosen in ("seen", seen), ("unseen", ~seen):
                 metrics = {
@@ -84,7 +86,9 @@ def _cases(samples: Samples, count: int) -> tuple[Problems, NDArray, pd.DataFram
     if samples.run._given:
         problems, count = samples.test_problems, samples.test_problems.size
     else:
-        problems = task.encode([tuple(draw(r.stop) for r in task.operands()) for _ in range(count)])
+        problems = task.encode(
+            [tuple(draw(r.start, r.stop, r.step) for r in task.operands()) for _ in range(count)]
+        )
     answer_input = problems.answer
     if not objective.causal:
         shape = answer_input.shape

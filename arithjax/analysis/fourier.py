@@ -13,6 +13,11 @@ from arithjax.analysis.samples import Samples
 from arithjax.analysis.seeds import Record, each_seed, records
 from arithjax.analysis.sites import last_layer, output_stack
 from arithjax.errors import NotEnoughData
+from arithjax.tasks import Problems
+from arithjax.tasks.tokens import among
+
+# A key frequency's power is above both. A trained model's median can be all but zero.
+_TIMES_THE_MEDIAN, _TIMES_FLAT = 3, 0.5
 
 
 def power_shares(weights: NDArray) -> NDArray[np.float64]:
@@ -52,37 +57,62 @@ def losses(logits: NDArray) -> NDArray[np.float64]:
     return np.logaddexp(0, others - logits.sum(axis=2, where=right))
 
 
-def measure(options: shipped.Fourier, samples: Samples, step: int) -> list[Record]:
-    run, task, modulus = samples.run, samples.task, samples.task.base
-    settings = vars(task)
-    if settings["modulus"] != modulus or settings.get("operation", "addition") != "addition":
-        raise NotEnoughData("fourier is for addition with one token a residue.")
-    pairs = task.encode(list(itertools.product(range(modulus), repeat=2)))
-    (outputs,) = run.activations(pairs, last_layer(run, "logits"), step, digit=1).values()
-    tested = np.transpose(task.decode(run.held_out))
+def key_frequencies(shares: NDArray, least_share: float | None = None) -> NDArray[np.intp]:
+    """By default those that stand out from the flat spectrum of random weights, at any modulus."""
+    if least_share is None:
+        least_share = max(_TIMES_THE_MEDIAN * np.median(shares), _TIMES_FLAT / len(shares))
+    return np.flatnonzero(shares > least_share) + 1
 
-    def one_seed(
-        output: NDArray, shares: NDArray, last: NDArray, trained: list
-    ) -> Iterator[Record]:
-        logits = output[:, :modulus].astype(float).reshape((modulus,) * 3)
-        keys, training = np.flatnonzero(last > options.key_share) + 1, tuple(np.transpose(trained))
-        part, own = key_part(logits, keys), losses(logits)
-        yield from records(
-            {
-                "key_frequencies": len(keys),
-                "explained_variance": explained_variance(logits, keys),
-                "restricted_loss": losses(part + logits.mean(axis=(0, 1))).mean(),
-                "excluded_loss": losses(logits - part)[training].mean(),
-                "training_loss": own[training].mean(),
-                "held_out_loss": own[tuple(tested)].mean(),
-            }
-        )
-        for frequency, share in enumerate(shares, 1):
+
+def measure(options: shipped.Fourier, samples: Samples, step: int) -> list[Record]:
+    run, modulus = samples.run, samples.task.base
+    pairs, trained, tested = _pairs(samples)
+    site = last_layer(run, "logits")
+    outputs = run.activations(pairs, site, step, digit=1, answer_input=samples.answer_input)[site]
+
+    def one_seed(index: int, key_step: int) -> Iterator[Record]:
+        logits = outputs[index, :, :modulus].astype(float).reshape((modulus,) * 3)
+        keys = key_frequencies(key_spectra[key_step][index], options.key_share)
+        part, own = key_part(logits, keys), losses(logits).ravel()
+        metrics = {
+            "key_frequencies": len(keys),
+            "key_step": key_step,
+            "explained_variance": explained_variance(logits, keys),
+            "restricted_loss": losses(part + logits.mean(axis=(0, 1))).mean(),
+            "loss": own.mean(),
+        }
+        if trained[index].any():
+            metrics["excluded_loss"] = losses(logits - part).ravel()[trained[index]].mean()
+            metrics["training_loss"] = own[trained[index]].mean()
+        if tested[index].any():
+            metrics["held_out_loss"] = own[tested[index]].mean()
+        yield from records(metrics)
+        for frequency, share in enumerate(spectra[index], 1):
             key = {"key_frequency": frequency} if frequency in keys else {}
             yield from records({"power_share": share} | key, {"frequency": frequency})
 
-    spectra = (_spectra(samples, x) for x in (step, _last_step(samples)))
-    return each_seed(run, step, one_seed, outputs, *spectra, _training_sets(samples))
+    key_steps = [max(last, step) for last in _last_healthy_steps(samples)]
+    spectra, key_spectra = (
+        _spectra(samples, step),
+        {x: _spectra(samples, x) for x in set(key_steps)},
+    )
+    return each_seed(run, step, one_seed, range(len(run.seeds)), key_steps)
+
+
+@functools.lru_cache(maxsize=1)
+def _pairs(samples: Samples) -> tuple[Problems, NDArray[np.bool_], NDArray[np.bool_]]:
+    """All pairs; and by seed, those known to be trained on, and those that are held out."""
+    run, task, modulus = samples.run, samples.task, samples.task.base
+    operands = list(itertools.product(range(modulus), repeat=2))
+    if list(task.operands()) != [range(modulus)] * 2 or any(
+        task.answer(a, b) != (a + b) % modulus for a, b in operands
+    ):
+        raise NotEnoughData("fourier is for (a + b) mod p, with one token a residue.")
+    pairs, lineage = task.encode(operands), run._lineage
+    met = lineage.trained_on(pairs)
+    tested = among(pairs.prompt, run.held_out.prompt) & ~met & lineage.holds_out[:, None]
+    own = lineage.split.trained_on(pairs, run.seeds) if lineage.ancestors else met
+    return pairs, own, tested
 
 
 @functools.lru_cache(maxsize=2)
@@ -99,10 +129,9 @@ def _spectra(samples: Samples, step: int) -> list[NDArray[np.float64]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _last_step(samples: Samples) -> int:
-    return samples.run.checkpoint()
-
-
-@functools.lru_cache(maxsize=1)
-def _training_sets(samples: Samples) -> list[list[tuple[int, int]]]:
-    return samples.task.decode(samples.run.training_set)
+def _last_healthy_steps(samples: Samples) -> list[int]:
+    """Each seed's last checkpoint before it diverged, if it did."""
+    run, last = samples.run, samples.run.checkpoint()
+    diverged, steps = run.diverged, run.steps
+    ends = (min(diverged.get(seed, last + 1), last + 1) for seed in run.seeds)
+    return [max((step for step in steps if step < end), default=0) for end in ends]

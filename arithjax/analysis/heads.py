@@ -1,17 +1,19 @@
 """Matches heads between seeds: head 0 of one seed is not head 0 of another."""
 
-import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from arithjax.analysis.samples import Samples
+from arithjax.analysis.samples import Samples, answer_input
 from arithjax.analysis.seeds import Record, healthy, records
+from arithjax.analysis.shipped import OfHeads
 from arithjax.analysis.sites import last_layer
-from arithjax.errors import NotEnoughData
+from arithjax.errors import InputError, NotEnoughData
 from arithjax.models.hooks import is_of_source, pattern_of
+from arithjax.run import Run
+from arithjax.tasks import Problems
 
 _PROBLEMS = 128
 
@@ -41,11 +43,15 @@ def match_heads(reference: NDArray, patterns: NDArray) -> Match:
 
 
 class Heads:
-    """Numbers each seed's heads after the first healthy seed's, unless not `matched`."""
+    """Numbers each seed's heads after the lowest healthy seed's, of this run or of `heads_like`."""
 
-    def __init__(self, samples: Samples, step: int, *, matched: bool = True) -> None:
-        self._samples, self._step, self._matched = samples, step, matched
+    def __init__(self, samples: Samples, step: int, options: OfHeads) -> None:
+        self._samples, self._step, self._matched = samples, step, options.heads == "matched"
         self._matches: dict[str, dict[int, Match]] = {}
+        like: Any = options.heads_like
+        self._reference = (
+            samples.run if like is None else like if isinstance(like, Run) else Run(like)
+        )
 
     def arrange(self, site: str, values: NDArray, axis: int) -> NDArray:
         """`values` (seed, ...), with the heads of `site` along `axis` in their matched order."""
@@ -64,24 +70,42 @@ class Heads:
         """Which head is which, and how well they match, in the layers that have been asked for."""
         found = []
         for name, matches in self._matches.items():
-            for rank, (index, match) in enumerate(matches.items()):
+            run = self._samples.run
+            itself = min(matches, key=run.seeds.__getitem__) if self._reference is run else None
+            for index, match in matches.items():
                 for head, (own, correlation, chance) in enumerate(zip(*match, strict=True)):
-                    # The reference matches itself.
                     quality = {"head_match": correlation, "head_match_by_chance": chance}
-                    where = {"seed": self._samples.run.seeds[index], "site": name, "head": head}
-                    found += records({"own_head": own} | (quality if rank else {}), where)
+                    where = {"seed": run.seeds[index], "site": name, "head": head}
+                    found += records(
+                        {"own_head": own} | ({} if index == itself else quality), where
+                    )
         return found
 
     def _match(self, name: str) -> dict[int, Match]:
-        run, samples = self._samples.run, self._samples.of_own_problems
+        run, other, step = self._samples.run, self._reference, self._step
         if name not in run.activation_names:
             raise NotEnoughData(f"Matching heads needs the activation {name!r}. Or use heads=own.")
-        # Of the last layer's rows, only those that predict the answer are trained.
-        layer = last_layer(run, "pattern").rpartition(".")[0]
+        shapes = [x._network.activation_shapes.get(name) for x in (run, other)]
+        if shapes[0] != shapes[1] or run.task.format != other.task.format:
+            raise InputError(
+                f"The heads of {run.path} and {other.path} cannot be matched, since their tokens "
+                f"or the shapes of {name} differ. Use heads=own."
+            )
+        own = self._samples if other is run else Samples(other, self._samples.digit)
+        problems = own.of_own_problems.held_out("logits").problems.take(slice(_PROBLEMS))
+        patterns = reference = self._patterns(run, name, step, problems)
+        other_step = step if step in other.steps else other.checkpoint()
+        if other is not run:
+            reference = self._patterns(other, name, other_step, problems)
+        if not (candidates := healthy(other, other_step)):
+            raise NotEnoughData(f"Every seed of {other.path} has diverged.")
+        first = reference[min(candidates, key=other.seeds.__getitem__)]
+        return {index: match_heads(first, patterns[index]) for index in healthy(run, step)}
+
+    def _patterns(self, run: Run, name: str, step: int, problems: Problems) -> NDArray:
+        """(seed, head, problem, ...). In the last layer, only the digit's position counts."""
+        layer = last_layer(self._reference, "pattern").rpartition(".")[0]
         at_digit = name.rpartition(".")[0] == layer and not is_of_source(name)
-        problems = samples.held_out("logits").problems.take(slice(_PROBLEMS))
-        digit = samples.digit if at_digit else None
-        patterns = run.activations(problems, name, self._step, digit=digit)[name].swapaxes(1, 2)
-        indices = healthy(run, self._step)
-        against_first = functools.partial(match_heads, patterns[indices[0]])
-        return {index: against_first(patterns[index]) for index in indices}
+        digit = self._samples.digit if at_digit else None
+        found = run.activations(problems, name, step, digit=digit, answer_input=answer_input(run))
+        return np.ma.filled(found[name], 0).swapaxes(1, 2)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from arithjax.analysis import shipped
 from arithjax.analysis.heads import Heads
 from arithjax.analysis.pairs import contrast_pairs, digit_tokens, given_pairs
+from arithjax.analysis.roles import Roles, roles_at
 from arithjax.analysis.samples import Samples
 from arithjax.analysis.seeds import Record, each_seed, records
 from arithjax.analysis.sites import every_layer
@@ -97,20 +98,20 @@ class Sweep:
 def measure(options: shipped.Patching, samples: Samples, step: int) -> list[Record]:
     run, network = samples.run, samples.run._network
     sites = every_layer(run, options.site or "head_mix")
-    clean, pairs = _pairs(options, samples)
-    heads, effects = Heads(samples, step, matched=options.heads == "matched"), {}
+    clean, pairs, counts = _pairs(options, samples)
+    roles = {site: roles_at(run, site, clean) for site in sites}
+    heads, effects = Heads(samples, step, options), {}
     for site in sites:
         sweep = Sweep(
             network, site_of(site, network, digit=None, pooled=True), options.method == "exact"
         )
-        swept = Swept(*(x.mean(axis=1, dtype=float) for x in run._ask(sweep, pairs, step)))
-        gain = swept.patched - swept.corrupted[:, None, None]
+        swept = Swept(*(x.astype(float) for x in run._ask(sweep, pairs, step)))
+        gain = _by_role(swept.patched - swept.corrupted[..., None, None], roles[site])
         effects[site] = gain if head_axis(site) is None else heads.arrange(site, gain, axis=1)
-    labels = {site: run.token_labels(clean.take(slice(1)), site) for site in sites}
 
     def one_seed(high: float, low: float, *gains: NDArray) -> Iterator[Record]:
         ends = {"clean_logit_difference": high, "corrupted_logit_difference": low}
-        yield from records(ends | {"pairs": clean.size})
+        yield from records(ends | counts)
         if abs(high - low) < _LEAST_DIFFERENCE:
             return
         of_heads = []
@@ -120,26 +121,36 @@ def measure(options: shipped.Patching, samples: Samples, step: int) -> list[Reco
                 of_heads += [whole] * ("head" in where)
                 yield from records({"whole_effect": whole}, where)
                 for position, effect in enumerate(by_position):
-                    at = {"position": position, "token": labels[site][position]}
+                    at = {"position": position, "token": roles[site].labels[position]}
                     yield from records({"effect": effect}, where | at)
         if of_heads:
             yield from records(
                 {"top_head_effect": max(of_heads), "one_head_suffices": max(of_heads) >= ENOUGH}
             )
 
-    found = each_seed(run, step, one_seed, swept.clean, swept.corrupted, *effects.values())
+    ends = swept.clean.mean(axis=1), swept.corrupted.mean(axis=1)
+    found = each_seed(run, step, one_seed, *ends, *effects.values())
     return found + heads.records()
 
 
-def _pairs(options: shipped.Patching, samples: Samples) -> tuple[Problems, Pairs]:
+def _by_role(gains: NDArray, roles: Roles) -> NDArray[np.float64]:
+    """The mean over pairs of (seed, pair, head, position + 1). One without a role gains nothing."""
+    has_role = roles.at[..., None] == np.arange(len(roles.labels))
+    by_role = gains[..., :-1] @ has_role.astype(float)
+    return np.concatenate([by_role, gains[..., -1:]], axis=3).mean(axis=1)
+
+
+def _pairs(options: shipped.Patching, samples: Samples) -> tuple[Problems, Pairs, dict[str, int]]:
     run, layout = samples.run, samples.run._network.layout
     if options.corrupted is None:
-        both = contrast_pairs(samples, options.contrast, options.size)
+        *both, of_contrast = contrast_pairs(samples, options.contrast)
+        counts = {"pairs": both[0].size, "contrast_pairs": both[0].size * of_contrast}
     else:
-        both = given_pairs(samples, options.corrupted)
+        both = list(given_pairs(samples, options.corrupted))
+        counts = {"pairs": both[0].size}
     clean, corrupted = (
         x._replace(answer=run.config.objective.default_input(layout, x.answer)) for x in both
     )
     tokens = np.stack([digit_tokens(samples, problems) for problems in both], axis=1)
     pairs = Pairs(*corrupted, clean, layout.position_of(samples.digit, both[0]), tokens)  # type: ignore[arg-type]
-    return both[0], jax.tree.map(lambda x: x[None], pairs)
+    return both[0], jax.tree.map(lambda x: x[None], pairs), counts

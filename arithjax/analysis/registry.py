@@ -10,9 +10,9 @@ import pandas as pd
 
 from arithjax.analysis.base import Analysis
 from arithjax.analysis.seeds import healthy
-from arithjax.analysis.statistics import Estimate
-from arithjax.config.components import find
-from arithjax.config.fields import build, coerce
+from arithjax.analysis.statistics import Estimate, declared
+from arithjax.config.components import find, registered
+from arithjax.config.fields import build, coerce, normalize_name
 from arithjax.errors import InputError, NotEnoughData, StorageError, unknown
 from arithjax.run import PathLike, Run
 from arithjax.tasks.files import read_problems
@@ -80,7 +80,13 @@ def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any)
             f"every seed has diverged ({run.diverged})" if tables else "there is nothing to measure"
         )
         raise NotEnoughData(f"No result from {label} on {run.path}: {why}.")
-    return tidy(pd.concat(tables, ignore_index=True))
+    return declared(tidy(pd.concat(tables, ignore_index=True)), named(name))
+
+
+def named(analysis: Any) -> Any:
+    """What a name stands for, if it is an analysis's. Anything else stands for itself."""
+    is_name = isinstance(analysis, str)
+    return registered("analysis").get(normalize_name(analysis)) if is_name else analysis
 
 
 def applies(analysis: type[Analysis], run: Run) -> bool:

@@ -2,7 +2,9 @@
 
 import copy
 import functools
-from typing import NamedTuple
+import zlib
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +19,17 @@ from arithjax.tasks.tokens import MASK
 _DEFAULT_DIGIT = 2
 
 
+def answer_input(run: Run) -> Literal["true", "masked"]:
+    """What the papers put in the answer's place, so that all seeds read the same tokens."""
+    return "true" if run.config.objective.causal else "masked"
+
+
+def shuffled_by_content(items: Sequence[Any]) -> list[int]:
+    """An order that does not depend on the given one, and of which any prefix is a fair sample."""
+    keys = [(zlib.crc32(repr(item).encode()), item) for item in items]
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
 class Sample(NamedTuple):
     """Problems, perhaps with a seed axis; and for each seed, a table of their features."""
 
@@ -29,6 +42,7 @@ class Samples:
         self, run: Run, digit: int | None = None, size: int | None = None, mdm_input: str = "masked"
     ) -> None:
         self.run, self.task, self._size = run, run.task, size
+        self.answer_input = answer_input(run)
         self.digit = digit or min(_DEFAULT_DIGIT, run.task.format.answer_width)
         self._others_visible = mdm_input == "others_visible" and not run.config.objective.causal
         if self.digit > (width := run.task.format.answer_width):
@@ -43,6 +57,23 @@ class Samples:
         own._given = None
         return Samples(own, self.digit)
 
+    def most(self, usual: int) -> int | None:
+        """How many problems to take: `size`; else all given ones, or `usual` of the run's."""
+        return self._size or (None if self.run._given else usual)
+
+    def scored(self, problems: Problems) -> NDArray[np.bool_]:
+        """(seed, problem): the run's test problems count only for seeds that never met them."""
+        if self.run._given or not self.run._lineage.leaked.any():
+            return np.ones((len(self.run.seeds), problems.size), bool)
+        return ~self.run._lineage.trained_on(problems)
+
+    def require_sums(self) -> None:
+        task = self.task
+        if any(task.answer(a, b) != a + b for a, b in task.decode(self.test_problems)):
+            raise NotEnoughData(
+                f"This is about the carries of a + b, and {task.name} has other answers."
+            )
+
     def digit_at(self, site: str) -> int | None:
         return None if is_of_source(site) else self.digit
 
@@ -50,7 +81,8 @@ class Samples:
         self, step: int, sample: Sample, site: str, run: Run | None = None
     ) -> list[NDArray[np.float32]]:
         """For each seed, a vector for each row of its features: pooled, or predicting the digit."""
-        digit, answer = self.digit_at(site), None
+        digit = self.digit_at(site)
+        answer: Any = self.answer_input
         if self._others_visible:
             answer = sample.problems.answer.copy()
             flat = answer.reshape(-1, answer.shape[-1])
@@ -66,11 +98,20 @@ class Samples:
         return self._training_at_digit if self.digit_at(site) else self._training
 
     def held_out(self, site: str) -> Sample:
+        """The distinct test problems, less those without the digit."""
         return self._held_out_at_digit if self.digit_at(site) else self._held_out
 
     @functools.cached_property
+    def all_test_problems(self) -> Problems:
+        """The run's are in a random order already, and a user's are put in one."""
+        problems = self.run.held_out
+        if not self.run._given:
+            return problems
+        return problems.take(shuffled_by_content(self.task.decode(problems)))
+
+    @functools.cached_property
     def test_problems(self) -> Problems:
-        return self.run.held_out.take(slice(self._size))
+        return self.all_test_problems.take(slice(self._size))
 
     @functools.cached_property
     def test_features(self) -> pd.DataFrame:
@@ -83,14 +124,16 @@ class Samples:
 
     @functools.cached_property
     def _held_out(self) -> Sample:
-        return Sample(self.test_problems, [self.all_features] * len(self.run.seeds))
+        # A problem's copy would be remembered by a probe, and make any two models look alike.
+        first = np.sort(np.unique(self.test_problems.prompt, axis=0, return_index=True)[1])
+        features = self.all_features.iloc[first]
+        return Sample(self.test_problems.take(first), [features] * len(self.run.seeds))
 
     @functools.cached_property
     def _held_out_at_digit(self) -> Sample:
-        keep = self._having_digit(self.test_problems)
-        return Sample(
-            self.test_problems.take(keep), [self.all_features.iloc[keep]] * len(self.run.seeds)
-        )
+        problems, (features, *_) = self._held_out
+        keep = self._having_digit(problems)
+        return Sample(problems.take(keep), [features.iloc[keep]] * len(self.run.seeds))
 
     @functools.cached_property
     def _training(self) -> Sample:

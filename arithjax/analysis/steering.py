@@ -29,7 +29,8 @@ def flip_rate(predicted: NDArray, true: NDArray, carry_in: NDArray, base: int) -
 
 def measure(options: shipped.Steering, samples: Samples, step: int) -> list[Record]:
     site, digit, base = choose_site(samples.run, options.site), samples.digit, samples.task.base
-    count = options.size or _PROBLEMS
+    samples.require_sums()
+    count = samples.most(_PROBLEMS)
     problems, cases = samples.test_problems.take(slice(count)), samples.all_features[:count]
     true, carry_in = cases.answer_digit.to_numpy(), cases.carry_in.to_numpy()
 
@@ -43,17 +44,22 @@ def measure(options: shipped.Steering, samples: Samples, step: int) -> list[Reco
     random *= (np.linalg.norm(carry, axis=1) / np.linalg.norm(random, axis=1))[:, None]
 
     def one_seed(
-        metric: str, strength: float, logits: NDArray, groups: list[Group]
+        metric: str, strength: float, logits: NDArray, groups: list[Group], scored: NDArray
     ) -> list[Record]:
-        rate = flip_rate(logits[:, :base].argmax(axis=1), true, carry_in, base)
-        return records({metric: rate}, {"strength": strength}) if groups else []
+        if not groups or not scored.any():
+            return []
+        predicted = logits[scored, :base].argmax(axis=1)
+        rate = flip_rate(predicted, true[scored], carry_in[scored], base)
+        return records({metric: rate}, {"strength": strength})
 
-    found, output = [], last_layer(samples.run, "logits")
+    found, output, scored = [], last_layer(samples.run, "logits"), samples.scored(problems)
     for strength in STRENGTHS:
         for metric, direction in ("flip_rate", carry), ("random_flip_rate", random):
             moves = strength * (1 - 2 * carry_in)[None, :, None] * direction[:, None]
             edit = add_direction(site, moves, digit=digit)
-            logits = samples.run.activations(problems, output, step, digit=digit, edits=edit)
+            logits = samples.run.activations(
+                problems, output, step, digit=digit, edits=edit, answer_input=samples.answer_input
+            )
             count_flips = functools.partial(one_seed, metric, strength)
-            found += each_seed(samples.run, step, count_flips, logits[output], by_seed)
+            found += each_seed(samples.run, step, count_flips, logits[output], by_seed, scored)
     return found

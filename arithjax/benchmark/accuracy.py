@@ -15,7 +15,7 @@ from arithjax.models.functions import Params
 from arithjax.models.network import BoundModel, network_for
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Problems
-from arithjax.training.data import Data
+from arithjax.tasks.split import Split
 
 # The most that the gradient may be off, as a share of its length; the loss, a tenth of that.
 # Rounding flips a few ReLUs, and each flip is a whole term of the gradient.
@@ -51,7 +51,7 @@ def errors(
     """For two seeds under vmap, the relative errors of the loss and of the gradient."""
     generator, batch = (
         np.random.default_rng(0),
-        Data(config).fixed_sets((0,)).take((0, slice(_EXAMPLES))),
+        Split(config.task, config.data).fixed_sets((0,)).take((0, slice(_EXAMPLES))),
     )
     # Unlike initial weights, these have no zero bias or unit scale to hide a fault behind.
     params = jax.tree.map(

@@ -28,7 +28,7 @@ from arithjax.config.schema import PrecisionName
 from arithjax.errors import ArithjaxError, InputError, Interrupted
 from arithjax.randomness import Purpose, key_for
 from arithjax.run import train
-from arithjax.storage import RunDirectory, files
+from arithjax.storage import RunDirectory, files, outputs
 from arithjax.training import capacity
 from arithjax.training.checks import require_precision
 from arithjax.training.step import trainer_for
@@ -56,6 +56,8 @@ def check_machine(settings: Settings) -> None:
     """Each stage runs in a process of its own, so that a crash costs only that stage."""
     path, began = files.absolute(settings.output), time.monotonic()
     results: dict[str, Any] = {"finished": False, "failed": []}
+    if path.is_file():
+        outputs.set_aside([path])
 
     def record(name: str, value: Any) -> None:
         results[name], results["seconds"] = value, round(time.monotonic() - began)
@@ -163,7 +165,7 @@ def _stop_and_resume(scale: str, precision: str) -> list[dict[str, Any]]:
         analysed = [analyze(run, "accuracy", decoders="random", size=700), analyze(run, "geometry")]
         whole = (
             all(map(directory.checkpoints.is_intact, run.steps))
-            and directory.log(run.config)[1] is None
+            and directory.gap(log, run.config, steps) is None
         )
         passed = stopped_at < steps and whole and not run.diverged and loss.iloc[-1] < loss.iloc[0]
     return [

@@ -21,8 +21,8 @@ from arithjax.export import lens_settings
 from arithjax.models.layout import Layout, Seq2Seq
 from arithjax.models.model import Transformer
 from arithjax.optimizers import AdamW
+from arithjax.tasks.split import Split
 from arithjax.tasks.tokens import MASK, PAD
-from arithjax.training.data import Data
 
 Kind = Literal["transformer_lens", "plain", "vmap"]
 # Of a model, and rows of its prompts, its input tokens and their targets.
@@ -52,7 +52,7 @@ def setup(
         raise InputError(f"PyTorch {torch.__version__} sees no GPU: install a CUDA build.")
     assert isinstance(settings, AdamW)
     layout = config.model.layout(config.task.format, config.objective.causal)
-    problems = jax.device_put(Data(config).fixed_sets((0,)).take(0))
+    problems = jax.device_put(Split(config.task, config.data).fixed_sets((0,)).take(0))
     arrays = problems.prompt, layout.tokens(*problems), layout.targets(*problems)
     rows = [torch.tensor(np.array(x), dtype=torch.long, device=device) for x in arrays]
 

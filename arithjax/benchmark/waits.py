@@ -118,17 +118,15 @@ def _run(script: str, cache: Path, *arguments: object) -> Process:
 def _prepare(spec: str, overrides: dict[str, Any], folder: Path) -> None:
     """Trains a run, and writes down for the peer its settings, tokens, pairs and weights."""
     run = train(preset(spec, overrides), folder / "run", progress=False)
-    config, samples, layout = run.config, Samples(run), network_for(run.config).layout
-    clean, corrupted = pairs = contrast_pairs(samples, None, _PAIRS)
+    config, samples, layout = run.config, Samples(run, size=_PAIRS), network_for(run.config).layout
+    clean, corrupted = pairs = contrast_pairs(samples, None)[:2]
     job = {
         "settings": lens_settings(config),
         "learning_rate": config.optimizer.learning_rate,
         "steps": config.total_steps,
         "batch_size": config.batch_size,
         "first_prediction": layout.first_prediction,
-        "training_sets": [
-            run.tokens(run.training_set.take(index)).tolist() for index in range(len(run.seeds))
-        ],
+        "training_sets": run.tokens(run.training_set).tolist(),
         "clean": run.tokens(clean).tolist(),
         "corrupted": run.tokens(corrupted).tolist(),
         "position": int(layout.position_of(samples.digit, clean)[0]),

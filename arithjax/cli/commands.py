@@ -1,6 +1,7 @@
 """One function for each command. They import the library late, so that `--help` is instant."""
 
 import dataclasses
+import os
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, Literal
@@ -71,17 +72,26 @@ def analyze(flags: Namespace) -> None:
 
 def compare(flags: Namespace) -> None:
     from arithjax.comparison import differences, output, sources
-    from arithjax.reporting import style, tables
-    from arithjax.storage import files
+    from arithjax.reporting import saved, style
+    from arithjax.storage import files, outputs
 
     _import(flags)
     folder, runs = files.absolute(flags.output), sources.labelled(flags.runs)
-    measured = sources.measure(runs, flags.name, flags.metric, _options(flags))
+    options = _options(flags)
+    measured = sources.measure(runs, flags.name, flags.metric, options)
     table, stem = differences(measured), slug(f"{flags.name}-{measured.metric}")
+    paths = [folder / f"{stem}.{ending}" for ending in ("csv", "png", "json")]
+    named = [word.partition("=")[2] for word in flags.runs if "=" in word.rstrip("=")]
+    outputs.require_free(paths, [*flags.runs, *named, *_files_among(options)])
     show(output.as_text(table, measured))
-    files.write_file(folder / f"{stem}.csv", tables.to_csv(table))
-    style.save(output.draw(measured), folder / f"{stem}.png")
-    show(f"Wrote {folder / stem}.csv and {stem}.png.")
+    contents = saved.to_csv(table).encode(), style.render(output.draw(measured), "png")
+    record = {
+        "runs": flags.runs,
+        "analysis": flags.name,
+        "metric": measured.metric,
+        "options": options,
+    }
+    show(outputs.save(dict(zip(paths, contents, strict=False)), record))
 
 
 def merge(flags: Namespace) -> None:
@@ -97,17 +107,12 @@ def list_runs(flags: Namespace) -> None:
 
 
 def plot(flags: Namespace) -> None:
-    from arithjax.reporting.style import save
-
     output, run = _figure_path("--output", flags.output), _load(flags)
-    save(arithjax.plot_training(run), output := output or run.path / "analysis" / "training.png")
-    show(f"Wrote {output}.")
+    _save_figure(arithjax.plot_training(run), output or run.path / "analysis" / "training.png")
 
 
 def predict(flags: Namespace) -> None:
     import pandas as pd
-
-    from arithjax.reporting.style import save
 
     trace, run = _figure_path("--trace", flags.trace), _load(flags)
     how = {"step": run.checkpoint(flags.step), "decoder": flags.decoder}
@@ -124,7 +129,7 @@ def predict(flags: Namespace) -> None:
     # A file's many problems get a row each.
     show((table.T if flags.file else table).to_string())
     if trace:
-        save(arithjax.plot_trace(run, texts[0], **how), trace)
+        _save_figure(arithjax.plot_trace(run, texts[0], **how), trace)
 
 
 def problems(flags: Namespace) -> None:
@@ -196,22 +201,37 @@ def _figure_path(flag: str, path: str | None) -> Path | None:
     return absolute(path) if path else None
 
 
+def _save_figure(figure: Any, path: Path) -> None:
+    from arithjax.reporting import style
+    from arithjax.storage import outputs
+
+    outputs.require_free([path])
+    show(outputs.save({path: style.render(figure, path.suffix[1:])}))
+
+
+def _files_among(options: dict[str, Any]) -> list[str]:
+    return [x for x in options.values() if os.path.isfile(os.path.expanduser(x))]  # noqa: PTH111, PTH113 (Path's can raise)
+
+
 def _analyze(run: "arithjax.Run", name: str, options: dict[str, Any], output: str | None) -> None:
-    from arithjax.reporting import circuits, style, tables
-    from arithjax.storage import files
+    from arithjax.reporting import circuits, saved, style, tables
+    from arithjax.storage import files, outputs
 
     folder = run.path / "analysis" if output is None else files.absolute(output)
+    paths = [folder / f"{slug(name)}.{ending}" for ending in ("csv", "png", "json")]
+    outputs.require_free(paths, [run.path / "metrics.csv", *_files_among(options)])
     table = arithjax.analyze(run, name, **options)
     printed = table[
         ~table["metric"].isin(getattr(components.find("analysis", name), "unprinted", ()))
     ]
     show(*[tables.summary_text(printed)] if len(printed) else (), *circuits.findings(table))
+    figure = arithjax.plot_analysis(run, name, table)
+    contents = saved.to_csv(table).encode(), style.render(figure, "png")
+    record = {"run": run.path, "analysis": name, "options": options}
     try:
-        files.write_file(folder / f"{slug(name)}.csv", tables.to_csv(table))
+        show(outputs.save(dict(zip(paths, contents, strict=False)), record))
     except StorageError as error:
         raise StorageError(f"{error} Use --output=DIR to write elsewhere.") from error
-    style.save(arithjax.plot_analysis(run, name, table), folder / f"{slug(name)}.png")
-    show(f"Wrote {folder / slug(name)}.csv and {slug(name)}.png.")
 
 
 def _config(flags: Namespace) -> Any:

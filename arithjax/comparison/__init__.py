@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithjax.analysis.differences import difference, holm
+from arithjax.analysis.statistics import as_independent
 from arithjax.comparison.output import draw
 from arithjax.comparison.sources import Measured, Source, measure
 from arithjax.errors import InputError
@@ -35,11 +36,12 @@ def compare(
       runs: by label, runs, their directories, or tables that `analyze` gave or saved.
       analysis: as for `analyze`, or "metrics" for the training log.
       metric: needed if the analysis gives several.
-      **options: as for `analyze`. By default each run has its last step and its own first decoder.
+      **options: as for `analyze`.
 
     Returns:
       A row for each later run and grouping, with its `difference`, the 95% interval `low` and
-      `high`, `p_value`, and `p_holm` over all rows. docs/comparing.md has the other columns.
+      `high`, `p_value`, and `p_holm` over all rows; and each side's step and decoder.
+      docs/comparing.md has the other columns.
 
     Example:
       >>> runs = {"untrained": run.untrained(), "trained": run}
@@ -62,40 +64,32 @@ def plot_comparison(
 
 
 def differences(measured: Measured) -> pd.DataFrame:
-    def groups(table: pd.DataFrame) -> dict[tuple[str, ...], pd.DataFrame]:
-        # As text, since a saved table may have lost a column's type.
-        keys = [table[name].astype("string").fillna("") for name in measured.groupings]
-        return dict(
-            list(
-                table.set_index("seed").groupby(
-                    [key.to_numpy() for key in keys] or [lambda _: ""], sort=False
-                )
-            )
-        )
-
+    """A group that only one side has gets a row too, without a difference."""
     (name, first), *later = measured.tables.items()
-    baselines, rows = groups(first), []
+    baselines, rows = _groups(first, measured.groupings), []
     for label, table in later:
-        pairs = [(baselines[key], own) for key, own in groups(table).items() if key in baselines]
-        if not pairs:
+        groups = _groups(table, measured.groupings)
+        if not groups.keys() & baselines.keys():
             raise InputError(
                 f"{label} and {name} share no value of {', '.join(measured.groupings)}."
             )
-        for baseline, own in pairs:
-            row = {"run": label} | {column: own[column].iloc[0] for column in measured.groupings}
-            row |= dict.fromkeys(_RESULTS, float("nan")) | difference(
-                baseline["value"], own["value"]
-            )
-            row |= {
-                "censored": own["censored"].sum(),
-                "baseline_censored": baseline["censored"].sum(),
-            }
-            rows.append(
-                row
-                | {
-                    "diverged": measured.diverged[label],
-                    "baseline_diverged": measured.diverged[name],
-                }
-            )
+        for key, either in (groups | baselines).items():
+            own, baseline = (x.get(key, either.iloc[:0]) for x in (groups, baselines))
+            row = {"run": label} | {x: either[x].iloc[0] for x in measured.groupings}
+            for side in measured.sides:
+                row |= {side: table[side].iloc[0], f"baseline_{side}": first[side].iloc[0]}
+            values = (as_independent(x["value"], x, measured.metric) for x in (baseline, own))
+            row |= dict.fromkeys(_RESULTS, float("nan")) | difference(*values)
+            for prefix, run, group in ("", label, own), ("baseline_", name, baseline):
+                lost = measured.diverged[run]
+                row[f"{prefix}censored"], row[f"{prefix}diverged"] = group["censored"].sum(), lost
+                row[f"{prefix}missing"] = max(measured.seeds[run] - lost - len(group), 0)
+            rows.append(row)
     table = pd.DataFrame(rows)
     return table.assign(p_holm=holm(table["p_value"])).astype({"seeds_needed": "Int64"})
+
+
+def _groups(table: pd.DataFrame, groupings: list[str]) -> dict[Any, pd.DataFrame]:
+    # As text, since a spreadsheet may have changed a column's type.
+    keys = [table[name].astype("string").fillna("").to_numpy() for name in groupings]
+    return dict(list(table.set_index("seed").groupby(keys or [lambda _: ""], sort=False)))

@@ -9,7 +9,8 @@ from arithjax.reporting.plots import curve, points, step_axis
 
 
 def draw(measured: Measured) -> Figure:
-    groupings, tables = measured.groupings, measured.tables
+    groupings = measured.groupings
+    tables = {_with_sides(label, measured): table for label, table in measured.tables.items()}
     with style.styled():
         figure, (axes,) = style.panels(height=4.6)
         if groupings == ["step"]:
@@ -42,9 +43,20 @@ def draw(measured: Measured) -> Figure:
     return figure
 
 
+def _with_sides(label: str, measured: Measured) -> str:
+    """With its step and decoder, where the runs differ in them."""
+    firsts = pd.DataFrame(
+        {x: table[measured.sides].iloc[0] for x, table in measured.tables.items()}
+    )
+    own = firsts.loc[firsts.nunique(axis="columns") > 1, label]
+    return ", ".join([label, *(f"{name} {value}" for name, value in own.items())])
+
+
 def as_text(table: pd.DataFrame, measured: Measured) -> str:
     counts = [
-        name for name in table if name.endswith(("censored", "diverged")) and not table[name].any()
+        name
+        for name in table
+        if name.endswith(("censored", "diverged", "missing")) and not table[name].any()
     ]
     shown = table.drop(columns=counts).astype({"seeds_needed": float})
     notes = [
@@ -53,6 +65,8 @@ def as_text(table: pd.DataFrame, measured: Measured) -> str:
         "seeds_needed: about how many seeds in each run would settle a difference of that size.",
         *["censored: seeds that never got there, and count at the last step."]
         * any("censored" in name for name in shown),
+        *["missing: seeds that have no finite value there."]
+        * any("missing" in name for name in shown),
     ]
     return "\n".join(
         [shown.to_string(index=False, na_rep="-", float_format="{:.4g}".format), "", *notes]

@@ -1,28 +1,51 @@
 """One metric of each run, from the run or from a saved table."""
 
-import csv
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import pandas as pd
 
-from arithjax.analysis.registry import COLUMNS, analyze, tidy
+from arithjax.analysis.registry import COLUMNS, analyze, named, tidy
+from arithjax.analysis.statistics import declared
+from arithjax.comparison.groupings import SIDES, groupings_of, is_by_head, spelled_alike
 from arithjax.config.fields import coerce, normalize_name
 from arithjax.errors import InputError, unknown
+from arithjax.objectives.decoding import UNMASKING_ORDERS
+from arithjax.reporting.saved import read_table
 from arithjax.run import PathLike, Run
 
 Source: TypeAlias = Run | PathLike | pd.DataFrame
 
 LOG = "metrics"
 
+_DECODERS = ("greedy", *UNMASKING_ORDERS)
+_BY_HEAD = (
+    "effect",
+    "whole_effect",
+    "direct_logit",
+    "attention",
+    "own_head",
+    "head_match",
+    "head_match_by_chance",
+)
+
 
 class Measured(NamedTuple):
-    """Each run's rows of one metric, with a column `censored`; and its diverged seeds' count."""
+    """Each run's rows of one metric, with a column `censored`.
+
+    Attributes:
+      sides: of step and decoder, those that have one value in each run, and so group nothing.
+      seeds, diverged: how many seeds each run has, and how many of them diverged.
+    """
 
     metric: str
     groupings: list[str]
+    sides: list[str]
     tables: dict[str, pd.DataFrame]
+    seeds: dict[str, int]
     diverged: dict[str, int]
 
 
@@ -31,15 +54,18 @@ def measure(
 ) -> Measured:
     if not isinstance(runs, Mapping) or len(runs) < 2:
         raise InputError('compare needs two runs or more, by label: {"a": run, "b": run}.')
-    whole = {str(label): _table(source, analysis, options) for label, source in runs.items()}
-    diverged = {
-        label: x.loc[x["metric"] == "diverged_at", "seed"].nunique() for label, x in whole.items()
-    }
-    first = next(iter(whole.values()))["metric"].unique()
-    if metric is None and len(first) > 1:
+    opened = {str(label): _open(source) for label, source in runs.items()}
+    whole, matched = _tables(opened, analysis, metric, options)
+    first = sorted(set(next(iter(whole.values()))["metric"]) - {"diverged_at"})
+    if metric is None and len(first) != 1:
         raise InputError(f"Name the metric to compare: one of {', '.join(first)}.")
-    metric = metric or str(first[0])
-    tables = {label: _rows(label, table, metric) for label, table in whole.items()}
+    metric = metric or first[0]
+    tables = spelled_alike({label: _rows(label, table, metric) for label, table in whole.items()})
+    if options.get("heads") != "own" and not matched and any(map(is_by_head, tables.values())):
+        raise InputError(
+            f"{metric} is by head, and heads can be matched only between runs, not saved tables. "
+            "Give the runs; or heads=own, to pair heads by their numbers."
+        )
     if any(table["censored"].any() for table in tables.values()):
         # No run may count steps that another had no chance to reach.
         horizon = min(table["step"].max() for table in tables.values())
@@ -47,25 +73,17 @@ def measure(
             table["censored"] |= table["value"] > horizon
             table["value"] = table["value"].clip(upper=horizon)
 
-    columns = dict.fromkeys(name for table in tables.values() for name in table)
-    groupings = [
+    sides = [
         name
-        for name in columns
-        if name not in ("seed", "metric", "value", "censored", "token", "query_token", "key_token")
+        for name in SIDES
+        if all(name in table and table[name].nunique() == 1 for table in tables.values())
     ]
-    for name in "step", "decoder":
-        if name in groupings and all(
-            table.get(name, pd.Series()).nunique() <= 1 for table in tables.values()
-        ):
-            groupings.remove(name)
-    for label, table in tables.items():
-        if lacking := [name for name in groupings if name not in table]:
-            raise InputError(
-                f"{label} has no grouping {lacking[0]!r} of {metric}, as the others do."
-            )
-        if table.duplicated(["seed", *groupings]).any():
-            raise InputError(f"{label} has several values of {metric} for one seed and grouping.")
-    return Measured(metric, groupings, tables, diverged)
+    live = [label for label, source in opened.items() if isinstance(source, Run)]
+    seeds = {label: table["seed"].nunique() for label, table in whole.items()}
+    diverged = {
+        label: x.loc[x["metric"] == "diverged_at", "seed"].nunique() for label, x in whole.items()
+    }
+    return Measured(metric, groupings_of(tables, sides, live), sides, tables, seeds, diverged)
 
 
 def labelled(words: Sequence[str]) -> dict[str, Source]:
@@ -73,7 +91,7 @@ def labelled(words: Sequence[str]) -> dict[str, Source]:
     if (
         len(words) == 1
         and Path(words[0]).is_file()
-        and "condition" in (table := _read(Path(words[0])))
+        and "condition" in (table := read_table(words[0]))
     ):
         return {
             str(name): rows.drop(columns="condition")
@@ -90,22 +108,65 @@ def labelled(words: Sequence[str]) -> dict[str, Source]:
     return runs
 
 
-def _table(source: Source, analysis: Any, options: dict[str, Any]) -> pd.DataFrame:
-    name = normalize_name(analysis) if isinstance(analysis, str) else None
-    if isinstance(source, pd.DataFrame):
-        table = _checked(source, "The table")
-    elif not isinstance(source, Run) and Path(source).expanduser().is_file():
-        table = _read(Path(source).expanduser())
-    elif name == LOG:
-        table = (source if isinstance(source, Run) else Run(source)).metrics
-    else:
-        run = source if isinstance(source, Run) else Run(source)
-        return analyze(
-            run, analysis, **({"decoders": run.decoders[0]} if name == "accuracy" else {}) | options
+def _open(source: Source) -> Run | pd.DataFrame:
+    if isinstance(source, Run):
+        return source
+    if not isinstance(source, pd.DataFrame):
+        return read_table(source) if Path(source).expanduser().is_file() else Run(source)
+    if missing := [column for column in COLUMNS if column not in source]:
+        raise InputError(
+            f"The table needs the columns {', '.join(COLUMNS)}, and lacks {missing[0]}."
         )
+    try:
+        table = tidy(source.astype({"seed": int, "step": int, "value": float}))
+    except ValueError as error:
+        raise InputError(
+            f"The table must have numbers under seed, step and value: {error}"
+        ) from error
+    table.attrs = source.attrs
+    return table
 
-    for option in options.keys() - {"step", "decoders"}:
-        raise unknown("option of a log or a saved table", option, ["step", "decoders"])
+
+def _tables(
+    opened: dict[str, Run | pd.DataFrame],
+    analysis: Any,
+    metric: str | None,
+    options: dict[str, Any],
+) -> tuple[dict[str, pd.DataFrame], bool]:
+    """Each source's whole table, and whether their heads have been matched."""
+    name, kind = normalize_name(analysis) if isinstance(analysis, str) else None, named(analysis)
+    fields = {x.name for x in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else ()
+    all_live = all(isinstance(source, Run) for source in opened.values())
+    matched = all_live and "heads_like" in fields and metric in _BY_HEAD
+    offered = {label: _decoders(source) for label, source in opened.items()}
+    shared = [x for x in next(iter(offered.values())) if all(x in own for own in offered.values())]
+
+    tables, first = {}, next(iter(opened.values()))
+    for label, source in opened.items():
+        decoder = (shared or offered[label])[:1]
+        if isinstance(source, Run) and name != LOG:
+            own: dict[str, Any] = {"decoders": decoder} if name == "accuracy" else {}
+            own |= {"heads_like": first} if matched else {}
+            tables[label] = analyze(source, analysis, **own | options)
+        else:
+            table = source.metrics if isinstance(source, Run) else source
+            chosen = _chosen(table, {"decoders": decoder} | options)
+            tables[label] = declared(chosen, kind) if kind else chosen
+    return tables, matched or (all_live and "heads_like" not in fields)
+
+
+def _decoders(source: Run | pd.DataFrame) -> list[str]:
+    """The default first."""
+    if isinstance(source, Run):
+        return list(source.decoders)
+    held = set(source["decoder"].dropna()) if "decoder" in source else set()
+    return [name for name in _DECODERS if name in held] + sorted(held - set(_DECODERS))
+
+
+def _chosen(table: pd.DataFrame, options: dict[str, Any]) -> pd.DataFrame:
+    """The rows of a log or a saved table that the options ask for."""
+    for option in options.keys() - {"step", "decoders", "heads"}:
+        raise unknown("option of a log or a saved table", option, ["step", "decoders", "heads"])
     words = coerce(options.get("step", "last"), tuple[str, ...], "step")
     if "all" not in words:
         steps = [table["step"].max() if x == "last" else coerce(x, int, "step") for x in words]
@@ -113,39 +174,11 @@ def _table(source: Source, analysis: Any, options: dict[str, Any]) -> pd.DataFra
             raise InputError(f"A table has no step {step}: its last is {table['step'].max()}.")
         table = table[table["step"].isin(steps)]
     if "decoder" in table:
-        # A run's first decoder is its default.
-        wanted = coerce(
-            options.get("decoders", table["decoder"].dropna()[:1]), tuple[str, ...], "decoders"
-        )
+        wanted = coerce(options["decoders"], tuple[str, ...], "decoders")
+        for name in set(wanted) - set(table["decoder"]):
+            raise unknown("decoder of a saved table", name, _decoders(table))
         table = table[table["decoder"].isin(wanted) | table["decoder"].isna()]
-    return table
-
-
-def _read(path: Path) -> pd.DataFrame:
-    try:
-        table = pd.read_csv(
-            path,
-            sep=None,
-            engine="python",
-            encoding="utf-8-sig",
-            keep_default_na=False,
-            na_values=[""],
-            skipinitialspace=True,
-        )
-    except (OSError, ValueError, csv.Error) as error:
-        raise InputError(f"Cannot read {path} as a CSV table in UTF-8: {error}") from error
-    table = table.dropna(how="all").loc[:, ~table.columns.str.startswith("Unnamed")]
-    table.columns = [x.lower() if x.lower() in COLUMNS else x for x in table.columns.str.strip()]
-    return _checked(table.replace(r"\s+$", "", regex=True), path)
-
-
-def _checked(table: pd.DataFrame, what: object) -> pd.DataFrame:
-    if missing := [column for column in COLUMNS if column not in table]:
-        raise InputError(f"{what} needs the columns {', '.join(COLUMNS)}, and lacks {missing[0]}.")
-    try:
-        return tidy(table.astype({"seed": int, "step": int, "value": float}))
-    except ValueError as error:
-        raise InputError(f"{what} must have numbers under seed, step and value: {error}") from error
+    return table.copy()
 
 
 def _rows(label: str, table: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -156,7 +189,7 @@ def _rows(label: str, table: pd.DataFrame, metric: str) -> pd.DataFrame:
         metric=table["metric"].mask(never, metric),
         censored=never,
     )
-    rows = rows[rows["metric"] == metric].dropna(subset="value")
+    rows = rows[(rows["metric"] == metric) & np.isfinite(rows["value"])]
     if rows.empty:
         raise unknown(f"metric of {label}", metric, table["metric"].unique())
     return rows.dropna(axis="columns", how="all")

@@ -26,6 +26,27 @@ _ALTERNATIVES = {
 }
 
 
+class Editable(ConfigDict):
+    """A config or one of its groups. Its assignments mean what one more layer of overrides does."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        changed = key in self
+        super().__setitem__(key, value)
+        if not changed or is_none(value):
+            return
+        assigned = self.__dict__.setdefault("_assigned", set())
+        assigned.add(key)
+        for path, others in _ALTERNATIVES.items():
+            for other in (x.rpartition(".")[2] for x in others if path.endswith(f".{key}")):
+                if other in self and other not in assigned:
+                    super().__setitem__(other, None)
+
+    def get_type(self, key: str) -> Any:
+        """absl has no flag for the type of None. Text is read when the config is checked."""
+        kind = super().get_type(key)
+        return str if kind is type(None) else kind
+
+
 def overlay(*layers: Any) -> ConfigDict:
     """The defaults with each layer (a config, or values by dotted path) laid over the last."""
     values: dict[str, Any] = {"task": {}}
@@ -46,8 +67,13 @@ def overlay(*layers: Any) -> ConfigDict:
             for other in () if is_none(value) else _ALTERNATIVES.get(path, ()):
                 if is_none(flat.get(other)):
                     _assign(values, other, None)
+    return _editable(values)
+
+
+def _editable(values: dict[str, Any]) -> Editable:
+    groups = {name: _editable(x) if isinstance(x, dict) else x for name, x in values.items()}
     # Types are checked once, when the config is used, with better messages than ConfigDict's.
-    return ConfigDict(values, type_safe=False)
+    return Editable(groups, type_safe=False)
 
 
 def check(config: ConfigDict) -> Config:

@@ -48,7 +48,7 @@ class DataConfig:
     resample: Literal["never", "epoch", "step"] = "never"
     stream: bool | None = None
     distribution: str = "uniform"
-    split: Literal["disjoint", "independent"] = "disjoint"
+    split: Literal["disjoint", "independent", "overlapping"] = "disjoint"
     seed: int | None = bounded(None, 0, MAX_SEED)
 
 
@@ -87,6 +87,7 @@ class TransformerConfig(ModelConfig):
     norm: Literal["pre", "post", "none"] = "pre"
     positions: Literal["learned", "sinusoidal", "rotary", "none", "coupled", "abacus"] = "learned"
     max_length: int | None = bounded(None, 1, 4096)
+    eoi_at_start: bool = False
     initializer: Literal["transformer_lens", "xavier"] = "transformer_lens"
 
     def __post_init__(self) -> None:
@@ -228,6 +229,10 @@ class Config:
             (
                 bool(data.train_file) and data.distribution != "uniform",
                 "data.distribution is for a task's own problems, not for data.train_file.",
+            ),
+            (
+                data.split == "overlapping" and not data.test_file,
+                "data.split=overlapping is only for data.test_file.",
             ),
             (
                 (train.epochs is None) == (train.steps is None),

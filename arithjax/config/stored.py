@@ -1,4 +1,4 @@
-"""A config as run.json holds it. One that format 1 can express is written as format 1 wrote it."""
+"""A config as run.json holds it."""
 
 from typing import Any
 
@@ -11,7 +11,8 @@ LENGTH_SETTINGS = ("train.epochs", "train.steps")
 # A file is known by its problems, and not by its path.
 FILE_SETTINGS = ("data.train_file", "data.test_file")
 
-# Settings that format 1 lacks, with the value that it implies.
+# Settings that are left out where they have these values. Default directory names are digests of
+# the rest, and so stay the same when a setting is added.
 _IMPLIED = {
     "task.answer_order": None,
     "data.train_fraction": None,
@@ -21,18 +22,12 @@ _IMPLIED = {
     "model.name": "transformer",
     "model.activation": "relu",
     "model.init_scale": 1,
+    "model.eoi_at_start": False,
     "optimizer.name": "adamw",
     "optimizer.grokfast": 0,
     "optimizer.orthogonal_gradient": False,
     "optimizer.fixed_norm": False,
 }
-# Settings that have gained choices since, with those that format 1 has.
-_CHOICES = {
-    "model.norm": ("pre", "post"),
-    "model.positions": ("learned", "sinusoidal"),
-    "objective.name": ("ar", "mdm"),
-}
-_LATER_TASKS = ("modular", "variable_addition")
 
 
 def stored(config: Config) -> dict[str, Any]:
@@ -46,19 +41,6 @@ def stored(config: Config) -> dict[str, Any]:
         if values[group].get(name) == implied and not named_by_user:
             values[group].pop(name, None)
     return values
-
-
-def format_of(config: Config) -> int:
-    """The lowest format that can hold a run of `config`."""
-    settings = flatten(stored(config))
-    later = (
-        settings.keys() & _IMPLIED.keys()
-        or any(settings[path] not in choices for path, choices in _CHOICES.items())
-        or settings["train.batch_size"] == "full"
-        or settings["task.name"] in _LATER_TASKS
-        or 0 in (settings["model.d_mlp"], settings["model.decoder.d_mlp"])
-    )
-    return 2 if later else 1
 
 
 def identity(config: Config) -> dict[str, Any]:

@@ -78,6 +78,8 @@ def from_hooked_transformer(config: Any, models: Any, workdir: PathLike) -> Run:
         )
     for hooked in models:
         lens.require_model(hooked)
+        if not hooked.cfg.attn_only and hooked.cfg.act_fn not in _EXPRESSIBLE["activation"]:
+            _name_the_setting(hooked.cfg, given)
     config = make_config(config, {"model": _settings_of(models[0].cfg, given)})
     trainer = trainer_for(RunDirectory(workdir).settle(resolve(config)))
     network, problems = trainer.network, trainer.data.held_out.take(slice(_PROBLEMS_COMPARED))
@@ -92,11 +94,46 @@ def from_hooked_transformer(config: Any, models: Any, workdir: PathLike) -> Run:
         # Padding is hidden from our model, and no answer is predicted from it.
         gap = abs(ours - theirs)[~trainer.config.task.format.vocabulary.is_padding(tokens)].max()
         if not gap <= _TOLERANCE[trainer.config.train.precision] * max(abs(theirs).max(), 1):
+            _name_the_setting(hooked.cfg, given)
             raise InputError(
                 f"With these weights our logits differ from the model's by {gap:.2g}. It has a "
-                "setting that we lack, or its attention_dir does not suit objective.name."
+                "setting that we lack, or hooks that change it."
             )
     return from_params(config, jax.tree.map(lambda *leaves: np.stack(leaves), *each), workdir)
+
+
+def _name_the_setting(theirs: Any, config: Config) -> None:
+    """Refuses a model by name, if it has one of the settings that are known to change logits."""
+    rotary = theirs.positional_embedding_type == "rotary"
+    ours: dict[str, tuple[Any, ...]] = {
+        "attention_dir": ("causal" if config.objective.causal else "bidirectional",),
+        "normalization_type": ("LN", "LNPre", None),
+        "positional_embedding_type": ("standard", "rotary"),
+        "gated_mlp": (False,),
+        "parallel_attn_mlp": (False,),
+        "final_rms": (False,),
+        "use_attn_scale": (True,),
+        "scale_attn_by_inverse_layer_idx": (False,),
+        "use_local_attn": (False,),
+        "use_qk_norm": (False,),
+        "post_embedding_ln": (False,),
+        "use_normalization_before_and_after": (False,),
+        "attn_scores_soft_cap": (-1.0,),
+        "output_logits_soft_cap": (-1.0,),
+        "num_experts": (None,),
+    }
+    if not theirs.attn_only:
+        ours["act_fn"] = _EXPRESSIBLE["activation"]
+    if theirs.normalization_type:
+        ours["eps"] = (NORM_EPS,)
+    if rotary:
+        ours |= {"rotary_base": (WAVELENGTH_BASE,), "rotary_dim": (theirs.d_head, None)}
+    for name, values in ours.items():
+        if (value := getattr(theirs, name, values[0])) not in values:
+            raise InputError(
+                f"The model has {name}={value}, and ours for this config can have only "
+                f"{' or '.join(map(str, values))}."
+            )
 
 
 def _settings_of(theirs: Any, config: Config) -> dict[str, Any]:

@@ -26,7 +26,8 @@ def from_params(config: Any, params: Params, workdir: PathLike) -> Run:
 
     Args:
       config: as for `train`: the task, the model, and a seed for each set of weights. If they were
-        trained on problems of their own, name those in `data.train_file`.
+        trained on known problems, name those in `data.train_file`. Without that there is no
+        training score, and the log calls a test score held-out only if it is on `data.test_file`.
       params: a tree like `run.params()`. For one seed, it may lack the seed axis.
       workdir: a new directory.
 
@@ -55,14 +56,16 @@ def from_params(config: Any, params: Params, workdir: PathLike) -> Run:
 
     if not writer.finished:
         sharding = capacity.plan_sharding(trainer, seeds, MachineSettings())
-        ensemble = Ensemble([writer.config], trainer, sharding)
-        ensemble.load([weights], step)
         writer.parent = parent
         with contextlib.ExitStack() as stack:
             writer.claim(stack)
+            ensemble = Ensemble([writer.config], trainer, sharding, [writer.lineage.leaked])
+            ensemble.load([weights], step)
             (metrics,) = ensemble.evaluate(step, once=True)
             # No step has been taken here.
             del metrics["loss"], metrics["gradient_norm"]
+            if not writer.lineage.knows_training:
+                del metrics["train_accuracy"]
             Logbook(writer, tensorboard=False).record(step, metrics)
             directory.checkpoints.write(step, weights, origin(writer.config))
     return Run(directory.path, _trained=checked)

@@ -37,11 +37,13 @@ def to_safetensors(
       ['config.json', 'model.safetensors']
     """
     seed, step = run.seeds[run.index_of(seed)], run.checkpoint(step)
+    if not output:
+        run._require_stored("default folder for an export")
     folder = files.absolute(output or run.path / "export" / f"seed_{seed}_step_{step}")
     vocabulary = run.task.format.vocabulary.names[: network_for(run.config).layout.vocab_size]
     described = {
         "seed": seed,
-        "step": step,
+        "step": None if run._stand_in else step,
         "vocabulary": vocabulary,
         "config": run.config.to_dict(),
     }

@@ -1,5 +1,6 @@
 """Named activations: the points at which a forward pass can be read and edited."""
 
+import collections
 import functools
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -30,6 +31,8 @@ class Hooks:
       edits: for a name, a pure function that gives the activation to go on with.
       row_edits: those of `edits` that treat each position on its own, as functions of some rows
         and their vectors.
+      repeated: names that the model uses more than once. They become pass_0.NAME, pass_1.NAME, ...
+      calls: how often each name has been used so far.
     """
 
     keep: Collection[str] | None = ()
@@ -37,9 +40,13 @@ class Hooks:
     row_edits: Mapping[str, Callable[[Rows, Array], Array]] = field(default_factory=dict)
     seen: dict[str, Array] = field(default_factory=dict)
     prefix: str = ""
+    repeated: Collection[str] = ()
+    calls: collections.Counter[str] | None = None
 
     def __call__(self, name: str, activation: Array) -> Array:
-        name = self.prefix + name
+        own, name = self.prefix + name, self._full(name)
+        if self.calls is not None:
+            self.calls[own] += 1
         if name in self.edits:
             activation = self.edits[name](widen(activation)).astype(activation.dtype)
         if self.keep is None or name in self.keep:
@@ -47,8 +54,12 @@ class Hooks:
         return activation
 
     def wants(self, name: str) -> bool:
-        name = self.prefix + name
+        name = self._full(name)
         return self.keep is None or name in self.keep or name in self.edits
+
+    def counting(self, repeated: Collection[str]) -> "Hooks":
+        """These hooks, for one forward pass of a model that uses those names more than once."""
+        return replace(self, repeated=repeated, calls=collections.Counter())
 
     def within(self, prefix: str) -> "Hooks":
         return replace(self, prefix=self.prefix + prefix)
@@ -68,6 +79,14 @@ class Hooks:
         edits = {name: functools.partial(edit, rows) for name, edit in self.row_edits.items()}
         return replace(self, edits=edits)
 
+    def _full(self, name: str) -> str:
+        name = self.prefix + name
+        return (
+            f"pass_{self.calls[name]}.{name}"
+            if name in self.repeated and self.calls is not None
+            else name
+        )
+
 
 NO_HOOKS = Hooks()
 
@@ -86,6 +105,11 @@ def position_axis(name: str) -> int:
 def head_axis(name: str) -> int | None:
     """For one problem."""
     return 0 if name.endswith(_BY_QUERY_AND_KEY) else 1 if name.endswith(_BY_HEAD) else None
+
+
+def key_axis(name: str) -> int | None:
+    """For one problem."""
+    return 2 if name.endswith(_BY_QUERY_AND_KEY) else None
 
 
 def pattern_of(name: str) -> str:

@@ -50,8 +50,16 @@ class Layout(abc.ABC):
         """The input tokens at the positions of the activation `name`."""
         return self.as_read(self.tokens(prompt, answer), prompt)
 
+    def padding_at(self, name: str, prompt: Array, answer: Array) -> Bool[Array, "batch position"]:
+        """The positions of the activation `name` that no answer token is predicted from."""
+        return self.format.vocabulary.is_padding(self.tokens_at(name, prompt, answer))
+
+    @abc.abstractmethod
+    def prompt_extent(self, name: str, prompt: np.ndarray) -> np.ndarray:
+        """For each prompt, how many positions of the activation `name` it fills, with its marks."""
+
     def shift(self, prompt: Any) -> Any:
-        """For each prompt, how many places earlier the model reads all that stands here."""
+        """For each prompt, the number of padding tokens on the left."""
         return np.zeros(prompt.shape[:-1], np.int32)
 
     def as_read(self, x: Array, prompt: Array) -> Array:
@@ -128,6 +136,14 @@ class SingleStack(Layout):
     def targets(self, prompt: Array, answer: Array) -> Array:
         return self.arrange(prompt, prompt, answer)[:, int(self.causal) :]
 
+    def padding_at(self, name: str, prompt: Array, answer: Array) -> Array:
+        """The model reads a <pad> like any token, so only those after a causal answer are idle."""
+        idle = (np.arange(self.length) >= self.answer_start) & self.causal
+        return super().padding_at(name, prompt, answer) & idle[None]
+
+    def prompt_extent(self, name: str, prompt: np.ndarray) -> np.ndarray:
+        return self.answer_start - self.shift(prompt)
+
     def prompt_of(self, tokens: Array) -> Int[Array, "batch prompt"]:
         """The prompts in sequences as the model reads them."""
         return tokens[:, len(self._marks[0]) :][:, : self.format.prompt_length]
@@ -188,6 +204,10 @@ class Packed(SingleStack):
         prompt, token = super().prompt_of(tokens), self.format.vocabulary
         return jnp.where((prompt == token[EOI]).cumsum(axis=1) > 0, token[PAD], prompt)
 
+    def padding_at(self, name: str, prompt: Array, answer: Array) -> Array:
+        absent = ~self.as_read(self.present(prompt), prompt)
+        return absent | Layout.padding_at(self, name, prompt, answer)
+
     def indices(self, prompt: Array) -> Int[Array, "batch position"]:
         """Each position's index as the model reads it."""
         return (np.arange(self.length)[None] - self.shift(prompt)[:, None]) % self.length
@@ -242,6 +262,10 @@ class Seq2Seq(Layout):
 
     def tokens_at(self, name: str, prompt: Array, answer: Array) -> Array:
         return jnp.asarray(prompt) if is_of_source(name) else self.tokens(prompt, answer)
+
+    def prompt_extent(self, name: str, prompt: np.ndarray) -> np.ndarray:
+        filled = (~self.format.vocabulary.is_padding(prompt)).sum(axis=-1)
+        return filled if is_of_source(name) else np.ones_like(filled)
 
     def padding_mask(self, prompt: Array) -> Bool[Array, "batch source"]:
         return ~self.format.vocabulary.is_padding(jnp.asarray(prompt))

@@ -43,7 +43,8 @@ class Model(ModelConfig):
         Returns:
           A module that is called as `(tokens, hooks)`, with tokens (batch, position), and gives
           logits (batch, position, vocab). It names an activation (batch, position, ...) by
-          `x = hooks("name", x)`.
+          `x = hooks("name", x)`. If it has an argument `padding_mask`, which is false at padding,
+          or `position_ids`, it is given those too, as (batch, position).
         """
         raise InputError(f"The model {self.name!r} must define module().")
 

@@ -1,6 +1,7 @@
 """A model fitted to a task: its Flax module, its layout, and the cheapest way to its logits."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,6 +26,7 @@ from arithjax.models.layout import Layout, Seq2Seq, SingleStack
 from arithjax.models.model import Model, Transformer
 from arithjax.models.positions import position_ids
 from arithjax.models.precision import Precision, widen
+from arithjax.models.transformer import Stack
 from arithjax.programs import Program
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Task, VariableAddition
@@ -122,7 +124,10 @@ class Network:
         # Flax layers compute in the dtype of their weights.
         variables = {"params": jax.tree.map(self.precision.store, params)}
         with jax.default_matmul_precision(self.precision.ambient):
-            logits = jnp.asarray(self.module.apply(variables, *inputs, hooks.without("logits")))
+            inner = hooks.without("logits")
+            if hooks.keep != () or hooks.edits:
+                inner = inner.counting(self._repeated)
+            logits = jnp.asarray(self.module.apply(variables, *inputs, inner, **options))
         if logits.shape != (wanted := (*inputs[-1].shape, self.layout.vocab_size)):
             raise InputError(
                 f"The model {self.model.name!r} must give logits of shape (batch, position, vocab) "
@@ -166,6 +171,30 @@ class Network:
             return None
         return kernels.pick(self.model, self.layout, self.precision, plan, hooks)
 
+    def require_inputs(self) -> None:
+        """Refuses a user's module that cannot be told what this task needs it to know."""
+        needs = {
+            "padding_mask": self.task.format.aligned and not self.causal,
+            "position_ids": getattr(self.model, "takes_ids", False),
+        }
+        for name in (name for name in needs if needs[name] and name not in self._takes):
+            raise InputError(
+                f"The model {self.model.name!r} needs {name}, (batch, position), for this config. "
+                f"Define its module as __call__(self, tokens, hooks, {name}), and use it."
+            )
+
+    @functools.cached_property
+    def _takes(self) -> frozenset[str]:
+        """The names of the module's arguments."""
+        return frozenset(inspect.signature(type(self.module).__call__).parameters)
+
+    @functools.cached_property
+    def _repeated(self) -> frozenset[str]:
+        """The activations that a user's module names more than once."""
+        hooks = Hooks().counting(())
+        backend.eval_shape(lambda params: self.forward(params, *self._blank(), hooks), self.shapes)
+        return frozenset(name for name, count in (hooks.calls or {}).items() if count > 1)
+
     @property
     def _has_precision(self) -> bool:
         """Whether the module is our own, which takes a precision and names its logits."""
@@ -182,10 +211,19 @@ class Network:
         return (tokens,), self._options(prompt, key)
 
     def _options(self, prompt: Array, key: PRNGKeyArray | None) -> dict[str, Any]:
-        given = self.prepare(prompt, key)
-        options = {"position_ids": given.ids, "padding_mask": given.present}
-        wanted = options.items() if self._has_precision else ()
-        return {name: self.layout.as_read(x, prompt) for name, x in wanted if x is not None}
+        layout, given = self.layout, self.prepare(prompt, key)
+        laid_out = {"position_ids": given.ids, "padding_mask": given.present}
+        options = {name: layout.as_read(x, prompt) for name, x in laid_out.items() if x is not None}
+        if isinstance(self.module, Stack):
+            return options
+        # A user's module gets whichever it names, for every task.
+        assert isinstance(layout, SingleStack)
+        answer = jnp.zeros((len(prompt), layout.format.answer_length), prompt.dtype)
+        usual = {
+            "position_ids": jnp.tile(jnp.arange(layout.length), (len(prompt), 1)),
+            "padding_mask": ~layout.format.vocabulary.is_padding(layout.tokens(prompt, answer)),
+        }
+        return {name: x for name, x in (usual | options).items() if name in self._takes}
 
     def _blank(self) -> tuple[Array, Array]:
         form = self.task.format

@@ -23,12 +23,18 @@ def position_ids(
     """None where a position's id is its index. Without a `key`, the start is that of tests."""
     if not config.takes_ids:
         return layout.indices(prompt) if isinstance(layout, Packed) else None
-    rows = config.max_length or layout.length
-    highest = max(*layout.format.operand_widths, layout.format.answer_length)
+    form, rows = layout.format, config.max_length or layout.length
+    # Where the answer's ids fall, they fall from the token before its first digit.
+    falling = form.answer_highest_first and not (form.bare or config.eoi_at_start)
+    falling &= config.positions == "coupled"
+    highest = max(*form.operand_widths, form.answer_length, form.answer_width + falling)
     if rows < highest + 2:
         raise InputError(f"model.max_length must be at least {highest + 2} for this task.")
     numbered = task.position_ids(prompt, config.positions)
     ids = layout.arrange(prompt, *numbered, marks=(_NO_ID, 0, _NO_ID))[:, : layout.length]
+    if falling:
+        first = layout.answer_start + form.sign_slots
+        ids = ids.at[:, layout.answer_start - 1 : first].set(ids[:, first, None] + 1)
     room = rows - ids.max(axis=1, keepdims=True)
     if config.positions == "abacus":
         offset = 0 if key is None else jax.random.randint(key, (), 0, room.min())

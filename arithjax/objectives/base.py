@@ -86,8 +86,8 @@ class Objective(ObjectiveConfig):
         return (decoded.answer == problems.answer).all(axis=1)
 
     def default_input(self, layout: Layout, answer: np.ndarray) -> np.ndarray:
-        """What stands in the answer's place while activations are taken. Without a causal mask, a
-        visible lower digit would give the carry away."""
+        """What stands in the answer's place in `Run.tokens` and the analyses. Without a causal
+        mask, a visible lower digit would give the carry away."""
         return answer if self.causal else np.full_like(answer, layout.format.vocabulary[MASK])
 
     def masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Masks:

@@ -162,7 +162,11 @@ def _answer_probs(
     model: BoundModel, logits: Float[Array, "row vocab"]
 ) -> Float[Array, "row vocab"]:
     """Probabilities among the tokens that an answer can hold, so never <mask>."""
-    allowed = np.isin(np.arange(model.layout.vocab_size), model.layout.format.answer_alphabet)
+    layout, tokens = model.layout, np.arange(model.layout.vocab_size)
+    allowed = np.isin(tokens, layout.format.answer_alphabet)
+    # There an <eos>, or the prompt, says where padding stands.
+    if layout.causal or layout.format.aligned:
+        allowed &= ~layout.format.vocabulary.is_padding(tokens)
     return jax.nn.softmax(jnp.where(allowed[None], logits, -jnp.inf))
 
 

@@ -56,6 +56,18 @@ class Optimizer(OptimizerConfig):
         """
         raise InputError(f"The optimizer {self.name!r} must define transform().")
 
+    def evaluated(self, state: optax.OptState, params: Any) -> Any:
+        """The weights to score and to save in checkpoints.
+
+        Args:
+          state: the optimizer's. `state["rule"]` is that of `transform`.
+          params: the weights that it trains.
+
+        Returns:
+          `params`; or for a schedule-free optimizer of optax's, its evaluation weights.
+        """
+        return modifications.schedule_free_weights(state, params)
+
     def hyperparameters(self) -> Hyperparameters:
         names = "learning_rate", "weight_decay", "clip_norm", *self.traced
         values = {name: getattr(self, name) for name in names}
@@ -65,12 +77,7 @@ class Optimizer(OptimizerConfig):
         self, hyper: Hyperparameters, step: Array, total_steps: int
     ) -> optax.GradientTransformationExtraArgs:
         """The whole update at `step`, with a state of its own for each part that is on."""
-        traced = copy.copy(self)
-        vars(traced).update({name: hyper[name] for name in self.traced})
-        rate = hyper["learning_rate"] * self._schedule(total_steps)(step)
-        rule = modifications.with_current_hyperparameters(
-            traced.transform(rate, hyper["weight_decay"])
-        )
+        rule = self.rule(hyper, hyper["learning_rate"] * self._schedule(total_steps)(step))
         parts = {
             "clip_norm": optax.clip_by_global_norm(hyper["clip_norm"]),
             "orthogonal_gradient": modifications.orthogonal_gradient(),
@@ -81,6 +88,13 @@ class Optimizer(OptimizerConfig):
         return optax.named_chain(
             *((name, part) for name, part in parts.items() if part is rule or getattr(self, name))
         )
+
+    def rule(self, hyper: Hyperparameters, rate: Array) -> optax.GradientTransformationExtraArgs:
+        """`transform`, with the settings in `traced` taken from `hyper`."""
+        traced = copy.copy(self)
+        vars(traced).update({name: hyper[name] for name in self.traced})
+        own = traced.transform(rate, hyper["weight_decay"])
+        return modifications.with_current_hyperparameters(own)
 
     def _schedule(self, total_steps: int) -> optax.Schedule:
         """The learning rate at a step, as a share of its peak."""

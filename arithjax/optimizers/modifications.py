@@ -1,5 +1,7 @@
 """Changes that go with any optimizer, as optax transformations."""
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +10,8 @@ import optax
 from jaxtyping import Array
 
 _GROKFAST_DECAY = 0.98
+# Gradients under about this size have squares that XLA flushes to zero.
+_LEAST_EPS = 1e-16
 
 
 class GrokfastState(NamedTuple):
@@ -75,6 +79,44 @@ def with_current_hyperparameters(
         return inner.update(grads, state, params, **extra)
 
     return optax.GradientTransformationExtraArgs(inner.init, update)
+
+
+def magnification(eps: float) -> float:
+    """The least power of two that lifts `eps` above what underflows."""
+    return 2.0 ** max(math.ceil(math.log2(_LEAST_EPS / eps)), 0)
+
+
+def without_underflow(
+    rule_for: Callable[[float], optax.GradientTransformation], eps: float
+) -> optax.GradientTransformation:
+    """For a rule that divides gradients by their size plus `eps`. Were that size flushed to zero,
+    the step would be gradient / eps, so both are magnified alike, which changes nothing else."""
+    factor = magnification(eps)
+    rule = rule_for(eps * factor)
+
+    def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        return rule.update(optax.tree.scale(factor, grads), state, params)
+
+    return rule if factor == 1 else optax.GradientTransformation(rule.init, update)
+
+
+def schedule_free_weights(state: optax.OptState, params: Any) -> Any:
+    def is_schedule_free(node: Any) -> bool:
+        return isinstance(node, optax.contrib.ScheduleFreeState)
+
+    def is_masked(node: Any) -> bool:
+        return isinstance(node, optax.MaskedNode)
+
+    # Under `optax.partition`, each such state has only some of the weights.
+    for own in filter(is_schedule_free, jax.tree.leaves(state, is_schedule_free)):
+
+        def evaluated(z: Any, y: Array, own: Any = own) -> Any:
+            return (
+                y if is_masked(z) else optax.contrib.schedule_free_eval_params(own._replace(z=z), y)
+            )
+
+        params = jax.tree.map(evaluated, own.z, params, is_leaf=is_masked)
+    return params
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:

@@ -1,5 +1,6 @@
 """The optimizers that arithjax ships. Every trainable weight decays, biases and norms too."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jaxtyping import Array
 from arithjax.config.fields import bounded
 from arithjax.config.schema import AdamConfig
 from arithjax.optimizers.base import Optimizer, Packed
+from arithjax.optimizers.modifications import without_underflow
 
 # The typical size of AdamW's update, so that its learning rates carry over to Muon.
 _ADAM_UPDATE_RMS = 0.2
@@ -19,12 +21,10 @@ class AdamW(AdamConfig, Optimizer):
     traced = ("beta1", "beta2")
 
     def transform(self, learning_rate: Array, weight_decay: Array) -> optax.GradientTransformation:
-        return optax.adamw(
-            learning_rate, self.beta1, self.beta2, self.eps, weight_decay=weight_decay
-        )
+        return _adamw(self, learning_rate, weight_decay)
 
     def pack(self, state: Any) -> Packed:
-        """As format 1 has it: the two moments, whose count is the step."""
+        """The two moments, whose count is the step."""
         if type(self) is not AdamW:
             return super().pack(state)
         adam, *rest = state["rule"]
@@ -47,8 +47,9 @@ class Adam(AdamConfig, Optimizer):
     traced = ("beta1", "beta2")
 
     def transform(self, learning_rate: Array, weight_decay: Array) -> optax.GradientTransformation:
-        adam = optax.adam(learning_rate, self.beta1, self.beta2, self.eps)
-        return optax.chain(optax.add_decayed_weights(weight_decay), adam)
+        adam = functools.partial(optax.adam, learning_rate, self.beta1, self.beta2)
+        decay = optax.add_decayed_weights(weight_decay)
+        return optax.chain(decay, without_underflow(adam, self.eps))
 
 
 class Sgd(Optimizer):
@@ -78,15 +79,22 @@ class Muon(AdamConfig, Optimizer):
             hidden = weights.ndim == 2 and "embed" not in jax.tree_util.keystr(path).lower()
             return "muon" if hidden else "adamw"
 
-        muon = optax.contrib.muon(
-            learning_rate,
-            beta=self.momentum,
-            weight_decay=weight_decay,
-            consistent_rms=_ADAM_UPDATE_RMS,
-        )
-        adamw = optax.adamw(
-            learning_rate, self.beta1, self.beta2, self.eps, weight_decay=weight_decay
-        )
-        return optax.partition(
-            {"muon": muon, "adamw": adamw}, lambda params: jax.tree.map_with_path(rule_for, params)
-        )
+        def muon(eps: float) -> optax.GradientTransformation:
+            return optax.contrib.muon(
+                learning_rate,
+                beta=self.momentum,
+                eps=eps,
+                weight_decay=weight_decay,
+                consistent_rms=_ADAM_UPDATE_RMS,
+            )
+
+        rules = {
+            "muon": without_underflow(muon, self.eps),
+            "adamw": _adamw(self, learning_rate, weight_decay),
+        }
+        return optax.partition(rules, lambda params: jax.tree.map_with_path(rule_for, params))
+
+
+def _adamw(config: AdamConfig, rate: Array, decay: Array) -> optax.GradientTransformation:
+    adamw = functools.partial(optax.adamw, rate, config.beta1, config.beta2, weight_decay=decay)
+    return without_underflow(adamw, config.eps)

@@ -14,7 +14,7 @@ from arithjax.reporting.plots import curve, points, seed_lines, select, share_ax
 from arithjax.reporting.style import nth_line
 
 _MOST_PATTERNS, _MOST_SPECTRA = 16, 30
-_MEASURES = ("training_loss", "held_out_loss", "restricted_loss", "excluded_loss")
+_MEASURES = ("training_loss", "held_out_loss", "restricted_loss", "excluded_loss", "loss")
 
 
 def findings(table: pd.DataFrame) -> list[str]:
@@ -29,7 +29,7 @@ def findings(table: pd.DataFrame) -> list[str]:
         chance = select(table, "head_match_by_chance")["value"].mean()
         found.append(
             f"Matched heads' patterns correlate by {match['value'].mean():.2f} with seed "
-            f"{select(table, 'own_head')['seed'].iloc[0]}'s; any two heads' by {chance:.2f}."
+            f"{select(table, 'own_head')['seed'].min()}'s; any two heads' by {chance:.2f}."
         )
     return found
 
@@ -44,7 +44,7 @@ def patching(table: pd.DataFrame) -> Figure:
     for axes, rows in zip(maps, stacks, strict=True):
         image = _heat_map(axes, rows, "part", "position", cmap="RdBu_r", vmin=-limit, vmax=limit)
         _token_ticks(axes.xaxis, rows, "position", "token")
-        axes.set(xlabel="position, with the first clean problem's token", ylabel="")
+        axes.set(xlabel="position", ylabel="")
         figure.colorbar(image, label="mean effect")
     if len(whole):
         points(bars, {"mean with its 95% interval, and each seed": (whole, nth_line(0))}, "part")
@@ -96,7 +96,8 @@ def fourier(table: pd.DataFrame) -> Figure:
     figure.colorbar(image, label="share of the neuron-to-logit map's power")
     if table["step"].nunique() > 1:
         for index, metric in enumerate(_MEASURES):
-            seed_lines(measures, select(table, metric), metric.replace("_", " "), nth_line(index))
+            if len(rows := select(table, metric)):
+                seed_lines(measures, rows, metric.replace("_", " "), nth_line(index))
         step_axis(measures)
     else:
         rows = table[table["metric"].isin(_MEASURES)].replace({"metric": {"_loss": ""}}, regex=True)

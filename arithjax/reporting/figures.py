@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithjax.analysis.gaussian import error_rate, theory_check
-from arithjax.analysis.registry import COLUMNS, analyze
+from arithjax.analysis.registry import COLUMNS, analyze, named
+from arithjax.analysis.statistics import declared
 from arithjax.config.fields import normalize_name
 from arithjax.errors import InputError
 from arithjax.reporting import circuits, style
@@ -38,7 +39,9 @@ _PANELS = {
     "geometry": [Panel("mean cosine", ("s_center", "s_within"), "group")],
     "svm_decoding": [Panel("5-fold accuracy", ("accuracy", "shuffled_accuracy"), "site")],
     "alignment": [
-        Panel("share of variance, or cosine", ("linear_alignment", "direction_share", "pc1_cosine"))
+        Panel("PC1's share of variance", ("linear_alignment", "untrained_linear_alignment")),
+        Panel("the direction's share of variance", ("direction_share", "shuffled_direction_share")),
+        Panel("cosine of the two", ("pc1_cosine", "shuffled_pc1_cosine")),
     ],
     "steering": [Panel("digits moved by one", ("flip_rate", "random_flip_rate"), "strength")],
     "probes": [
@@ -78,7 +81,7 @@ def plot_analysis(
     run = run if isinstance(run, Run) else Run(run)
     if table is not None and options:
         raise InputError("Give the analysis's table or its options, not both.")
-    table = analyze(run, name, **options) if table is None else table
+    table = analyze(run, name, **options) if table is None else declared(table.copy(), named(name))
     name = normalize_name(getattr(name, "name", None) or getattr(name, "__name__", name))
     with style.styled():
         if name in circuits.FIGURES:
@@ -91,7 +94,8 @@ def plot_analysis(
             figure = _generic(run, name, table)
         seeds = table.loc[table["metric"] != "diverged_at", "seed"].nunique()
         at = f", step {table['step'].max():,}" if table["step"].nunique() == 1 else ""
-        title = f"{name} of {run.path.name[:50]}: {seeds} seed(s){at}"
+        other = " with other weights" if run._stand_in else ""
+        title = f"{name} of {run.path.name[:50]}{other}: {seeds} seed(s){at}"
         figure.suptitle("\n".join([title, *circuits.findings(table)]), fontsize=10.5)
         style.legend_below(figure, columns=2 * len(figure.axes[:2]))
     return figure
@@ -113,6 +117,11 @@ def draw_theory(axes: Axes, dim: int) -> None:
 
 def _accuracy(run: Run, table: pd.DataFrame) -> Figure:
     figure, (axes,) = style.panels(height=4.6)
+    metrics, trained_on = set(table["metric"]), select(table, "trained_on")["value"]
+    left_out = "exact_match_with_trained_on" in metrics and "exact_match" in metrics
+    held_out = len(trained_on) and (left_out or not trained_on.any())
+    if "exact_match" not in metrics:
+        table = table.replace({"metric": {"exact_match_with_trained_on": "exact_match"}})
     matches = select(table, "exact_match").dropna(axis="columns", how="all")
     feature = next(iter(matches.columns.drop(["seed", "step", "metric", "value", "decoder"])), None)
     if table["step"].nunique() > 1:
@@ -130,7 +139,7 @@ def _accuracy(run: Run, table: pd.DataFrame) -> Figure:
             if metric.endswith("_baseline"):
                 series[metric.replace("_", " ")] = select(table, metric), LineStyle(GREY, ":")
         _against(axes, series, feature)
-    share_axis(axes, "held-out exact match")
+    share_axis(axes, "held-out exact match" if held_out else "exact match")
     return figure
 
 

@@ -14,9 +14,14 @@ from arithjax.run import PathLike, Run
 # Past this, colours and dashes repeat.
 _MOST_NAMED = 32
 _TRAIN, _HELD_OUT = ("train", LineStyle(BLUE)), ("held-out", LineStyle(VERMILION, "--"))
+_TEST = "test, not known to be held out", LineStyle(GREY, "--")
 _PICTURE: dict[str, dict[str, tuple[str | None, LineStyle]]] = {
-    "loss": {"loss": _TRAIN, "held_out_loss": _HELD_OUT},
-    "exact match": {"train_accuracy": _TRAIN, "held_out_accuracy": _HELD_OUT},
+    "loss": {"loss": _TRAIN, "held_out_loss": _HELD_OUT, "test_loss": _TEST},
+    "exact match": {
+        "train_accuracy": _TRAIN,
+        "held_out_accuracy": _HELD_OUT,
+        "test_accuracy": _TEST,
+    },
     "weight norm": {"weight_norm": (None, LineStyle(GREY))},
     "gradient norm": {"gradient_norm": (None, LineStyle(GREY))},
 }
@@ -60,10 +65,10 @@ def plot_training(run: Run | PathLike) -> Figure:
 
 def learning_curves(log: pd.DataFrame) -> Figure:
     figure, (axes,) = style.panels()
-    for index, split in enumerate(("train", "held_out")):
-        table = select(log, f"{split}_accuracy")
-        label = f"{split.replace('_', '-')}, a line for each seed"
-        seed_lines(axes, table, label, nth_line(index))
+    for index, split in enumerate(("train", "held_out", "test")):
+        if len(table := select(log, f"{split}_accuracy")):
+            label = f"{split.replace('_', '-')}, a line for each seed"
+            seed_lines(axes, table, label, nth_line(index))
     step_axis(axes)
     share_axis(axes, "exact match")
     return figure

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from arithjax.analysis.statistics import ANY, limits_of, summarize
+from arithjax.analysis.statistics import summarize
 from arithjax.reporting.style import LineStyle
 
 _MOST_MARKERS = 20
@@ -19,7 +19,7 @@ _LABEL_CHARACTERS_AN_INCH = 9
 
 def curve(axes: Axes, table: pd.DataFrame, x: str, label: str | None, line: LineStyle) -> None:
     """The mean over seeds against `x`, with its 95% interval: a band over steps, else bars."""
-    summary = _summary(table, x).sort_values(x)
+    summary = summarize(table, [x]).sort_values(x)
     along, low, high = summary[x].to_numpy(float), summary["low"], summary["high"]
     if (along == along.round()).all():
         axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
@@ -63,7 +63,7 @@ def points(
     place = {category: index for index, category in enumerate(categories)}
     for index, (label, (table, line)) in enumerate(series.items()):
         shift = 0.6 * ((index + 0.5) / len(series) - 0.5)
-        table, summary = _by_seed(table, x), _summary(table, x)
+        table, summary = _by_seed(table, x), summarize(table, [x])
         seeds, means = (part[x].map(place).to_numpy(float) + shift for part in (table, summary))
         axes.plot(seeds + 0.05, table["value"], ".", color=line.color, alpha=0.45, ms=4)
         axes.vlines(means, summary["low"], summary["high"], color=line.color)
@@ -80,13 +80,8 @@ def points(
     axes.grid(axis="x", visible=False)
 
 
-def _summary(table: pd.DataFrame, x: str) -> pd.DataFrame:
-    limits = set(map(limits_of, table["metric"].unique()))
-    return summarize(_by_seed(table, x), [x], limits.pop() if len(limits) == 1 else ANY)
-
-
 def _by_seed(table: pd.DataFrame, x: str) -> pd.DataFrame:
-    """A seed's mean over any further groupings, so that it counts once in an interval."""
+    """A seed's mean over any further groupings."""
     return table.groupby([x, "seed"], sort=False, dropna=False)["value"].mean().reset_index()
 
 

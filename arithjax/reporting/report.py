@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithjax.config.naming import slug
-from arithjax.reporting import style, tables
+from arithjax.reporting import saved, style, tables
 from arithjax.storage.files import write_file
 
 
@@ -83,7 +83,7 @@ class Report:
 
     def data(self, name: str, table: pd.DataFrame) -> None:
         """Per-seed values, which are saved but not shown."""
-        self.files[f"data/{name}.csv"] = tables.to_csv(table)
+        self.files[f"data/{name}.csv"] = saved.to_csv(table)
 
     def summary(self) -> str:
         """The first screen's words, for a terminal."""

@@ -2,15 +2,12 @@
 
 import contextlib
 import io
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
-
-from arithjax.storage.files import write_file
 
 # Okabe and Ito's colour-blind-safe palette, then two of Tol's in place of its faint yellow.
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
@@ -31,6 +28,7 @@ _SETTINGS: Any = {
     "legend.frameon": False,
     "legend.fontsize": 9,
     "pdf.fonttype": 42,
+    "ps.fonttype": 42,
     "agg.path.chunksize": 10_000,
     # Labels hold users' names for tasks and features, which must not be read as TeX.
     "text.parse_math": False,
@@ -60,6 +58,11 @@ class InlineFigure(Figure):
 
     def _repr_png_(self) -> bytes:
         return render(self, "png", dpi=90)
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """Fonts are chosen now, and venues reject the Type 3 that a PDF has by default."""
+        with styled():
+            super().savefig(*arguments, **options)
 
 
 def panels(count: int = 1, columns: int = 3, height: float = 3.9) -> tuple[Figure, list[Axes]]:
@@ -97,7 +100,3 @@ def render(figure: Figure, kind: str, dpi: int = 130) -> bytes:
         undated = {"CreationDate": None} if kind == "pdf" else None
         figure.savefig(buffer, format=kind, dpi=dpi, metadata=undated)
     return buffer.getvalue()
-
-
-def save(figure: Figure, path: Path) -> None:
-    write_file(path, render(figure, path.suffix[1:]))

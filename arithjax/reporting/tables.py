@@ -1,11 +1,11 @@
 """Tables as text, CSV and LaTeX. Whatever text they hold stays text."""
 
-import re
 from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.statistics import Estimate, limits_of, summarize
+from arithjax.analysis.statistics import Estimate, summarize
+from arithjax.reporting.saved import FORMULA
 
 _MINUS = "\N{MINUS SIGN}"
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -37,9 +37,7 @@ def interval(result: Estimate, *, spread: bool = False) -> str:
     if result.mean is None:
         return "too little data"
     if result.low is None or result.high is None:
-        return f"{number(result.mean)} (one seed)"
-    if result.std is not None and result.std <= 1e-12 * abs(result.mean):
-        return number(result.mean)
+        return number(result.mean) + ("" if result.std == 0 else " (one seed)")
     deviation = f" ± {number(result.std)}" if spread and result.std else ""
     return f"{number(result.mean)}{deviation} [{number(result.low)}, {number(result.high)}]"
 
@@ -60,7 +58,7 @@ def summary_text(table: pd.DataFrame) -> str:
         [measured[g].isna() for g in groupings] or (lambda _: 0), sort=False
     ):
         metrics = block.dropna(axis="columns", how="all").groupby("metric", sort=False)
-        summary = pd.concat(summarize(rows, within=limits_of(name)) for name, rows in metrics)
+        summary = pd.concat(summarize(rows) for _, rows in metrics)
         for column in Estimate._fields[:4]:
             summary[column] = summary[column].map(_cell)
         summary["diverged"] = [(diverged["step"] == step).sum() for step in summary["step"]]
@@ -69,7 +67,7 @@ def summary_text(table: pd.DataFrame) -> str:
     notes = [
         "One seed gives no spread or interval."
         if one_seed
-        else "low, high: 95% interval over seeds."
+        else "low, high: 95% interval over seeds. Values that all tie have none."
     ]
     for seed, step in diverged.groupby("seed")["value"].min().items():
         notes.append(f"Seed {seed} diverged at step {step:,.0f}, and is left out from there on.")
@@ -77,22 +75,12 @@ def summary_text(table: pd.DataFrame) -> str:
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """A table for people to read. `saved.to_csv` writes one that is to be read again."""
 
     def guard(cell: Any) -> Any:
-        return (
-            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
-        )
+        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
-    guarded = table.rename(columns=guard)
-    for column in guarded.select_dtypes(exclude="number"):
-        guarded[column] = guarded[column].map(guard)
-    # Whole numbers, such as steps, are written in full.
-    return guarded.to_csv(
-        index=False,
-        float_format=lambda x: f"{x:.0f}" if x.is_integer() else f"{x:.7g}",
-        lineterminator="\n",
-    )
+    return table.rename(columns=guard).map(guard).to_csv(index=False, lineterminator="\n")
 
 
 def to_latex(table: pd.DataFrame, caption: str) -> str:

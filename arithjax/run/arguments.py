@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from arithjax.edits import Edit
+from arithjax.config.fields import coerce
+from arithjax.edits import Edit, Patch
 from arithjax.errors import InputError, unknown
 from arithjax.models.hooks import is_of_source, position_axis
 from arithjax.models.network import Network
@@ -25,7 +26,7 @@ def tokens_of(problems: ProblemsLike, network: Network, seeds: int) -> Problems:
     if isinstance(problems, ProblemFile):
         problems = network.task.encode(problems.operands(network.task))
     elif not isinstance(problems, Problems):
-        listed: Any = [problems] if isinstance(problems, str | numbers.Number) else problems
+        listed: Any = [problems] if _is_one(problems, network) else problems
         operands = [network.task.parse(problem) for problem in listed]
         if not operands:
             raise InputError("Give at least one problem.")
@@ -35,6 +36,41 @@ def tokens_of(problems: ProblemsLike, network: Network, seeds: int) -> Problems:
     if {len(part) for part in problems} - {1, seeds}:
         raise InputError(f"The problems' seed axis must have length {seeds}.")
     return Problems(*(part.astype(np.int32) for part in problems))
+
+
+def _is_one(problems: Any, network: Network) -> bool:
+    """(12, 30) is one problem, unless the task has one operand."""
+    if isinstance(problems, tuple) and len(network.task.format.operand_widths) > 1:
+        return bool(problems) and all(isinstance(x, numbers.Number) for x in problems)
+    return isinstance(problems, str | numbers.Number)
+
+
+def listed_edits(edits: Edits) -> list[Edit]:
+    listed = [edits] if isinstance(edits, Edit) else list(edits)
+    if not all(isinstance(edit, Edit) for edit in listed):
+        raise InputError(
+            "edits takes one or more from arithjax.edits, such as Edit(name, function)."
+        )
+    return listed
+
+
+def require_one_value(edits: Sequence[Edit], network: Network) -> None:
+    """For unmasking. An activation that other positions read has another value at every step, so
+    even a problem's own, held at one of them, would change its answer."""
+    names = list(network.activation_shapes)
+    values = [index for index, name in enumerate(names) if name.endswith("value")]
+    mixed = [index - 1 for index, name in enumerate(names) if name.endswith("post_attention")]
+    last_read = (values or mixed or [len(names) - 2])[-1]
+    for edit in edits:
+        if isinstance(edit, Patch) and not edit.every_step:
+            index = names.index(name := site_of(edit.name, network, digit=None))
+            is_last_query = name.endswith("query") and index == last_read - 2
+            if index <= last_read and not is_last_query:
+                raise InputError(
+                    f"While this model unmasks, {name} has another value at every step, and other "
+                    f"positions read it. Patch {names[last_read + 1]} or a later activation; or "
+                    "hold this one fixed, with every_step=True."
+                )
 
 
 def full_name(name: str, names: Sequence[str]) -> str:
@@ -63,15 +99,11 @@ def batch_of(
     tokens: Problems, edits: Edits, digit: int | None, network: Network, seeds: int
 ) -> tuple[tuple[TracedEdit, ...], Batch]:
     """What is static about the edits, and the arrays of the problems and the edits."""
-    edits = [edits] if isinstance(edits, Edit) else list(edits)
-    if not all(isinstance(edit, Edit) for edit in edits):
-        raise InputError(
-            "edits takes one or more from arithjax.edits, such as Edit(name, function)."
-        )
-    names = [site_of(edit.name, network, digit=edit.digit) for edit in edits]
+    given = listed_edits(edits)
+    names = [site_of(edit.name, network, digit=edit.digit) for edit in given]
     edits = [
         confined(edit, name, network.activation_shapes[name])
-        for edit, name in zip(edits, names, strict=True)
+        for edit, name in zip(given, names, strict=True)
     ]
     values = [_values(edit, (seeds, tokens.prompt.shape[1])) for edit in edits]
     digits = {wanted for wanted in (digit, *(edit.digit for edit in edits)) if wanted is not None}
@@ -80,7 +112,28 @@ def batch_of(
         trace(edit, name, network.activation_shapes[name], own)
         for edit, name, own in zip(edits, names, values, strict=True)
     ]
+    for edit, name in zip(given, names, strict=True):
+        _require_no_gap(edit, name, network.layout.prompt_extent(name, tokens.prompt))
     return tuple(traced), Batch(*tokens, positions, values)
+
+
+def _require_no_gap(edit: Edit, name: str, extent: np.ndarray) -> None:
+    """A patch has nothing where its own problems had padding. Past an answer's end that is so of
+    a problem's own too, but within a prompt it would leave the edit half done."""
+    if not isinstance(edit, Patch) or len(edit.values) < 2 or edit.digit is not None:
+        return
+    known = np.moveaxis(edit.values[1], 2 + position_axis(name), 2)
+    positions = np.arange(known.shape[2])
+    lacking = ~known.reshape(*known.shape[:3], -1).any(axis=3) & (positions < extent[..., None])
+    if edit.position is not None:
+        lacking &= np.isin(
+            positions, positions[list(coerce(edit.position, tuple[int, ...], "position"))]
+        )
+    if lacking.any():
+        raise InputError(
+            f"The patch of {name} has only padding at position {np.argwhere(lacking)[0, 2]}, where "
+            "these problems have a token. Take it from problems that are as long."
+        )
 
 
 def _values(edit: Edit, axes: tuple[int, int]) -> tuple[np.ndarray, ...]:

@@ -1,8 +1,6 @@
 """Turns a user's edits into hooks, as they behave at the time of the call."""
 
 import functools
-import hashlib
-import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +15,7 @@ from arithjax.config.fields import coerce
 from arithjax.edits import Edit, Indices
 from arithjax.errors import InputError
 from arithjax.models.hooks import Hooks, Rows, head_axis, position_axis
+from arithjax.programs import digest_of
 
 
 @dataclass(frozen=True)
@@ -94,20 +93,9 @@ def trace(
     return TracedEdit(
         name,
         edit.digit,
-        _fingerprint(program, constants),
+        digest_of(program, constants),
         lambda *arguments: function(constants, *arguments)[0],
     )
-
-
-def _fingerprint(program: str, constants: Sequence[Any]) -> str:
-    # Neither a callback's Python is in the text, nor from jax 0.12 an inner jit's large arrays.
-    if "callback" in program or "jax.const" in program:
-        return str(uuid.uuid4())
-    digest = hashlib.sha256(program.encode())
-    for x in constants:
-        is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
-        digest.update(np.asarray(jax.random.key_data(x) if is_key else x).tobytes())
-    return digest.hexdigest()
 
 
 def hooks_for(

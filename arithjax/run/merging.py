@@ -16,11 +16,13 @@ from arithjax.config import Config, stored
 from arithjax.config.fields import flatten
 from arithjax.errors import InputError, StorageError
 from arithjax.run.run import PathLike, Run
-from arithjax.storage import RunDirectory, files
+from arithjax.storage import FORMAT, RunDirectory, files
 from arithjax.storage.directory import origin
-from arithjax.storage.metrics import LogEntry
+from arithjax.storage.lineage import Ancestor, Lineage
+from arithjax.storage.lock import Lock
 from arithjax.storage.snapshots import Snapshots, digest
 from arithjax.tasks import given
+from arithjax.training import probes
 from arithjax.training.grafting import load_graft
 from arithjax.training.writer import RunWriter
 
@@ -42,6 +44,8 @@ def merge(runs: Iterable[Run | PathLike], workdir: PathLike) -> Run:
     """
     listed = [runs] if isinstance(runs, str | os.PathLike | Run) else runs
     sources = [run if isinstance(run, Run) else Run(run) for run in listed]
+    for run in sources:
+        run._require_stored("checkpoints to merge")
     config, target = _joint_config(sources), files.absolute(workdir)
     with files.writing(target):
         taken = target.exists() and (not target.is_dir() or any(target.iterdir()))
@@ -51,25 +55,35 @@ def merge(runs: Iterable[Run | PathLike], workdir: PathLike) -> Run:
     step, log = _joint_step(directories), _joint_log(sources)
 
     # Made beside its place, so that no half-merged run is ever seen.
-    partial = RunDirectory(target.with_name(f"{target.name}.{os.getpid()}{files.PARTIAL}"))
-    try:
-        description = _description(sources, config)
-        files.write_file(partial.path / "run.json", json.dumps(description, indent=2) + "\n")
-        partial.keep_problems(config)
-        partial.metrics.keep_before(0)
-        partial.metrics.append(
-            list(map(LogEntry._make, log[log["step"] <= step].itertuples(index=False)))
-        )
-        checkpoints, states = zip(*((x.checkpoints, x.resume) for x in directories), strict=True)
-        for shared in _shared_steps(checkpoints):
-            partial.checkpoints.write(shared, _joined(checkpoints, shared), origin(config))
-        if step in _shared_steps(states):
-            partial.resume.write(step, _joined(states, step))
-        with files.writing(target):
-            partial.path.rename(target)
-    finally:
-        shutil.rmtree(partial.path, ignore_errors=True)
+    partial = RunDirectory(target.with_name(f".{target.name}.merging{files.PARTIAL}"))
+    with Lock(partial.path):
+        try:
+            _clear(partial)
+            description = _description(sources, config)
+            partial.keep_problems(config)
+            Lineage(partial, config).keep((description["parent"] or {}).get("ancestors", ()))
+            partial.metrics.rewrite(log[log["step"] <= step])
+            for shared in _shared_steps([x.checkpoints for x in directories]):
+                weights = _joined(x.checkpoints.read(shared) for x in directories)
+                partial.checkpoints.write(shared, weights, origin(config))
+            if step in _shared_steps([x.resume for x in directories]):
+                partial.write_state(step, _joined(x.read_state(step, config) for x in directories))
+            # Last, since this makes it a run.
+            files.write_file(partial.path / "run.json", json.dumps(description, indent=2) + "\n")
+            with files.writing(target):
+                partial.path.rename(target)
+        finally:
+            shutil.rmtree(partial.path, ignore_errors=True)
     return Run(target, _trained=config)
+
+
+def _clear(partial: RunDirectory) -> None:
+    """Removes what a killed merge left."""
+    for path in partial.path.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.name not in (files.LOCK, files.LEASE):
+            path.unlink()
 
 
 def _joint_config(sources: Sequence[Run]) -> Config:
@@ -87,6 +101,7 @@ def _joint_config(sources: Sequence[Run]) -> Config:
 
     first, *others = sources
     for other in others:
+        probes.require_unchanged(other._directory, first._directory.description().get("probes", {}))
         if differences := stored.differences(settings(first), settings(other)):
             raise InputError(
                 f"Only seeds may differ. Between {first.path} (there) and {other.path} (here): "
@@ -111,7 +126,7 @@ def _joint_step(directories: Sequence[RunDirectory]) -> int:
 def _joint_log(sources: Sequence[Run]) -> pd.DataFrame:
     logs = []
     for run in sources:
-        log, gap = run._directory.log(run.config)
+        log, gap = run._lineage.log()
         if gap:
             raise StorageError(gap)
         logs.append(log)
@@ -125,23 +140,39 @@ def _description(sources: Sequence[Run], config: Config) -> dict[str, Any]:
     parent = descriptions[0]["parent"]
     if sources[0]._directory.is_imported:
         checkpoints = [run._directory.checkpoints for run in sources]
-        parent = parent | {"digest": digest(_joined(checkpoints, config.total_steps))}
+        parent = parent | {
+            "digest": digest(_joined(x.read(config.total_steps) for x in checkpoints))
+        }
     elif config.init.run and RunDirectory(config.init.run).exists:
         # Refuses a run whose graft's source has changed since.
         for run in sources:
             RunWriter(run.config, run.path)
         parent = load_graft(config, sources[0]._network.shapes).parent
+    if parent and "run" in parent:
+        parent = parent | {"ancestors": _joint_ancestors(sources)}
     environments = [one for description in descriptions for one in description["environments"]]
     return descriptions[0] | {
+        "format": FORMAT,
         "config": descriptions[0]["config"] | {"seeds": config.seeds},
         "parent": parent,
         "environments": list({json.dumps(one): one for one in environments}.values()),
     }
 
 
+def _joint_ancestors(sources: Sequence[Run]) -> list[Ancestor]:
+    first, *others = (run._lineage.ancestors for run in sources)
+
+    def known_by(ancestors: list[Ancestor]) -> list[Ancestor]:
+        return [x | {"data": x["data"] | dict.fromkeys(given.FILES)} for x in ancestors]
+
+    if any(known_by(other) != known_by(first) for other in others):
+        raise InputError("Only seeds may differ, and these runs were grafted from unlike runs.")
+    return first
+
+
 def _shared_steps(folders: Sequence[Snapshots]) -> list[int]:
     return sorted(set.intersection(*(set(folder.steps) for folder in folders)))
 
 
-def _joined(folders: Sequence[Snapshots], step: int) -> dict[str, Any]:
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *(x.read(step) for x in folders))
+def _joined(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
 from arithjax.models.functions import Params
-from arithjax.models.hooks import position_axis
+from arithjax.models.hooks import is_of_source, position_axis
 from arithjax.models.network import BoundModel, Network
 from arithjax.objectives import Decoded, Objective
 from arithjax.objectives.decoding import Order, unmask
@@ -20,8 +20,8 @@ from arithjax.run.interventions import TracedEdit, hooks_for
 class Batch(NamedTuple):
     """`positions[digit]` predicts that digit; `edit_values` has each edit's own arrays."""
 
-    prompt: Int[Array, "batch prompt"]
-    answer: Int[Array, "batch answer"]
+    prompt: Any
+    answer: Any
     positions: dict[int, Any]
     edit_values: list[tuple[Any, ...]]
 
@@ -64,6 +64,19 @@ def decoding_by(
     return Unmask(network, edits, objective.tokens_per_step), (Order.named(decoder),)
 
 
+class Observed(NamedTuple):
+    """Each name's activation.
+
+    Attributes:
+      padding: which positions are, by whether they are an encoder's.
+      counted: the positions of the stack with the logits that a pooled mean would take.
+    """
+
+    values: list[Any]
+    padding: dict[bool, Any]
+    counted: Any
+
+
 @dataclass(frozen=True)
 class Observe:
     network: Network
@@ -72,7 +85,7 @@ class Observe:
     digit: int | None
     pooled: bool
 
-    def __call__(self, params: Params, seed: Array, batch: Batch) -> list[Array]:
+    def __call__(self, params: Params, seed: Array, batch: Batch) -> Observed:
         hooks = hooks_for(self.names, self.edits, batch.edit_values, batch.positions)
         if self.digit is None:
             self.network.forward(params, batch.prompt, batch.answer, hooks)
@@ -80,14 +93,25 @@ class Observe:
         else:
             position = batch.positions[self.digit]
             seen = self.network.observe_at(params, batch.prompt, batch.answer, position, hooks)
-        return [self._pool(n, seen[n], batch) if self.pooled else seen[n] for n in self.names]
+        layout, given = self.network.layout, (batch.prompt, batch.answer)
+        names = {is_of_source(name): name for name in self.network.activation_shapes}
+        padding = {side: layout.padding_at(name, *given) for side, name in names.items()}
+        # A pooled mean also leaves out the <pad> tokens that a model reads.
+        counted = {
+            side: ~(
+                padding[side] | layout.format.vocabulary.is_padding(layout.tokens_at(name, *given))
+            )
+            for side, name in names.items()
+        }
+        if self.pooled:
+            return Observed(
+                [_pool(n, seen[n], counted[is_of_source(n)]) for n in self.names], {}, None
+            )
+        values = [seen[name] for name in self.names]
+        return Observed(values, {} if layout.format.zero_padded else padding, counted[False])
 
-    def _pool(self, name: str, activation: Array, batch: Batch) -> Array:
-        layout = self.network.layout
-        counted = ~layout.format.vocabulary.is_padding(
-            layout.tokens_at(name, batch.prompt, batch.answer)
-        )
-        weights = counted / counted.sum(axis=1, keepdims=True)
-        return jax.vmap(functools.partial(jnp.tensordot, axes=(0, position_axis(name))))(
-            weights, activation
-        )
+
+def _pool(name: str, activation: Array, counted: Array) -> Array:
+    weights = counted / counted.sum(axis=1, keepdims=True)
+    mean = functools.partial(jnp.tensordot, axes=(0, position_axis(name)))
+    return jax.vmap(mean)(weights, activation)

@@ -19,21 +19,31 @@ from arithjax.config import Config, resolve
 from arithjax.config.components import import_file
 from arithjax.config.fields import build, coerce, normalize_name
 from arithjax.config.naming import default_workdir
-from arithjax.edits import Edit
 from arithjax.ensemble import trees
-from arithjax.errors import InputError, unknown
+from arithjax.errors import InputError, NotEnoughData, NotStored, unknown
 from arithjax.models.functions import Params
 from arithjax.models.hooks import is_of_source
 from arithjax.models.network import network_for
 from arithjax.objectives import Decoded
-from arithjax.run import queries
+from arithjax.run import observing, queries
 from arithjax.run.applying import apply
-from arithjax.run.arguments import Edits, ProblemsLike, batch_of, site_of, tokens_of
+from arithjax.run.arguments import (
+    Edits,
+    ProblemsLike,
+    batch_of,
+    listed_edits,
+    require_one_value,
+    site_of,
+    tokens_of,
+)
 from arithjax.run.batching import map_seeds
 from arithjax.run.checkpoints import Checkpoints, Weights
-from arithjax.run.replay import as_unmasked
 from arithjax.storage import RunDirectory
+from arithjax.storage.lineage import Lineage
+from arithjax.storage.metrics import BOUNDS
 from arithjax.tasks import Problems, Task
+from arithjax.tasks.tokens import MASK
+from arithjax.training import probes
 from arithjax.training.loop import train_runs
 from arithjax.training.machine import MachineSettings
 from arithjax.training.step import Trainer, trainer_for
@@ -113,17 +123,23 @@ class Run:
         self.task: Task = self.config.task
         self.seeds: tuple[int, ...] = self.config.seeds
         self._network = network_for(self.config)
+        if _trained is None:
+            probes.require_unchanged(self._directory, probes.of_answers(self.config))
+        self._lineage = Lineage(self._directory, self.config)
         self._checkpoints = Checkpoints(self._directory, self.config, self._network.shapes)
         self._stand_in: Weights | None = None
         self._given: Problems | None = None
 
     def __repr__(self) -> str:
-        return f"<Run {self.path}: {self.task.name}, {len(self.seeds)} seeds, steps {self.steps}>"
+        weights = "other weights" if self._stand_in else f"steps {self.steps}"
+        return f"<Run {self.path}: {self.task.name}, {len(self.seeds)} seeds, {weights}>"
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         from arithjax.run.display import as_html
 
-        return as_html(self.path, self.config, self.steps, self._directory.metrics.table())
+        if self._stand_in:
+            return None
+        return as_html(self.path, self.config, self.steps, self._lineage.log()[0])
 
     @property
     def steps(self) -> tuple[int, ...]:
@@ -133,14 +149,18 @@ class Run:
     @property
     def metrics(self) -> "pd.DataFrame":
         """The training log: seed, step, metric, value. Warns if part of it is missing."""
-        log, gap = self._directory.log(self.config)
+        self._require_stored("training log")
+        log, gap = self._lineage.log()
         if gap:
             warnings.warn(gap, stacklevel=2)
+        log.attrs["bounds"] = dict(BOUNDS)
         return log
 
     @property
     def diverged(self) -> dict[int, int]:
         """For each seed whose loss or weights stopped being finite, the step at which they did."""
+        if self._stand_in:
+            return dict.fromkeys(np.array(self.seeds)[~self._stand_in.finite].tolist(), 0)
         log = self._directory.metrics.table()
         entries = log[log["metric"] == "diverged_at"]
         return dict(zip(entries["seed"].tolist(), map(int, entries["value"]), strict=True))
@@ -158,13 +178,35 @@ class Run:
     @property
     def held_out(self) -> Problems:
         """The test problems, which all seeds share, as tokens (problem, position)."""
-        return Problems(*map(np.array, self._given or self._trainer.data.held_out))
+        return Problems(*map(np.array, self._given or self._lineage.split.held_out))
 
-    @functools.cached_property
+    @property
     def training_set(self) -> Problems:
         """Each seed's fixed set, as tokens (seed, problem, position). For a resampled run, the
         set that it would have had."""
-        return self._trainer.data.fixed_sets(self.seeds)
+        return Problems(*map(np.array, self._fixed_sets))
+
+    def trained_on(self, problems: ProblemsLike) -> NDArray[np.bool_]:
+        """Which problems each seed has trained on, here or in a run that it was grafted from.
+
+        Args:
+          problems: one or more.
+
+        Returns:
+          (seed, problem). Where training resamples, true for all that it could have drawn.
+
+        Example:
+          >>> run.trained_on(run.training_set.take((0, slice(3))))[0].tolist()
+          [True, True, True]
+        """
+        if not self._lineage.knows_training:
+            raise NotEnoughData(
+                f"{self.path} was trained elsewhere, on unknown problems. Import it with "
+                "data.train_file."
+            )
+        tokens = self._tokens(problems)
+        each = [self._lineage.trained_on(tokens.take(index)) for index in range(tokens.size)]
+        return each[0] if tokens.size == 1 else np.stack([x[i] for i, x in enumerate(each)])
 
     def checkpoint(self, step: int | None = None) -> int:
         """The step that `step` stands for.
@@ -195,19 +237,22 @@ class Run:
         return self.seeds.index(number)
 
     def tokens(self, problems: ProblemsLike) -> NDArray[np.int32]:
-        """The model's input for `activations`; an encoder's, if it has one.
+        """The model's input; an encoder's, if it has one. In the answer's place stands the true
+        answer for a next-token model, and masks for masked diffusion.
 
         Args:
           problems: one or more.
 
         Returns:
-          Tokens (problem, position).
+          Tokens (problem, position), after the seed axis if the problems have one.
 
         Example:
           >>> run.tokens(["1+2", "30+4"]).shape
           (2, 25)
         """
-        return self._tokens_at(self.activation_names[0], problems)
+        tokens = self._tokens_at(self.activation_names[0], problems)
+        by_seed = isinstance(problems, Problems) and np.ndim(problems.prompt) == 3
+        return tokens if by_seed else tokens[0]
 
     def token_labels(self, problem: ProblemsLike, name: str | None = None) -> list[str]:
         """Names for an activation's positions, such as a plot's ticks.
@@ -221,7 +266,7 @@ class Run:
           '<bos> 0 0 0 0 1 5 + 0'
         """
         site = site_of(name or self.activation_names[0], self._network, digit=None)
-        tokens, *others = self._tokens_at(site, problem)
+        tokens, *others = np.concatenate(self._tokens_at(site, problem))
         if others:
             raise InputError(f"token_labels takes one problem, not {len(others) + 1}.")
         names = self.task.format.vocabulary.names
@@ -240,7 +285,7 @@ class Run:
         return self.with_params(self._trainer.initial_params(self.seeds))
 
     def with_params(self, params: Params) -> "Run":
-        """This run with other weights at every step. Nothing is written.
+        """This run with other weights at every step. They have no log, and nothing is written.
 
         Args:
           params: a tree like `params()`, which is copied.
@@ -354,9 +399,10 @@ class Run:
         name = normalize_name(self.decoders[0] if decoder is None else decoder)
         if name not in self.decoders:
             raise unknown("decoder", decoder, self.decoders)
-        traced, batch = batch_of(
-            self._tokens(problems), edits, None, self._network, len(self.seeds)
-        )
+        tokens, edits = self._tokens(problems), listed_edits(edits)
+        if not self.config.objective.causal:
+            require_one_value(edits, self._network)
+        traced, batch = batch_of(tokens, edits, None, self._network, len(self.seeds))
         query, shared = queries.decoding_by(self._network, traced, self.config.objective, name)
         return self._ask(query, batch, step, shared)
 
@@ -369,7 +415,7 @@ class Run:
         digit: int | None = None,
         pooled: bool = False,
         edits: Edits = (),
-        answer_input: ArrayLike | Literal["decoded"] | None = None,
+        answer_input: ArrayLike | Literal["decoded", "true", "masked"] | None = None,
         decoder: str | None = None,
     ) -> dict[str, NDArray[np.float32]]:
         """The model's named activations.
@@ -379,49 +425,57 @@ class Run:
           names: from `activation_names`, or unambiguous endings of them. By default all.
           digit: keeps only the position that predicts this answer digit (1 is the ones digit).
           pooled: averages over the positions that are not padding.
-          answer_input: the tokens in the answer's place. By default the true answer for a
-            next-token model, and masks for masked diffusion. "decoded" gives each position what
-            it saw while the model decoded, which is what a patch into `predict` wants.
+          answer_input: the tokens in the answer's place. By default "decoded", which gives each
+            position what it saw while the model decoded. Or "true", "masked", or any tokens.
           decoder: the order for "decoded".
 
         Returns:
           By name, arrays (seed, problem, position, ...); patterns are (..., head, query, key).
-          With `digit` or `pooled` they have no position axis.
+          With `digit` or `pooled` they have no position axis. Where there is padding they are
+          NumPy's masked arrays, so that it enters no mean.
 
         Example:
           >>> run.activations("15+27", "post_mlp", digit=2)["post_mlp"].shape
           (2, 1, 16)
         """
-        network, objective, step = self._network, self.config.objective, self.checkpoint(step)
+        network, step = self._network, self.checkpoint(step)
         if digit is not None and pooled:
             raise InputError("Ask for one digit's position or for the pooled mean, not both.")
         if names is None:
             names = [n for n in self.activation_names if digit is None or not is_of_source(n)]
         names = [names] if isinstance(names, str) else list(names)
-        tokens, edits = self._tokens(problems), [edits] if isinstance(edits, Edit) else list(edits)
+        tokens, edits = self._tokens(problems), listed_edits(edits)
         traced, batch = batch_of(tokens, edits, digit, network, len(self.seeds))
         sites = tuple(site_of(name, network, digit=digit, pooled=pooled) for name in names)
         query = queries.Observe(network, traced, sites, digit, pooled)
-
-        def observe(answer: Any) -> list[NDArray[np.float32]]:
-            given = batch._replace(answer=self._tokens(Problems(tokens.prompt, answer)).answer)
-            return self._ask(query, given, step)
-
-        if not isinstance(answer_input, str):
-            if decoder is not None:
-                raise InputError('decoder is only for answer_input="decoded".')
-            default = objective.default_input(network.layout, tokens.answer)
-            values = observe(default if answer_input is None else answer_input)
-        elif answer_input != "decoded":
-            raise unknown("answer_input", answer_input, ["decoded"])
+        ask = functools.partial(self._ask, step=step)
+        given = "decoded" if answer_input is None else answer_input
+        decodes = isinstance(given, str) and given == "decoded"
+        if decoder is not None and not decodes:
+            raise InputError('decoder is only for answer_input="decoded".')
+        if not decodes:
+            batch = batch._replace(answer=self._answer_input(given, tokens))
+        # An encoder never sees the answer, and a one-token answer is never an input.
+        if (
+            not decodes
+            or all(map(is_of_source, sites))
+            or (network.causal and self.task.format.bare)
+        ):
+            values = observing.as_given(ask, query, batch)
         else:
             decoded = self.decode(tokens, step=step, decoder=decoder, edits=edits)
-            values = (
-                observe(decoded.answer)
-                if objective.causal
-                else as_unmasked(observe, decoded, query, batch)
-            )
+            values = observing.as_decoded(ask, query, batch, decoded)
         return dict(zip(names, values, strict=True))
+
+    def _answer_input(self, given: Any, tokens: Problems) -> NDArray[np.int32]:
+        if not isinstance(given, str):
+            return self._tokens(Problems(tokens.prompt, given)).answer
+        words = ["decoded", "true", *([] if self._network.causal else ["masked"])]
+        if given not in words:
+            raise unknown("answer_input", given, words)
+        if given == "true":
+            return tokens.answer
+        return np.full_like(tokens.answer, self.task.format.vocabulary[MASK])
 
     def _ask(
         self, query: Callable[..., Any], batch: Any, step: int | None, shared: tuple[Any, ...] = ()
@@ -429,9 +483,23 @@ class Run:
         return map_seeds(query, self._weights(step).on_devices, self.seeds, batch, shared)
 
     def _tokens_at(self, name: str, problems: ProblemsLike) -> NDArray[np.int32]:
-        layout, (prompt, answer) = self._network.layout, self._tokens(problems).take(0)
+        """(seed or 1, problem, position)."""
+        layout, tokens = self._network.layout, self._tokens(problems)
+        prompt, answer = (x.reshape(-1, x.shape[2]) for x in tokens)
         given = map(jnp.asarray, (prompt, self.config.objective.default_input(layout, answer)))
-        return np.array(layout.tokens_at(name, *given), np.int32)
+        found = np.array(layout.tokens_at(name, *given), np.int32)
+        return found.reshape(*tokens.prompt.shape[:2], -1)
+
+    def _require_stored(self, needed: str) -> None:
+        if self._stand_in:
+            raise NotStored(
+                f"Weights from with_params or untrained have no {needed}. Use the run itself, or "
+                "make a run of them with from_params."
+            )
+
+    @functools.cached_property
+    def _fixed_sets(self) -> Problems:
+        return self._lineage.split.fixed_sets(self.seeds)
 
     def _tested_on(self, problems: ProblemsLike) -> "Run":
         """This run, with `problems` in place of `held_out`."""

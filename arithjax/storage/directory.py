@@ -14,8 +14,9 @@ import arithjax
 from arithjax.config import Config, resolve, stored
 from arithjax.config.components import Component, name_of
 from arithjax.errors import InputError, StorageError
-from arithjax.storage import files
+from arithjax.storage import files, migrate
 from arithjax.storage.metrics import MetricsFile
+from arithjax.storage.migrate import FORMAT
 from arithjax.storage.snapshots import Snapshots
 from arithjax.tasks import given
 from arithjax.tasks.files import as_text
@@ -23,16 +24,14 @@ from arithjax.tasks.files import as_text
 if TYPE_CHECKING:
     import pandas as pd
 
-# The newest format. A run is written in the oldest that can hold it.
-FORMAT = 2
-
 _DESCRIPTION = "run.json"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
 def origin(config: Config) -> dict[str, Any]:
     """What each checkpoint records of the run that made it."""
-    return {"settings": stored.identity(config), "data": config.task.digest} | given.digests(config)
+    facts = {"format": FORMAT, "settings": stored.identity(config), "data": config.task.digest}
+    return facts | given.digests(config)
 
 
 class RunDirectory:
@@ -77,7 +76,8 @@ class RunDirectory:
             config = self.settle(resolve(values), own_copies=True)
         except InputError as error:
             raise InputError(f"{self.path / _DESCRIPTION}: {error}") from error
-        recorded, now = self.checkpoints.origin(), json.loads(json.dumps(origin(config)))
+        recorded = migrate.origin(self.checkpoints.origin())
+        now = json.loads(json.dumps(origin(config)))
         # Settings that a component has gained since are no edit, and a graft's source may move.
         then = recorded["settings"] | {"init.run": config.init.run} if recorded else now["settings"]
         if edited := stored.differences(then, now["settings"], only_known=True):
@@ -104,7 +104,10 @@ class RunDirectory:
         Args:
           own_copies: whether the run's copies of the files serve even if the files are still there.
         """
-        held = self.description()["config"].get("data", {}) if self.exists else None
+        held = None
+        if self.exists:
+            settings = self.description()["config"]
+            config, held = migrate.as_begun(config, settings), settings.get("data", {})
         paths = given.files_of(config.data)
         for name, path in paths.items():
             gone = held and held.get(name) == path and not Path(path).expanduser().exists()
@@ -133,16 +136,18 @@ class RunDirectory:
     def _copy(self, setting: str) -> Path:
         return self.path / "problems" / f"{setting.removesuffix('_file')}.csv"
 
-    def log(self, config: Config, step: int | None = None) -> tuple["pd.DataFrame", str | None]:
-        """The training log, and what it lacks up to `step`, by default the last checkpoint's."""
-        # The log is written before the checkpoint, so it is read after it.
-        last = max(self.checkpoints.steps, default=-1) if step is None else step
-        log, due = self.metrics.table(), range(0, last + 1, config.eval.every)
-        if self.is_imported:
-            return log, None
-        return log, self.metrics.gap(
-            log, config.seeds, [*due, *[last] * (last == config.total_steps)]
-        )
+    def gap(self, log: "pd.DataFrame", config: Config, last: int) -> str | None:
+        """What the training log lacks, up to the checkpoint `last`."""
+        due = [*range(0, last + 1, config.eval.every), *[last] * (last == config.total_steps)]
+        return None if self.is_imported else self.metrics.gap(log, config.seeds, due)
+
+    def read_state(self, step: int, config: Config) -> dict[str, Any]:
+        """All that training needs to go on from `step`."""
+        state, made_by = self.resume.read(step), self.resume.origin(step)
+        return migrate.resume_state(state, made_by, config.optimizer)
+
+    def write_state(self, step: int, state: dict[str, Any]) -> None:
+        self.resume.write(step, state, {"format": FORMAT})
 
     def description(self) -> dict[str, Any]:
         path = self.path / _DESCRIPTION
@@ -161,13 +166,15 @@ class RunDirectory:
             shapes = {"config": dict, "parent": dict | None, "environments": list}
             if not all(isinstance(description[key], shape) for key, shape in shapes.items()):
                 raise TypeError
+            return migrate.description(description)
         except OSError as error:
             raise StorageError(f"{path} cannot be read: {error.strerror}.") from error
         except (ValueError, LookupError, TypeError) as error:
             raise StorageError(f"{path} is damaged, or is not an arithjax run's.") from error
-        return description
 
-    def describe(self, config: Config, parent: dict[str, Any] | None, step: int) -> None:
+    def describe(
+        self, config: Config, parent: dict[str, Any] | None, probes: dict[str, Any], step: int
+    ) -> None:
         """Records the config, and the software and device that train it from `step` on."""
         environments = self.description()["environments"] if self.exists else []
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
@@ -180,9 +187,10 @@ class RunDirectory:
         if not environments or environments[-1] | now != environments[-1]:
             environments.append({"from_step": step, **now})
         description = {
+            "format": FORMAT,
             "config": stored.stored(config),
             "parent": parent,
             "environments": environments,
+            "probes": probes,
         }
-        text = json.dumps({"format": stored.format_of(config), **description}, indent=2)
-        files.write_file(self.path / _DESCRIPTION, text + "\n")
+        files.write_file(self.path / _DESCRIPTION, json.dumps(description, indent=2) + "\n")

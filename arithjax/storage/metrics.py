@@ -1,6 +1,7 @@
 """metrics.csv: one row for each seed, step and metric, appended as training goes."""
 
 import io
+import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -22,9 +23,11 @@ class LogEntry(NamedTuple):
 
 
 _HEADER = ",".join(LogEntry._fields)
+# The values that the metrics can take. A user's loss may be negative.
+BOUNDS = {"*_accuracy": (0, 1), "*_norm": (0, math.inf)}
 _TYPES = LogEntry.__annotations__
-# A healthy seed's entries for a step end with this one.
-LAST_METRIC = "held_out_accuracy"
+# A seed's entries for a step end with one of these.
+_LAST_METRICS = ("held_out_accuracy", "test_accuracy", "diverged_at")
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class MetricsFile:
 
     def gap(self, log: "pd.DataFrame", seeds: Sequence[int], steps: Sequence[int]) -> str | None:
         """Says which of `steps` is the first that `log` lacks for one of `seeds`, if any is."""
-        ends = log[log["metric"].isin([LAST_METRIC, "diverged_at"]) & log["seed"].isin(seeds)]
+        ends = log[log["metric"].isin(_LAST_METRICS) & log["seed"].isin(seeds)]
         counts = ends.groupby("step")["seed"].nunique().reindex(steps, fill_value=0)
         if (lacking := counts.index[counts < len(seeds)]).empty:
             return None
@@ -66,10 +69,9 @@ class MetricsFile:
             file.flush()
             os.fsync(file.fileno())
 
-    def keep_before(self, step: int) -> None:
-        """Drops the rows that training will write again."""
-        kept = self.table().query(f"step < {step}").itertuples(index=False) if step else ()
-        write_file(self.path, f"{_HEADER}\n{_text(kept)}")
+    def rewrite(self, log: "pd.DataFrame | None" = None) -> None:
+        entries = () if log is None else log.itertuples(index=False)
+        write_file(self.path, f"{_HEADER}\n{_text(entries)}")
 
 
 def _first_damaged_line(text: str) -> int:

@@ -88,11 +88,11 @@ class Snapshots:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise StorageError(f"{path} is damaged: it is not a manifest.") from error
 
-    def origin(self) -> dict[str, Any] | None:
-        """That of the newest snapshot whose manifest is readable. Early runs have none."""
-        for step in reversed(self.steps):
+    def origin(self, step: int | None = None) -> dict[str, Any] | None:
+        """By default that of the newest snapshot with a readable manifest. Early runs have none."""
+        for one in reversed(self.steps) if step is None else [step]:
             with contextlib.suppress(OSError, ValueError, AttributeError):
-                return json.loads((self.folder / str(step) / _MANIFEST).read_bytes()).get("origin")
+                return json.loads((self.folder / str(one) / _MANIFEST).read_bytes()).get("origin")
         return None
 
     def stamp(self, step: int) -> tuple[Any, ...]:

@@ -1,7 +1,6 @@
 """Keeps a study's analyses, under a key that changes with anything that they depend on."""
 
 import hashlib
-import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.registry import analyze, tidy
+from arithjax.analysis.registry import analyze
+from arithjax.analysis.statistics import declared
 from arithjax.config.components import find, is_shipped
 from arithjax.config.naming import slug
-from arithjax.reporting.tables import to_csv
+from arithjax.reporting.saved import read_table, to_csv
 from arithjax.run import Run
 from arithjax.storage import RunDirectory, files
 
@@ -40,6 +40,13 @@ class AnalysisCache:
     def __init__(self, run: Run, folder: Path) -> None:
         self._run, self._folder = run, folder
         checkpoints = RunDirectory(run.path).checkpoints
+        # An ancestor's problems, and the run's own, decide what is held out.
+        read = [run.path / "run.json", run.path / "metrics.csv", *run.path.glob("problems/*")]
+        self._files = {
+            path.name: hashlib.sha256(path.read_bytes()).hexdigest()
+            for path in read
+            if path.exists()
+        }
         self._digests = {step: checkpoints.digest_if_intact(step) for step in run.steps}
 
     def table(self, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
@@ -48,12 +55,13 @@ class AnalysisCache:
         config = self._run.config
         # A user's code and files are in no digest.
         own = config.task, config.model, config.objective
-        keeps = "problems" not in options and all(
+        keeps = not options.keys() & {"problems", "corrupted", "heads_like"} and all(
             map(is_shipped, [find("analysis", name), *map(type, own)])
         )
         inputs = {
             "checkpoints": self._digests,
-            "config": self._run.config.to_dict() | {"init": None},
+            "config": config.to_dict() | {"init": None},
+            "files": self._files,
             "analysis": [name, options],
             "code": _CODE,
         }
@@ -67,8 +75,4 @@ class AnalysisCache:
             csv = to_csv(analyze(self._run, name, **options)).encode()
             files.write_file(table_path, csv)
             files.write_file(key_path, key(csv))
-        # Only an empty cell is missing: a feature's value may well be "NA" or "None".
-        table = pd.read_csv(
-            io.BytesIO(csv), low_memory=False, keep_default_na=False, na_values=[""]
-        )
-        return tidy(table)
+        return declared(read_table(table_path), find("analysis", name))

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from arithjax.analysis.base import ANY, Limits
 from arithjax.analysis.statistics import (
-    ANY,
     FEWEST_SEEDS_FOR_VERDICT,
     Estimate,
-    Limits,
     Verdict,
     estimate,
     verdict,
@@ -32,13 +31,10 @@ class Claim(NamedTuple):
     @property
     def sentence(self) -> str:
         """What came out, whichever way it went."""
-        first, space, rest = self.statement.partition(" ")
-        # Names such as AR and AdamW keep their capitals.
-        clause = (first.lower() if first == "A" or first[1:].islower() else first) + space + rest
         said = {
             "supported": self.statement,
-            "contradicted": f"These runs contradict the claim that {clause}",
-            "inconclusive": f"These runs do not settle whether {clause}",
+            "contradicted": f'These runs contradict "{self.statement}"',
+            "inconclusive": f'These runs do not settle "{self.statement}"',
         }[self.verdict]
         shown = evidence(self)
         return f"{said}. {shown[:1].upper()}{shown[1:]}."
@@ -48,6 +44,8 @@ def evidence(claim: Claim) -> str:
     """Our value beside the published one, and the count of seeds if that withholds a verdict."""
     seeds = claim.result.seeds
     few = f" from only {seeds} seeds" if 1 < seeds < FEWEST_SEEDS_FOR_VERDICT else ""
+    if claim.result.std == 0 and not few:
+        few = f" in all {seeds} seeds"
     published = "" if claim.published is None else f"; published: {number(claim.published)}"
     return f"{claim.quantity}: {interval(claim.result)}{few}{published}"
 

@@ -44,7 +44,7 @@ class GrokkingStudy(Study):
 
     name = "grokking"
     terms: ClassVar = {
-        "Key frequencies": "those with over 2% of the power in the map from neurons to logits.",
+        "Key frequencies": "those whose power stands out in the map from neurons to logits.",
         "Restricted loss": "the loss with only the key frequencies left in the logits.",
         "Excluded loss": "the training loss with the key frequencies taken out of the logits.",
         "Fixed norm": "rescaling all weights to their initial norm after each step, with no decay.",

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.statistics import estimate, limits_of
+from arithjax.analysis.statistics import as_independent, estimate, limits_of
 from arithjax.errors import InputError, unknown
 from arithjax.reporting.plots import select
 from arithjax.reporting.tables import interval
@@ -42,11 +42,14 @@ class Results:
 
     def by_seed(self, analysis: str, name: str, metric: str, **groups: Any) -> pd.Series:
         """Each seed's mean over the chosen rows, at the last step unless `step` is given."""
-        return self.final(analysis, name, metric, **groups).groupby("seed")["value"].mean()
+        rows = self.final(analysis, name, metric, **groups)
+        return as_independent(rows.groupby("seed")["value"].mean(), rows, metric)
 
     def cell(self, analysis: str, name: str, metric: str, **groups: Any) -> str:
         values = self.by_seed(analysis, name, metric, **groups)
-        return interval(estimate(values, limits_of(metric)), spread=True)
+        return interval(
+            estimate(values, limits_of(self.rows(analysis, name, metric), metric)), spread=True
+        )
 
     def label(self, name: str, text: str | None = None) -> str:
         """The condition's name, or `text`, with its count of diverged seeds if it has any."""

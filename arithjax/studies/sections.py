@@ -55,7 +55,8 @@ def add_method(report: Report, results: Results, *notes: str) -> None:
         "Cells read: mean ± standard deviation [95% interval] over seeds; a lone number is the "
         "same in every seed. Intervals are Student's t, cut off at what is possible. A "
         "claim is supported or contradicted only if the interval excludes its threshold and there "
-        "are at least 4 seeds, or 10 for a correlation. Differences are paired by seed. Nothing is "
+        "are at least 4 seeds, or 10 for a correlation. Values that all tie have no interval, and "
+        "need 6 seeds, as a sign test does. Differences are paired by seed. Nothing is "
         "corrected for the number of claims."
     )
     for gap in results.gaps:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import NDArray
 
 from arithjax import backend
 from arithjax.config.fields import bounded
@@ -24,11 +25,12 @@ from arithjax.tasks.carries import (
     deal,
     fingerprint,
     is_first,
+    is_reserved,
     sample_digits,
     some_of,
 )
 from arithjax.tasks.format import Choices, Format
-from arithjax.tasks.sampling import Distribution, PoolSource, Source
+from arithjax.tasks.sampling import Distribution, PoolSource, TaskSource
 from arithjax.tasks.tokens import Problems, number_from
 
 
@@ -93,7 +95,7 @@ class Addition(Task):
     def carry_limit(self) -> int:
         return self.digits if self.max_carries is None else min(self.max_carries, self.digits)
 
-    def source(self, data: DataConfig) -> Source:
+    def source(self, data: DataConfig) -> TaskSource:
         if data.train_fraction is not None:
             if self.carry_limit < self.digits:
                 raise InputError("data.train_fraction needs task.max_carries=none for addition.")
@@ -112,7 +114,7 @@ class Addition(Task):
             [group[: -(-len(group) // HELD_OUT_ODDS)] for group in groups], data.held_out
         )
         allowed = n_carry <= self.carry_limit
-        if data.split == "disjoint":
+        if data.split != "independent":
             allowed[held_out] = False
         return PoolSource(problems, Distribution.uniform(allowed), problems.take(held_out), data)
 
@@ -157,8 +159,8 @@ class CarrySource:
         @backend.jit
         def candidates(count: Array) -> tuple[Problems, Array, Array]:
             digits = self._digits(key_for(0, Purpose.HELD_OUT, count), jnp.full(spare, count))
-            hashes = fingerprint(digits)
-            return self._tokens(digits), hashes % HELD_OUT_ODDS == 0, is_first(hashes)
+            hashes = fingerprint(digits.a, digits.b)
+            return self._tokens(digits), is_reserved(hashes), is_first(hashes)
 
         groups = []
         for count in range(counts):
@@ -168,18 +170,28 @@ class CarrySource:
         return Problems(*np.hsplit(rows, [self._task.format.prompt_length]))
 
     def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
-        return self._sample(key, size, distinct=self._data.split == "disjoint")
+        return self._sample(key, size, distinct=self._data.split != "independent")
 
     def draw(self, key: PRNGKeyArray, size: int) -> Problems:
         return self._sample(key, size, distinct=False)
+
+    def can_draw(self, problems: Problems) -> NDArray[np.bool_]:
+        task, order = self._task, -1 if self._task.format.highest_first else 1
+        a, b = (x[:, :-1][:, ::order] for x in np.hsplit(problems.prompt, 2))
+        carry = n_carry = np.zeros(problems.size, int)
+        for pair in (a + b).T:
+            carry = (pair + carry) // task.base
+            n_carry = n_carry + carry
+        free = ~is_reserved(fingerprint(a, b)) | (self._data.split == "independent")
+        return free & (n_carry <= task.carry_limit)
 
     def _sample(self, key: PRNGKeyArray, size: int, *, distinct: bool) -> Problems:
         count_key, digit_key = jax.random.split(key)
         spare = size + size // 2 + 64
         n_carry = jax.random.choice(count_key, len(self._shares), (spare,), p=self._shares)
         digits = self._digits(digit_key, n_carry)
-        hashes = fingerprint(digits)
-        usable = (hashes % HELD_OUT_ODDS != 0) | (self._data.split == "independent")
+        hashes = fingerprint(digits.a, digits.b)
+        usable = ~is_reserved(hashes) | (self._data.split == "independent")
         if distinct:
             usable &= is_first(hashes)
         return self._tokens(digits).take(some_of(usable, size))

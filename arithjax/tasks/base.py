@@ -1,5 +1,6 @@
 """The task interface: a task is written in Python integers, so its answers never overflow."""
 
+import contextlib
 import dataclasses
 import decimal
 import functools
@@ -18,9 +19,9 @@ from arithjax.config.components import is_shipped
 from arithjax.config.schema import DataConfig, TaskConfig
 from arithjax.errors import InputError
 from arithjax.tasks.format import Choices, Format, Operands
-from arithjax.tasks.numerals import check_answer, read_integer
+from arithjax.tasks.numerals import as_decimal, check_answer, read_in_base, read_integer
 from arithjax.tasks.places import number_digits
-from arithjax.tasks.sampling import Distribution, PoolSource, Source
+from arithjax.tasks.sampling import Distribution, PoolSource, TaskSource
 from arithjax.tasks.tokens import Problems, digits_of
 
 if TYPE_CHECKING:
@@ -139,11 +140,11 @@ class Task(TaskConfig):
     def can_stream(self, data: DataConfig) -> bool:
         """Whether resampling would otherwise go round a pool that lacks most of the problems."""
         uniform = type(self).distribution is Task.distribution or is_shipped(type(self))
-        pooled = type(self).source is Task.source and not (data.train_file or data.test_file)
+        pooled = type(self).source is Task.source and not data.train_file
         resampled = data.resample != "never" and data.distribution == "uniform"
         return uniform and pooled and resampled and count_of(_ranges(self)) > POOL_LIMIT
 
-    def source(self, data: DataConfig) -> Source:
+    def source(self, data: DataConfig) -> TaskSource:
         problems = pool(self)
         capped = f" A task draws from a pool of at most {POOL_LIMIT:,}." * (
             len(problems) == POOL_LIMIT
@@ -153,7 +154,7 @@ class Task(TaskConfig):
                 f"data.held_out is {data.held_out:,}, but {self.name} has only "
                 f"{len(problems):,} distinct problems to draw from.{capped}"
             )
-        candidates = problems[data.held_out if data.split == "disjoint" else 0 :]
+        candidates = problems[0 if data.split == "independent" else data.held_out :]
         return PoolSource(
             self.encode(candidates),
             self.distribution(data.distribution, candidates),
@@ -186,18 +187,32 @@ class Task(TaskConfig):
             example = separator.join(str(values[-1]) for values in self.operands())
             raise InputError(f"Cannot read {problem!r}: write decimal numbers, as in {example!r}.")
         operands = tuple(read_integer(word.strip()) for word in words)
-        sizes = [*zip(operands, widths, strict=True)]
+        sizes, written = [*zip(operands, widths, strict=True)], [word.strip() for word in words]
         for number, width in [*sizes, (self._answer_to(operands), self.format.answer_width)]:
             if abs(number) >= self.base**width or (number < 0 and not self.format.signed):
                 raise InputError(
                     f"{problem!r} does not fit this model: {number} cannot be written in "
-                    f"{width} digits of base {self.base}.{self.how_to_lengthen()}"
+                    f"{width} digits of base {self.base}.{self.how_to_fit(written)}"
                 )
         if answer.strip():
-            check_answer(answer.strip(), self._answer_to(operands))
+            self.check_answer(answer.strip(), written)
         return operands
 
-    def how_to_lengthen(self) -> str:
+    def check_answer(self, text: str, written: Sequence[str]) -> None:
+        """Refuses a wrong answer to the operands that are `written` so."""
+
+        def answer_to(operands: Sequence[int]) -> int | None:
+            with contextlib.suppress(InputError):
+                return self._answer_to(tuple(operands))
+            return None
+
+        check_answer(text, written, answer_to, self.base)
+
+    def how_to_fit(self, written: Sequence[str]) -> str:
+        """The likely remedy for operands that are too large."""
+        in_base: Any = tuple(read_in_base(text, self.base) for text in written)
+        if None not in in_base and within(self, in_base):
+            return as_decimal(self.base)
         named = [field.name for field in dataclasses.fields(self) if field.name in _LENGTH_SETTINGS]
         setting = min(named, key=_LENGTH_SETTINGS.index, default=None)
         return f" That takes a run with a larger task.{setting}." if setting else ""
@@ -240,7 +255,7 @@ class Task(TaskConfig):
         try:
             return self._answers([operands])[0]
         except Exception as error:
-            if all(number in values for number, values in zip(operands, ranges, strict=True)):
+            if within(self, operands):
                 raise
             spans = " and ".join(f"{values[0]} to {values[-1]}" for values in ranges)
             raise InputError(
@@ -288,6 +303,12 @@ class Task(TaskConfig):
 def pool(task: Task) -> list[Operands]:
     """The task's problems in a fixed random order: all of them, or a sample of POOL_LIMIT."""
     return _pool(_ranges(task))
+
+
+def within(task: Task, operands: Operands) -> bool:
+    """Whether these are among the task's own operands."""
+    ranges = task.operands()
+    return len(ranges) == len(operands) and all(map(range.__contains__, ranges, operands))
 
 
 def _ranges(task: Task) -> tuple[range, ...]:

@@ -5,12 +5,12 @@ Digits are arrays of shape (problem, place), with the ones place first.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
 # One problem in this many is kept out of training.
@@ -71,17 +71,23 @@ def sample_digits(
     return Digits(a, b, carry_out)
 
 
-def fingerprint(problem: Digits) -> UInt32[Array, " problem"]:
-    """A hash of the operands, by MurmurHash3's finalizer. Held-out sets depend on it."""
+def mix(x: Any) -> Any:
+    """MurmurHash3's finalizer, on NumPy's or JAX's uint32."""
+    x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
+    x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
+    return x ^ x >> 16
 
-    def mix(x: Array) -> Array:
-        x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
-        x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
-        return x ^ x >> 16
 
-    place = jnp.arange(1, problem.a.shape[1] + 1)[None]
-    cells = (place << 20 | problem.a << 10 | problem.b).astype(jnp.uint32)
-    return mix(mix(cells).sum(axis=1, dtype=jnp.uint32))
+def fingerprint(a: Any, b: Any) -> Any:
+    """A hash of each problem's digits, on the host or a device. Held-out sets depend on it."""
+    place = np.arange(1, a.shape[1] + 1)[None]
+    cells = (place << 20 | a << 10 | b).astype(np.uint32)
+    return mix(mix(cells).sum(axis=1, dtype=np.uint32))
+
+
+def is_reserved(hashes: Any) -> Any:
+    """Whether these problems are kept for testing."""
+    return hashes % HELD_OUT_ODDS == 0
 
 
 def is_first(hashes: Array) -> Array:

@@ -106,12 +106,17 @@ class Format:
         answer = [digits[:, ::-1] if self.answer_highest_first else digits]
         if self.signed:
             minus, plus = self.vocabulary["-"], 0 if self.zero_padded else GAP
-            answer.insert(0, np.array([[minus if n < 0 else plus] for n in answers], np.int32))
+            answer.insert(
+                0, np.array([minus if n < 0 else plus for n in answers], np.int32)[:, None]
+            )
         if self.zero_padded:
             return Problems(np.hstack(prompt), np.hstack(answer))
         answer.append(constant(self.vocabulary[EOS]))
         pad = self.vocabulary[PAD]
         return Problems(close_gaps(np.hstack(prompt), pad), close_gaps(np.hstack(answer), pad))
+
+    def holds(self, answer: int) -> bool:
+        return abs(answer) < self.base**self.answer_width and (answer >= 0 or self.signed)
 
     def read_prompt(self, prompt: Sequence[int]) -> Operands:
         if self.bare:

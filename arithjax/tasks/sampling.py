@@ -1,5 +1,6 @@
 """Where training problems come from. All draws are pure functions that run on the device."""
 
+import functools
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,19 +12,26 @@ from numpy.typing import NDArray
 
 from arithjax.config.schema import DataConfig
 from arithjax.errors import InputError
-from arithjax.tasks.tokens import Problems
+from arithjax.tasks.tokens import Problems, among
 
 
 class Source(Protocol):
-    @property
-    def held_out(self) -> Problems:
-        """The test problems, shared by all seeds. Any prefix of them is a fair sample."""
-
     def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
         """A training set to keep: without repeats, where the distribution allows."""
 
     def draw(self, key: PRNGKeyArray, size: int) -> Problems:
         """Independent draws from the training distribution."""
+
+    def can_draw(self, problems: Problems) -> NDArray[np.bool_]:
+        """On the host: which of these `draw` can give."""
+
+
+class TaskSource(Source, Protocol):
+    """A task's own source, which keeps some of its problems for testing."""
+
+    @property
+    def held_out(self) -> Problems:
+        """Shared by all seeds. Any prefix of them is a fair sample."""
 
 
 @dataclass(frozen=True)
@@ -60,20 +68,24 @@ class PoolSource:
         note: str = "",
     ) -> None:
         possible = distribution.weights > 0
-        self.held_out = held_out
-        self._candidates = candidates.take(possible)
-        weights = distribution.weights[possible]
-        self._cumulative = (np.cumsum(weights) / weights.sum()).astype(np.float32)
+        self.held_out, self._data, self._note = held_out, data, note
+        self._candidates, self._weights = candidates.take(possible), distribution.weights[possible]
         self._strata = None
-        if distribution.strata is not None and data.split == "disjoint":
+        if distribution.strata is not None and data.split != "independent":
             self._strata = distribution.strata[possible]
 
         needed = data.size if self._strata is not None and data.resample == "never" else 1
         if possible.sum() < needed:
+            setting = "data.test_file" if data.test_file else "data.held_out"
             raise InputError(
                 f"data.size is {data.size:,}, but only {possible.sum():,} distinct training "
-                f"problems are left beside the {held_out.size:,} held out (data.held_out).{note}"
+                f"problems are left beside the {held_out.size:,} held out ({setting}).{note}"
             )
+
+    def without(self, tested: Problems) -> "PoolSource":
+        weights = self._weights * ~among(self._candidates.prompt, tested.prompt)
+        rest = Distribution(weights, self._strata)
+        return PoolSource(self._candidates, rest, tested, self._data, self._note)
 
     def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
         if self._strata is None:
@@ -84,11 +96,35 @@ class PoolSource:
         rank = np.arange(len(strata)) - np.searchsorted(strata, strata)
         # Take every stratum's first problem, then every stratum's second, and so on.
         turns = jnp.lexsort((jax.random.bits(between_key, strata.shape), rank))
-        return self._take(by_stratum[turns[:size]])
+        return _take(self._candidates, by_stratum[turns[:size]])
 
     def draw(self, key: PRNGKeyArray, size: int) -> Problems:
         uniform = jax.random.uniform(key, (size,), jnp.float32)
-        return self._take(jnp.searchsorted(self._cumulative, uniform, side="right"))
+        return _take(self._candidates, jnp.searchsorted(self._cumulative, uniform, side="right"))
 
-    def _take(self, index: jax.Array) -> Problems:
-        return Problems(*map(jnp.asarray, self._candidates)).take(index)
+    def can_draw(self, problems: Problems) -> NDArray[np.bool_]:
+        return among(problems.prompt, self._candidates.prompt)
+
+    @functools.cached_property
+    def _cumulative(self) -> NDArray[np.float32]:
+        return (np.cumsum(self._weights) / self._weights.sum()).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class ListSource:
+    """A training file's lines, repeats included."""
+
+    problems: Problems
+
+    def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
+        return _take(self.problems, jax.random.permutation(key, self.problems.size)[:size])
+
+    def draw(self, key: PRNGKeyArray, size: int) -> Problems:
+        return _take(self.problems, jax.random.randint(key, (size,), 0, self.problems.size))
+
+    def can_draw(self, problems: Problems) -> NDArray[np.bool_]:
+        return among(problems.prompt, self.problems.prompt)
+
+
+def _take(problems: Problems, index: jax.Array) -> Problems:
+    return Problems(*map(jnp.asarray, problems)).take(index)

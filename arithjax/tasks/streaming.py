@@ -6,27 +6,31 @@ import random
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
+from numpy.typing import NDArray
 
 from arithjax import backend
-from arithjax.config.schema import DataConfig
-from arithjax.tasks.base import Task, count_of
+from arithjax.tasks.base import Task, count_of, within
 from arithjax.tasks.format import Operands
+from arithjax.tasks.sampling import Source
 from arithjax.tasks.tokens import Problems
 
 
 class StreamSource:
-    """The fixed and the held-out set still come from the task's pool."""
+    """Never draws the `barred` problems. A fixed set still comes from the task's pool."""
 
-    def __init__(self, task: Task, data: DataConfig) -> None:
-        pooled = task.source(data)
-        self._task, self.held_out, self.fixed_set = task, pooled.held_out, pooled.fixed_set
-        self._barred = set(task.decode(self.held_out) if data.split == "disjoint" else ())
+    def __init__(self, task: Task, pooled: Source, barred: Problems) -> None:
+        self._task, self.fixed_set = task, pooled.fixed_set
+        self._barred = set(task.decode(barred))
+
+    def can_draw(self, problems: Problems) -> NDArray[np.bool_]:
+        task = self._task
+        drawn = (within(task, x) and x not in self._barred for x in task.decode(problems))
+        return np.fromiter(drawn, bool)
 
     def draw(self, key: PRNGKeyArray, size: int) -> Problems:
         backend.require_cpu("data.stream")
-        shapes = Problems(
-            *(jax.ShapeDtypeStruct((size, x.shape[1]), "int32") for x in self.held_out)
-        )
+        lengths = self._task.format.prompt_length, self._task.format.answer_length
+        shapes = Problems(*(jax.ShapeDtypeStruct((size, n), "int32") for n in lengths))
         on_host = functools.partial(self._draw, size)
         return jax.pure_callback(
             on_host, shapes, jax.random.key_data(key), vmap_method="sequential"
@@ -36,16 +40,12 @@ class StreamSource:
         task, form = self._task, self._task.format
         bits = random.Random(np.asarray(key, "<u4").tobytes()).getrandbits
         sizes = [(values, count_of([values])) for values in task.operands()]
-        # The format was measured on the pool, and a rare answer may not fit it.
-        limit, problems, answers = form.base**form.answer_width, list[Operands](), list[int]()
+        problems, answers = list[Operands](), list[int]()
         while len(problems) < size:
             operands = tuple(values[bits(n.bit_length() + 32) % n] for values, n in sizes)
             answer = int(task.answer(*operands))
-            if (
-                operands not in self._barred
-                and abs(answer) < limit
-                and (answer >= 0 or form.signed)
-            ):
+            # The format was measured on the pool, and a rare answer may not fit it.
+            if operands not in self._barred and form.holds(answer):
                 problems.append(operands)
                 answers.append(answer)
         return form.encode(problems, answers)

@@ -31,6 +31,12 @@ class Problems(NamedTuple):
         return Problems(self.prompt[index], self.answer[index])
 
 
+def among(prompt: NDArray, others: NDArray) -> NDArray[np.bool_]:
+    """Which rows of `prompt` are also rows of `others`."""
+    known = set(map(bytes, np.ascontiguousarray(others, np.int32)))
+    return np.array([bytes(row) in known for row in np.ascontiguousarray(prompt, np.int32)], bool)
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     """Digit d is token d; the symbols follow. <eoi> and <mask> come last, so that an

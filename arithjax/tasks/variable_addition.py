@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
+from numpy.typing import NDArray
 
 from arithjax import backend
 from arithjax.config.fields import bounded
@@ -15,10 +16,10 @@ from arithjax.config.schema import DataConfig
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.base import Features, Task
-from arithjax.tasks.carries import HELD_OUT_ODDS, Digits, deal, fingerprint, is_first, some_of
+from arithjax.tasks.carries import HELD_OUT_ODDS, deal, fingerprint, is_first, is_reserved, some_of
 from arithjax.tasks.format import Format
-from arithjax.tasks.sampling import Source
-from arithjax.tasks.tokens import EOS, PAD, Problems, digits_of
+from arithjax.tasks.sampling import TaskSource
+from arithjax.tasks.tokens import EOS, PAD, Problems, digits_of, spell
 
 
 class VariableAddition(Task):
@@ -56,7 +57,7 @@ class VariableAddition(Task):
     def split_sizes(self, train_fraction: float) -> dict[str, int]:
         raise InputError(f"{self.name} has no pool to divide. Set data.size and data.held_out.")
 
-    def source(self, data: DataConfig) -> Source:
+    def source(self, data: DataConfig) -> TaskSource:
         if type(self).answer is not VariableAddition.answer:
             raise InputError(f"{self.name} draws sums on the device, and cannot change answer().")
         return LengthSource(self, data)
@@ -85,7 +86,7 @@ class LengthSource:
             shorter = jax.random.randint(length_key, (1, spare), 1, jnp.maximum(longest, 2))
             is_shorter = np.arange(spare)[None] % 4 == np.arange(2)[:, None]
             problems, hashes = self._problems(digit_key, jnp.where(is_shorter, shorter, longest))
-            return problems, (hashes % HELD_OUT_ODDS == 0) & is_first(hashes)
+            return problems, is_reserved(hashes) & is_first(hashes)
 
         drawn = jax.device_get([candidates(np.int32(longest)) for longest in lengths])
         rows = deal([np.hstack(problems)[kept] for problems, kept in drawn], self._data.held_out)
@@ -96,11 +97,20 @@ class LengthSource:
         shape = 2, size + size // 2 + 64
         lengths = jax.random.randint(length_key, shape, task.min_digits, task.digits + 1)
         problems, hashes = self._problems(digit_key, lengths)
-        usable = (hashes % HELD_OUT_ODDS != 0) | (self._data.split == "independent")
+        usable = ~is_reserved(hashes) | (self._data.split == "independent")
         return problems.take(some_of(usable, size))
 
-    # Short problems are too few not to repeat.
+    # Duplicates are allowed, since few short problems exist.
     fixed_set = draw
+
+    def can_draw(self, problems: Problems) -> NDArray[np.bool_]:
+        task, width = self._task, self._task.format.answer_width
+        columns = zip(*task.decode(problems), strict=True)
+        a, b = (spell(numbers, task.base, width, zero_padded=False) for numbers in columns)
+        lengths = np.stack([a >= 0, b >= 0]).sum(axis=2)
+        hashes = fingerprint(np.maximum(a, 0), np.maximum(b, 0))
+        free = ~is_reserved(hashes) | (self._data.split == "independent")
+        return free & ((lengths >= task.min_digits) & (lengths <= task.digits)).all(axis=0)
 
     def _problems(
         self, key: PRNGKeyArray, lengths: Int[Array, "operand problem"]
@@ -118,17 +128,17 @@ class LengthSource:
         total = jax.lax.scan(add, jnp.zeros_like(a[:, 0]), (a + b).T)[1].T
         n, token = lengths.max(axis=0), form.vocabulary
 
-        def spell(digits: Array, at: Array, count: Array, highest_first: bool) -> Array:
+        def written(digits: Array, at: Array, count: Array, highest_first: bool) -> Array:
             index = count - 1 - at if highest_first else at + 0 * count
             return jnp.take_along_axis(digits, index, axis=1, mode="clip")
 
         at = jnp.arange(form.prompt_length)[None]
-        first, second = (spell(x, at - k, n, form.highest_first) for x, k in ((a, 0), (b, n + 1)))
+        first, second = (written(x, at - k, n, form.highest_first) for x, k in ((a, 0), (b, n + 1)))
         parts = at < n, at == n, at <= 2 * n, at == 2 * n + 1
         prompt = jnp.select(
             parts, [first, token[form.symbol or ""], second, token["="]], token[PAD]
         )
         at = jnp.arange(form.answer_length)[None]
-        digits = spell(total, at, n + 1, form.answer_highest_first)
+        digits = written(total, at, n + 1, form.answer_highest_first)
         answer = jnp.select([at <= n, at == n + 1], [digits, token[EOS]], token[PAD])
-        return Problems(prompt, answer), fingerprint(Digits(a, b, total))
+        return Problems(prompt, answer), fingerprint(a, b)

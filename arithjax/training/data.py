@@ -1,7 +1,5 @@
 """One seed's problems: its fixed set, each epoch's order or draw, and each step's batch."""
 
-import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,17 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from numpy.typing import NDArray
 
-from arithjax import backend
-from arithjax.config.components import is_shipped
-from arithjax.config.schema import Config, DataConfig
-from arithjax.errors import unknown
-from arithjax.programs import Program
+from arithjax.config.schema import Config
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks import Problems, Task
-from arithjax.tasks.given import FileSource, files_of
-from arithjax.tasks.sampling import Source
-from arithjax.tasks.streaming import StreamSource
+from arithjax.tasks import Problems
+from arithjax.tasks.split import Split
+
+
+class Tested(NamedTuple):
+    """The test problems of one seed's log: the first `count`, and then repeats of them."""
+
+    problems: Problems
+    count: Any
 
 
 class FixedSet(NamedTuple):
@@ -32,28 +32,29 @@ class FixedSet(NamedTuple):
 class Data:
     def __init__(self, config: Config) -> None:
         self._config, self._size, self._resample = config, config.data.size, config.data.resample
-        task, data = config.task, dataclasses.replace(config.data, seed=None)
-        self.source: Source = (
-            FileSource(task, data) if files_of(data) else _source(task, data, task.digest)
-        )
-        self.held_out = self.source.held_out
-        # Only masks, which are dealt out by place, can tell the order of a full batch.
+        self.split = Split(config.task, config.data)
+        self.source, self.held_out = self.split.source, self.split.held_out
+        # A full batch needs no shuffling, except for MDM, whose mask count depends on the row.
         self._in_order = config.train.batch_size == "full" and config.objective.causal
         self._compact = np.min_scalar_type(len(config.task.format.vocabulary))
 
-    def fixed_set(self, seed: Array) -> Problems:
-        return _fixed_set(self.source, self._size, self._seed(seed))
-
-    def fixed_sets(self, seeds: Sequence[int], dtype: Any = np.int32) -> Problems:
-        """On the host, with the seed axis first."""
-        program = self._fixed_set_program
-        drawn = (program(np.int32(self._seed(seed)), more=len(seeds)) for seed in seeds)
-        sets = [_cast(jax.device_get(problems), dtype) for problems in drawn]
-        return Problems(*map(np.stack, zip(*sets, strict=True)))
-
     def kept(self, seeds: Sequence[int]) -> Problems | None:
         """The sets that stay on the device, unless problems are resampled."""
-        return self.fixed_sets(seeds, self._compact) if self._resample == "never" else None
+        return self.split.fixed_sets(seeds, self._compact) if self._resample == "never" else None
+
+    def tested(self, trained_on: Sequence[NDArray[np.bool_]]) -> Tested:
+        """For each seed, the first test problems that it has not trained on, if it has any."""
+        size = min(self._config.eval.size, self.held_out.size)
+        chosen = [np.flatnonzero(~own | own.all())[:size] for own in trained_on]
+        rows = np.stack([np.resize(own, size) for own in chosen])
+        counts = np.array([len(own) for own in chosen], np.int32)
+        return Tested(_cast(self.held_out, self._compact).take(rows), counts)
+
+    @property
+    def tested_shapes(self) -> Tested:
+        """Those of one seed's."""
+        tested = self.tested([np.zeros(self.held_out.size, bool)])
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), tested)
 
     @property
     def kept_shapes(self) -> Problems | None:
@@ -91,40 +92,12 @@ class Data:
             return self._draw(seed, jnp.maximum(step - 1, 0), size)
         return _cast((fixed.problems if fixed else epoch).take(slice(size)), jnp.int32)
 
-    @functools.cached_property
-    def _fixed_set_program(self) -> Program:
-        """One for all that train on a source, unless it is a user's, which may read any state."""
-        make: Any = _shared_program if is_shipped(type(self.source)) else _program
-        return make(self.source, self._size)
-
     def _draw(self, seed: Array, number: Array, size: int) -> Problems:
         return self.source.draw(self._key(seed, Purpose.DATA, number + 1), size)
 
     def _key(self, seed: Array, purpose: Purpose, step: Array | int) -> Array:
-        return key_for(self._seed(seed), purpose, step)
-
-    def _seed(self, seed: Any) -> Any:
         pinned = self._config.data.seed
-        return seed if pinned is None else pinned
-
-
-def _fixed_set(source: Source, size: int, seed: Array) -> Problems:
-    return source.fixed_set(key_for(seed, Purpose.DATA), size)
-
-
-def _program(source: Source, size: int) -> Program:
-    return backend.jit(lambda seed: _fixed_set(source, size, seed))
-
-
-_shared_program = functools.lru_cache(maxsize=8)(_program)
-
-
-@functools.lru_cache(maxsize=8)
-def _source(task: Task, data: DataConfig, digest: str) -> Source:
-    """`digest` is part of the key, since equal settings need not give a user's task equal data."""
-    if data.distribution not in task.distributions:
-        raise unknown("data.distribution", data.distribution, task.distributions)
-    return StreamSource(task, data) if data.stream else task.source(data)
+        return key_for(seed if pinned is None else pinned, purpose, step)
 
 
 def _cast(problems: Problems, dtype: Any) -> Problems:

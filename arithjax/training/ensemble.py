@@ -7,10 +7,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from arithjax.config.schema import Config
 from arithjax.ensemble import trees
-from arithjax.ensemble.sharding import Chunks, SeedSharding, Vectorized
+from arithjax.ensemble.sharding import SeedSharding, Vectorized
 from arithjax.models.functions import Params
 from arithjax.programs import Lowered
 from arithjax.training.step import Constants, Trainer, TrainState
@@ -22,10 +23,19 @@ _QUICK_SHARE = 1 / 3
 
 
 class Ensemble:
-    """Takes and gives one tree for each run, seed axis first."""
+    """Takes and gives one tree for each run, seed axis first. `trained_on` marks, for each run and
+    seed, the test problems that its log leaves out."""
 
-    def __init__(self, configs: Sequence[Config], trainer: Trainer, sharding: SeedSharding) -> None:
+    def __init__(
+        self,
+        configs: Sequence[Config],
+        trainer: Trainer,
+        sharding: SeedSharding,
+        trained_on: Sequence[NDArray[np.bool_]] = (),
+    ) -> None:
         self._trainer, self._sharding, self._config = trainer, sharding, configs[0]
+        none = np.zeros(trainer.data.held_out.size, bool)
+        self._trained_on = [own for run in trained_on for own in run] or [none] * sharding.size
         self._bounds = np.cumsum([0] + [len(config.seeds) for config in configs])
         self._seeds = np.array([seed for config in configs for seed in config.seeds], np.int32)
         hypers = [config.optimizer.hyperparameters() for config in configs for _ in config.seeds]
@@ -67,6 +77,7 @@ class Ensemble:
         self.frozen = [trees.split(one, freeze)[1] for one in params]
         trainable, frozen = trees.split(_concatenate(params), freeze)
         self._constants = spread(Constants(self._seeds, self._hyper, frozen))
+        self._tested = spread(self._trainer.data.tested(self._trained_on))
         trainer, start, shared = self._trainer, self._compiled("start"), (np.int32(step),)
         shapes = trainer.trainable_shapes, trainer.shapes[1], trainer.data.kept_shapes
         # A frozen encoder's states must repeat bit for bit too.
@@ -82,15 +93,27 @@ class Ensemble:
         """A chunk must not span `quick_steps`."""
         tuned = self._is_tuned(start + 1)
         assert tuned or stop <= self.quick_steps
-        self._carry = jax.block_until_ready(self._call("advance", start, stop, tuned=tuned))
+        arguments, steps = (self._carry, self._constants, self._fixed), map(np.int32, (start, stop))
+        advanced = self._compiled("advance")(*arguments, shared=tuple(steps), tuned=tuned)
+        self._carry = jax.block_until_ready(advanced)
 
     def evaluate(self, step: int, *, once: bool = False) -> list[dict[str, Any]]:
         """`once` says that no training comes before or after."""
-        chunks = self._call("evaluate", step, tuned=None if once else self._is_tuned(step))
+        arguments = self._carry, self._constants, self._fixed, self._tested
+        tuned = None if once else self._is_tuned(step)
+        chunks = self._compiled("evaluate")(*arguments, shared=(np.int32(step),), tuned=tuned)
         return self._by_run(self._sharding.gather(chunks))
 
     def states(self) -> list[TrainState]:
         return self._by_run(self._sharding.gather([carry.state for carry in self._carry]))
+
+    def evaluated(self, step: int) -> list[Params]:
+        """The weights for checkpoints; or none, where they are those of `states`."""
+        if not self._trainer.has_two_iterates:
+            return [{} for _ in self.frozen]
+        program, shared = self._compiled("evaluated"), (np.int32(step),)
+        chunks = program(self._carry, self._constants, shared=shared, tuned=True)
+        return self._by_run(self._sharding.gather(chunks))
 
     @property
     def _shares_of_a_run(self) -> float:
@@ -101,13 +124,13 @@ class Ensemble:
         """Whether tuned programs reach `step`, and evaluate it."""
         return not self.quick_steps or step > self.quick_steps
 
-    def _call(self, name: str, *steps: int, tuned: bool | None) -> Chunks:
-        arguments, shared = (self._carry, self._constants, self._fixed), tuple(map(np.int32, steps))
-        return self._compiled(name)(*arguments, shared=shared, tuned=tuned)
-
     def _lowered(self, name: str) -> Lowered:
-        steps = (np.int32(0),) * (2 if name == "advance" else 1)
-        return self._compiled(name).lower(*self._trainer.shapes, shared=steps)
+        trainer, step = self._trainer, np.int32(0)
+        if name == "advance":
+            return self._compiled(name).lower(*trainer.shapes, shared=(step, step))
+        return self._compiled(name).lower(
+            *trainer.shapes, trainer.data.tested_shapes, shared=(step,)
+        )
 
     def _compiled(self, name: str) -> Vectorized:
         return _compile(self._trainer, name, self._sharding)

@@ -12,7 +12,9 @@ from arithjax.errors import InputError
 from arithjax.models.functions import Params
 from arithjax.models.model import Transformer
 from arithjax.storage import RunDirectory
+from arithjax.storage.lineage import Lineage
 from arithjax.storage.snapshots import digest
+from arithjax.training import probes
 
 # Weights of the right shape would still mean something else if one of these differed.
 _MEANING = (
@@ -23,6 +25,7 @@ _MEANING = (
     "task.answer_order",
     "model.norm",
     "model.positions",
+    "model.eoi_at_start",
     "objective.name",
 )
 # The transformer's weights that have a row or a column for each token.
@@ -41,12 +44,13 @@ def load_graft(config: Config, shapes: Params) -> Graft:
     assert config.init.run is not None
     directory = RunDirectory(config.init.run)
     source = directory.config(config)
+    probes.require_unchanged(directory, probes.of_answers(source))
     if missing := sorted(set(config.seeds) - set(source.seeds)):
         raise InputError(f"seeds {missing} are not in init.run, which has {list(source.seeds)}.")
     rows = [source.seeds.index(seed) for seed in config.seeds]
 
     copied: dict[str, Any] = {}
-    origins = []
+    origins: list[dict[str, Any]] = []
     for entry in config.init.copy:
         pattern, _, when = entry.partition("@")
         wanted = trees.require_match(pattern, shapes, "init.copy")
@@ -65,7 +69,9 @@ def load_graft(config: Config, shapes: Params) -> Graft:
     params = trees.tree(copied)
     if diverged := np.array(config.seeds)[~trees.finite_seeds(params)].tolist():
         raise InputError(f"seeds {diverged} have diverged in init.run. Leave them out of seeds.")
-    return Graft(params, {"run": str(directory.path), "copied": origins, "digest": digest(params)})
+    ancestors = Lineage(directory, source).handed_down([one["step"] for one in origins])
+    parent = {"run": str(directory.path), "copied": origins, "digest": digest(params)}
+    return Graft(params, parent | {"ancestors": ancestors})
 
 
 def _source_step(when: str, directory: RunDirectory, source: Config) -> int:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from arithjax.errors import InputError
-from arithjax.storage.metrics import LAST_METRIC, LogEntry
+from arithjax.storage.metrics import LogEntry
 from arithjax.training.progress import say
 from arithjax.training.step import HEALTHY
 from arithjax.training.writer import RunWriter
 
 # These come from the steps just taken, so step 0 has none.
 _OF_STEPS = ("loss", "gradient_norm")
-_OF_WEIGHTS = ("held_out_loss", "weight_norm", "train_accuracy", LAST_METRIC)
+_OF_WEIGHTS = ("held_out_loss", "weight_norm", "train_accuracy", "held_out_accuracy")
 
 
 def require_tensorboard() -> None:
@@ -23,7 +23,7 @@ def require_tensorboard() -> None:
 class Logbook:
     def __init__(self, writer: RunWriter, *, tensorboard: bool) -> None:
         self._directory, self._seeds = writer.directory, writer.config.seeds
-        self._lock = writer.lock
+        self._lock, self._holds_out = writer.lock, writer.lineage.holds_out
         self._diverged: set[int] = set()
         self._events: Any = None
         if tensorboard:
@@ -55,4 +55,5 @@ class Logbook:
                 value = metrics[name][index]
                 # Nine digits hold a float32, and a step.
                 exact = int(value[0]) / int(value[1]) if value.ndim else float(f"{value:.9g}")
-                yield LogEntry(seed, step, name, exact)
+                called = name if self._holds_out[index] else name.replace("held_out", "test")
+                yield LogEntry(seed, step, called, exact)

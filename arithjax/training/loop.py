@@ -13,10 +13,9 @@ from arithjax.errors import Interrupted
 from arithjax.models.functions import Params
 from arithjax.training import capacity, checks
 from arithjax.training.ensemble import Ensemble
-from arithjax.training.leakage import describe_files, warn_of_leakage
 from arithjax.training.logbook import Logbook, require_tensorboard
 from arithjax.training.machine import MachineSettings
-from arithjax.training.progress import Progress, say
+from arithjax.training.progress import Progress, describe_problems, say
 from arithjax.training.saver import Saver
 from arithjax.training.signals import end_on_sigterm, stop_requests
 from arithjax.training.step import TrainState, program_of
@@ -28,7 +27,7 @@ SAVE_SECONDS = 600
 # Each run holds its lock open, and perhaps TensorBoard's file; saving needs some more.
 _FILES_A_RUN, _SPARE_FILES = 2, 160
 
-_SHOWN = {"loss": "loss", "train_accuracy": "train", "held_out_accuracy": "held_out"}
+_SHOWN = {"loss": "loss", **{f"{x}_accuracy": x for x in ("train", "held_out", "test")}}
 
 
 def train_runs(writers: Sequence[RunWriter], machine: MachineSettings, label: str = "") -> None:
@@ -44,7 +43,8 @@ def train_runs(writers: Sequence[RunWriter], machine: MachineSettings, label: st
     for writer in writers:
         if not writer.finished:
             config = writer.config
-            key = program_of(config), len(config.seeds), writer.start
+            rule = writer.trainer.rule_digest if len(writers) > 1 else None
+            key = program_of(config), rule, len(config.seeds), writer.start
             groups.setdefault(key, []).append(writer)
         elif machine.progress and cluster.is_leader():
             say(f"{label or writer.directory.path} is already trained.")
@@ -72,18 +72,19 @@ class _Training:
         precision = checks.require_precision(lead.config.train.precision)
         sharding = capacity.plan_sharding(trainer, seeds, machine)
         checks.require_causal(trainer.network)
+        if not self._start:
+            trainer.network.require_inputs()
         saves = len(self._checkpoint_steps) + 1
         disk = sum(capacity.disk_bytes(trainer, writer.config, saves) for writer in writers)
         restored = [writer.restore() for writer in writers if self._start]
-        for writer in writers:
-            warn_of_leakage(writer.config)
 
         self._logbooks: list[Logbook] = []
         cluster.on_leader(lambda: self._claim(disk, machine, stack))
         shown = machine.progress and cluster.is_leader()
         if shown and not label:
             self._announce(sharding, precision, disk)
-        self._ensemble = Ensemble([writer.config for writer in writers], trainer, sharding)
+        configs, leaked = zip(*((x.config, x.lineage.leaked) for x in writers), strict=True)
+        self._ensemble = Ensemble(configs, trainer, sharding, leaked)
         self._progress = Progress(self._start, self._config.total_steps, shown=shown, label=label)
         stack.callback(self._progress.close)
         with self._progress.compiling():
@@ -168,7 +169,7 @@ class _Training:
             f"{sharding.devices[0].device_kind}, by {first.trainer.survey[0]} in {precision}, "
             f"up to {capacity.readable_size(disk)} of disk."
         )
-        if note := describe_files(first.config, first.trainer.data):
+        if note := describe_problems(first.config, first.lineage.leaked):
             say(note)
 
     def _claim(self, disk: int, machine: MachineSettings, stack: contextlib.ExitStack) -> None:
@@ -205,8 +206,9 @@ class _Training:
         cluster.on_leader(record)
 
     def _save(self, step: int) -> None:
-        saves = zip(self._writers, self._ensemble.frozen, self._ensemble.states(), strict=True)
-        for writer, frozen, state in saves:
-            save = functools.partial(writer.save, step, frozen, state)
+        ensemble = self._ensemble
+        weights = ensemble.frozen, ensemble.states(), ensemble.evaluated(step)
+        for writer, frozen, state, evaluated in zip(self._writers, *weights, strict=True):
+            save = functools.partial(writer.save, step, frozen, state, evaluated)
             cluster.on_leader(functools.partial(self._saver.submit, save))
         self._saved_at = time.monotonic()

@@ -6,9 +6,13 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from arithjax import backend
+from arithjax.config.schema import Config
+from arithjax.tasks.given import files_of, problems_in
 
 _MOMENT_SECONDS = 0.5
 _LONG_WAIT_SECONDS = 20 * 60
@@ -25,6 +29,21 @@ def readable_time(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{max(seconds, 2):.0f} seconds"
+
+
+def describe_problems(config: Config, leaked: NDArray[np.bool_]) -> str:
+    """How many of the files' problems repeat, and how many test problems are trained on."""
+    notes, counts = [], leaked.sum(axis=1)
+    for path in files_of(config.data).values():
+        prompt = problems_in(path, config.task).prompt
+        repeats = len(prompt) - len(set(map(bytes, prompt)))
+        notes.append(f"{path} has {len(prompt):,} problems, of which {repeats:,} are repeats.")
+    if counts.any():
+        notes.append(
+            f"{'Up to ' if np.ptp(counts) else ''}{counts.max():,} of {leaked.shape[1]:,} test "
+            "problems are also trained on, and held-out scores leave them out."
+        )
+    return " ".join(notes)
 
 
 class Progress:

@@ -20,10 +20,11 @@ from arithjax.models.functions import Params
 from arithjax.models.network import BoundModel, network_for
 from arithjax.models.precision import widen
 from arithjax.optimizers.base import Hyperparameters, Packed
+from arithjax.programs import digest_of
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Problems
 from arithjax.tasks.given import files_of
-from arithjax.training.data import Data, FixedSet
+from arithjax.training.data import Data, FixedSet, Tested
 
 HEALTHY = -1
 _USUAL_SEEDS = 8
@@ -191,17 +192,46 @@ class Trainer:
         )
         return self.config.objective.loss(model, batch, key_for(seed, Purpose.MASKS, step))
 
+    def evaluated(self, carry: Carry, constants: Constants, step: Array) -> Params:
+        """The trainable weights that are scored and saved in checkpoints."""
+        optimizer, state = self.config.optimizer, carry.state
+        if not self.has_two_iterates:
+            return state.params
+        initial = optimizer.chain(constants.hyper, step, self.config.total_steps).init(state.params)
+        return optimizer.evaluated(optimizer.unpack(state.optimizer, initial, step), state.params)
+
+    @functools.cached_property
+    def has_two_iterates(self) -> bool:
+        """Whether the optimizer is evaluated at other weights than those that it trains."""
+        optimizer, found = self.config.optimizer, []
+
+        def compare(params: Params, hyper: Hyperparameters) -> None:
+            state = optimizer.chain(hyper, jnp.int32(0), 1).init(params)
+            found.append(optimizer.evaluated(state, params) is not params)
+
+        if not is_shipped(type(optimizer)):
+            backend.eval_shape(compare, self.trainable_shapes, optimizer.hyperparameters())
+        return any(found)
+
     def evaluate(
-        self, carry: Carry, constants: Constants, fixed: FixedSet | None, step: Array
+        self,
+        carry: Carry,
+        constants: Constants,
+        fixed: FixedSet | None,
+        tested: Tested,
+        step: Array,
     ) -> dict[str, Array]:
         """Accuracies are (solved, problems), for the host to divide exactly."""
         config, state, seed = self.config, carry.state, constants.seed
-        model = BoundModel(self.network, trees.merge(constants.frozen, state.params))
+        model = BoundModel(
+            self.network, trees.merge(constants.frozen, self.evaluated(carry, constants, step))
+        )
         seen = self.data.seen(seed, fixed, carry.epoch, step)
-        unseen = Problems(*(jnp.asarray(part[: config.eval.size]) for part in self.data.held_out))
+        unseen = Problems(*(part.astype(jnp.int32) for part in tested.problems))
         both = Problems(*map(jnp.concatenate, zip(seen, unseen, strict=True)))
         solved = config.objective.solved(model, both, key_for(seed, Purpose.DECODING))
-        train, held_out = (jnp.array([x.sum(), len(x)]) for x in jnp.split(solved, [seen.size]))
+        fitted, right = jnp.split(solved, [seen.size])
+        right &= jnp.arange(unseen.size) < tested.count
         finite = jnp.stack(
             [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model.params)]
         ).all()
@@ -212,8 +242,8 @@ class Trainer:
             ),
             "weight_norm": optax.tree.norm(model.params),
             "gradient_norm": carry.gradient_norm,
-            "train_accuracy": train,
-            "held_out_accuracy": held_out,
+            "train_accuracy": jnp.array([fitted.sum(), seen.size]),
+            "held_out_accuracy": jnp.array([right.sum(), tested.count]),
             "diverged_at": jnp.where(
                 (state.diverged_at == HEALTHY) & ~finite, step, state.diverged_at
             ),
@@ -230,6 +260,24 @@ class Trainer:
             self.start, self.trainable_shapes, constants, self.data.kept_shapes, 0
         )
         return carry, constants, fixed
+
+    @functools.cached_property
+    def rule_digest(self) -> str | None:
+        """A user's `transform` may read `self.learning_rate` and the like, which puts that run's
+        value into the program. Runs can share one only if this is the same for them."""
+        optimizer = self.config.optimizer
+        if is_shipped(type(optimizer)):
+            return None
+
+        def update(params: Params, hyper: Hyperparameters, loss: Array) -> Any:
+            rule = optimizer.rule(hyper, hyper["learning_rate"])
+            extra = {"value": loss, "grad": params, "value_fn": optax.tree.norm}
+            updates, state = rule.update(params, rule.init(params), params, **extra)
+            return updates, state, optimizer.evaluated({"rule": state}, params)
+
+        with backend.pinned():
+            shapes = self.trainable_shapes, optimizer.hyperparameters(), np.float32(0)
+            return digest_of(jax.jit(update).lower(*shapes).as_text())
 
     @functools.cached_property
     def survey(self) -> tuple[str, Any]:

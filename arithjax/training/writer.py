@@ -17,8 +17,10 @@ from arithjax.errors import InputError, StorageError
 from arithjax.models.functions import Params
 from arithjax.storage import RunDirectory
 from arithjax.storage.directory import origin
+from arithjax.storage.lineage import Lineage
 from arithjax.storage.lock import Lock
 from arithjax.tasks import given
+from arithjax.training import probes
 from arithjax.training.grafting import Graft, load_graft
 from arithjax.training.progress import say
 from arithjax.training.step import TrainState, trainer_for
@@ -45,6 +47,7 @@ class RunWriter:
         self.checkpoint_steps = checkpoint_steps(config)
         self.lock = Lock(self.directory.path)
         self.parent: dict[str, Any] | None = None
+        self.lineage = Lineage(self.directory, config)
         self._held_steps = config.total_steps
         self._saves_seen = self.directory.resume.steps
         self.check()
@@ -58,6 +61,11 @@ class RunWriter:
         held = self.directory.config(self.config)
         self._held_steps = held.total_steps
         self._require_same_run(held)
+        probes.require_unchanged(self.directory, self._probes)
+
+    @functools.cached_property
+    def _probes(self) -> probes.Probes:
+        return probes.of_training(self.config)
 
     @functools.cached_property
     def graft(self) -> Graft | None:
@@ -96,16 +104,26 @@ class RunWriter:
         self.check()
         if directory.resume.steps != self._saves_seen:
             raise StorageError(f"Another process has just trained in {directory.path}. Try again.")
+        log = None
+        if self.start:
+            log = self.lineage.log()[0].query(f"step <= {self.start}")
+            # An older log is upgraded before run.json says that it has been.
+            directory.metrics.rewrite(log)
+        if directory.exists and self.parent and "run" in self.parent:
+            self.parent = self.parent | {"ancestors": self.lineage.ancestors}
         # run.json has the files as the user named them.
         data = dataclasses.replace(self.config.data, **self._named_files)  # type: ignore[arg-type]
-        directory.describe(dataclasses.replace(self.config, data=data), self.parent, self.start)
+        named = dataclasses.replace(self.config, data=data)
+        directory.describe(named, self.parent, self._probes, self.start)
         directory.keep_problems(self.config)
-        directory.metrics.keep_before(self.start + 1 if self.start else 0)
+        self.lineage.keep(self.lineage.ancestors)
+        if log is None:
+            directory.metrics.rewrite()
         directory.clear_unfinished()
 
     def restore(self) -> tuple[Params, TrainState]:
         """All the weights and the state at `start`, seed axis first."""
-        saved = self.directory.resume.read(self.start)
+        saved = self.directory.read_state(self.start, self.config)
         params, loss_sum, diverged_at = (
             saved.pop(x) for x in ("params", "loss_sum", "diverged_at")
         )
@@ -124,16 +142,19 @@ class RunWriter:
             trees.split(params, self.config.init.freeze)[0], saved, loss_sum, diverged_at
         )
 
-    def save(self, step: int, frozen: Params, state: TrainState) -> None:
-        """The resume state goes first: a checkpoint that a kill cuts off is rewritten from it."""
+    def save(
+        self, step: int, frozen: Params, state: TrainState, evaluated: Params | None = None
+    ) -> None:
+        """The resume state goes first: a checkpoint that a kill cuts off is rewritten from it.
+        `evaluated` are the checkpoint's weights, where they are not the state's."""
         self.lock.require_held()
         params, resume = trees.merge(frozen, state.params), self.directory.resume
         if step > self.start:
             progress = {"loss_sum": state.loss_sum, "diverged_at": state.diverged_at}
-            resume.write(step, {"params": params, **state.optimizer, **progress})
+            self.directory.write_state(step, {"params": params, **state.optimizer, **progress})
         checkpoints = self.directory.checkpoints
         if step in self.checkpoint_steps and (step > self.start or not checkpoints.is_intact(step)):
-            checkpoints.write(step, params, origin(self.config))
+            checkpoints.write(step, trees.merge(params, evaluated or {}), origin(self.config))
         kept = [saved for saved in resume.steps if saved <= step]
         for saved in set(resume.steps) - set(kept[-1 if step == self.config.total_steps else -2 :]):
             resume.remove(saved)

@@ -12,6 +12,7 @@ from arithjax.analysis.pairs import contrast_pairs
 from arithjax.analysis.samples import Samples
 from arithjax.edits import patch
 from arithjax.reporting.plots import select
+from arithjax.tasks import Addition, Modular
 
 CLEAN, CORRUPTED = ["15+27", "348+119"], ["11+27", "340+119"]
 OWN = {"problems": CLEAN, "corrupted": CORRUPTED, "heads": "own"}
@@ -34,20 +35,73 @@ def difference(logits):
 
 
 def test_the_contrasts_pairs_differ_in_the_carry_alone(ar):
-    clean, corrupted = map(ar.task.decode, contrast_pairs(Samples(ar), None, 30))
+    clean, corrupted = map(ar.task.decode, contrast_pairs(Samples(ar, size=30), None)[:2])
     assert len(clean) == 30
     for (a, b), (c, d) in zip(clean, corrupted, strict=True):
         assert (a // 10, b // 10, (a + b) // 10) == (c // 10, d // 10, (c + d) // 10 + 1)
 
 
+def test_pairs_share_the_digits_before_theirs_when_the_lowest_comes_first(coupled):
+    *pairs, of_contrast = contrast_pairs(Samples(coupled), None)
+    assert of_contrast
+    for (a, b), (c, d) in zip(*map(coupled.task.decode, pairs), strict=True):
+        assert (a + b) % 10 == (c + d) % 10
+        assert a % 10 + b % 10 >= 10 > c % 10 + d % 10
+
+
+def test_positions_are_lined_up_by_role_where_lengths_vary(coupled):
+    run, problems = with_random_weights(coupled), ["7+5", "48+19"]
+    patterns = run.activations(problems, "pattern", answer_input="true")["pattern"][0, :, 0]
+    table = select(
+        arithjax.analyze(run, "attention", problems=problems), "attention", seed=0, head=0
+    )
+    labels = table.groupby("key").key_token.first().tolist()
+    assert " ".join(labels) == "<bos> a2 a1 + b2 b1 = <eoi> c1 c2 c3 <eos>"
+    found = table.pivot(index="query_token", columns="key_token", values="value")
+    # <eoi> stands at 5 and at 7, and the ones digit of a at 1 and at 2.
+    assert found.a1["<eoi>"] == pytest.approx((patterns[0, 5, 1] + patterns[1, 7, 2]) / 2)
+    assert found.a2["<eoi>"] == pytest.approx(patterns[1, 7, 1] / 2)
+    assert found.a1["c3"] == pytest.approx(patterns[1, 10, 2])
+
+    def gains(problems, corrupted):
+        table = arithjax.analyze(
+            run, "patching", problems=problems, corrupted=corrupted, site="embedding", digit=1
+        )
+        ends = (
+            select(table, f"{x}_logit_difference", seed=0).value.item()
+            for x in ("clean", "corrupted")
+        )
+        return select(table, "effect", seed=0).value.to_numpy() * np.subtract(*ends)
+
+    both = gains(problems, ["6+5", "45+19"])
+    assert both[2] == pytest.approx(
+        (gains(["7+5"], ["6+5"])[1] + gains(["48+19"], ["45+19"])[2]) / 2, abs=1e-4
+    )
+
+
+def test_every_given_problem_counts_however_many_there_are(noisy):
+    problems = [(a, b) for a in range(100, 190, 2) for b in range(200, 260, 2)]
+    seen = noisy.activations(problems, ["pattern", "logits"], digit=2, answer_input="true")
+    table = arithjax.analyze(noisy, "attention", problems=problems, heads="own")
+    found = select(table, "attention", query=TENS).value.to_numpy()
+    assert_close(found, seen["pattern"].mean(axis=1).ravel())
+    right = seen["logits"].argmax(axis=2) == [[(a + b) // 10 % 10 for a, b in problems]]
+    table = arithjax.analyze(noisy, "attribution", problems=problems)
+    assert_close(
+        select(table, "lens_accuracy").groupby("seed").value.last().to_numpy(), right.mean(axis=1)
+    )
+
+
 @pytest.mark.parametrize(("site", "head"), [("head_mix", 1), ("pattern", 0), ("mlp_units", None)])
 def test_the_sweep_is_each_single_patch(noisy, site, head):
     def logits(problems, **edit):
-        return difference(noisy.activations(problems, "logits", **edit)["logits"])
+        return difference(
+            noisy.activations(problems, "logits", answer_input="true", **edit)["logits"]
+        )
 
     table, source = (
         arithjax.analyze(noisy, "patching", site=site, **OWN),
-        noisy.activations(CLEAN, site),
+        noisy.activations(CLEAN, site, answer_input="true"),
     )
     where, low = {} if head is None else {"head": head}, logits(CORRUPTED)
     for metric, at in (
@@ -131,7 +185,10 @@ def test_transformer_lens_agrees_on_hooks_patching_and_attribution(noisy):
         effects = patching.get_act_patch_attn_head_out_by_pos(
             model, corrupted, cache, lambda x: (difference(x) - low) / (difference(logits) - low)
         )
-    ours = {name.removeprefix("layer_0."): x[1] for name, x in noisy.activations(CLEAN).items()}
+    ours = {
+        name.removeprefix("layer_0."): x[1]
+        for name, x in noisy.activations(CLEAN, answer_input="true").items()
+    }
     names = {"query": "q", "key": "k", "value": "v", "head_mix": "z", "mlp_output": "mlp_out"}
     names |= {"attention_output": "attn_out", "mlp_preactivation": "pre"}
     for name, theirs in names.items():
@@ -201,13 +258,46 @@ def test_cka_sees_through_permuted_heads_and_follows_training(twins, ar):
     assert select(table, "cka_between_seeds").value.max() < 0.99
 
 
-def test_cka_is_the_normalised_hsic_of_the_gram_matrices():
+def test_cka_is_the_normalised_unbiased_hsic_of_the_gram_matrices():
+    def hsic(first, second):
+        k, m = (v @ v.T * (1 - np.eye(30)) for v in (first, second))
+        return (k * m).sum() + k.sum() * m.sum() / (29 * 28) - 2 * (k @ m).sum() / 28
+
     x, y = np.random.default_rng(0).normal(1, size=(2, 30, 5))
-    centring = np.eye(30) - 1 / 30
-    k, m = (centring @ v @ v.T @ centring for v in (x, y))
-    expected = (k * m).sum() / np.linalg.norm(k) / np.linalg.norm(m)
-    assert similarity.cka(*map(similarity.normalized, (x, y))) == pytest.approx(expected)
+    expected = hsic(x, x + y) / (hsic(x, x) * hsic(x + y, x + y)) ** 0.5
+    assert similarity.cka(*map(similarity.normalized, (x, x + y))) == pytest.approx(expected)
     assert similarity.normalized(np.ones((30, 5))) is None
+    wide = np.random.default_rng(0).normal(size=(2, 50, 128))
+    assert abs(similarity.cka(*map(similarity.normalized, wide))) < 0.06
+
+
+@pytest.mark.parametrize("modulus", [7, 17, 53, 113])
+def test_a_flat_spectrum_has_no_key_frequency_and_a_wave_stands_out(modulus):
+    weights = np.random.default_rng(modulus).normal(size=(64, modulus))
+    assert not len(fourier.key_frequencies(fourier.power_shares(weights)))
+    weights += 2 * np.cos(2 * np.pi * 2 * np.arange(modulus) / modulus)
+    assert fourier.key_frequencies(fourier.power_shares(weights)).tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("name", "parent", "spec"),
+    [
+        ("fourier", Modular, "grokking:tiny"),
+        ("failures", Addition, "c2:tiny"),
+        ("steering", Addition, "c2:tiny"),
+    ],
+)
+def test_an_analysis_of_sums_refuses_a_subclass_with_other_answers(name, parent, spec, tmp_path):
+    class Larger(parent):
+        name = "larger"
+
+        def answer(self, a, b):
+            return max(a, b)
+
+    own = {"modulus": 17} if parent is Modular else {"digits": 2}
+    config = arithjax.preset(spec, task=Larger(**own))
+    with pytest.raises(ArithjaxError, match=r"a \+ b"):
+        arithjax.analyze(planted(config, tmp_path), name)
 
 
 def test_fourier_finds_planted_frequencies(trained, monkeypatch):
@@ -251,4 +341,4 @@ def test_fourier_finds_planted_frequencies(trained, monkeypatch):
     assert fourier.losses(60.0 * ((a + b) % 17 == c)) == pytest.approx(
         16 * np.exp(-60), rel=1e-9, abs=0
     )
-    assert len(arithjax.plot_analysis(run, "fourier", step="all").axes[1].lines) == 4
+    assert len(arithjax.plot_analysis(run, "fourier", step="all").axes[1].lines) == 5

@@ -1,3 +1,6 @@
+import runpy
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +9,7 @@ from helpers import ROOT, cli, shipped
 import arithjax
 from arithjax import ArithjaxError
 from arithjax.analysis.registry import applies
+from arithjax.cli import commands
 from arithjax.errors import NotEnoughData
 from arithjax.objectives import Decoded
 from arithjax.reporting.plots import select
@@ -27,8 +31,28 @@ def test_every_analysis_writes_a_tidy_csv_and_a_figure(request, capsys, tmp_path
         assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_each_analysis_has_a_script():
-    assert {path.stem for path in (ROOT / "analysis").glob("*.py")} == set(shipped("analysis"))
+def test_each_analysis_has_a_script_that_runs_it(monkeypatch):
+    """The laws run each analysis through the command that these call."""
+    asked = []
+    monkeypatch.setattr(
+        commands, "analyze", lambda flags: asked.append((flags.name, flags.workdir))
+    )
+    for path in sorted((ROOT / "analysis").glob("*.py")):
+        monkeypatch.setattr(sys, "argv", [str(path), f"--workdir={path.stem}"])
+        with pytest.raises(SystemExit, match="0"):
+            runpy.run_path(str(path), run_name="__main__")
+    assert asked == [(name, name) for name in sorted(shipped("analysis"))]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", shipped("analysis"))
+def test_a_script_writes_its_analysis(name, ar, collatz, trained, tmp_path, monkeypatch):
+    run = {"predictability": collatz, "fourier": trained("grokking:tiny")}.get(name, ar)
+    monkeypatch.setattr(sys, "argv", [name, f"--workdir={run.path}", f"--output={tmp_path}"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path(str(ROOT / "analysis" / f"{name}.py"), run_name="__main__")
+    saved, table = arithjax.read_table(tmp_path / f"{name}.csv"), arithjax.analyze(run, name)
+    pd.testing.assert_frame_equal(saved, table, check_dtype=False, atol=1e-3)
 
 
 def test_accuracy_counts_what_decoding_gives(collatz, monkeypatch):
@@ -128,7 +152,7 @@ def test_copies_of_a_problem_do_not_straddle_the_svms_folds(collatz, monkeypatch
     """Each problem has a random vector, and so only a copy can give its digit away."""
     sets = collatz.training_set.take((slice(None), np.arange(640) % 128))
     noise = np.random.default_rng(0).normal(size=(2, 128, 200))[:, np.arange(640) % 128]
-    monkeypatch.setattr(collatz, "training_set", sets)
+    monkeypatch.setattr(collatz, "_fixed_sets", sets)
     monkeypatch.setattr(collatz, "activations", lambda _, site, *__, **___: {site: noise})
     table = arithjax.analyze(collatz, "svm_decoding", digit=1)
     assert select(table, "accuracy").value.max() < 0.35

@@ -25,6 +25,8 @@ PLAIN, TABLE, GENERAL = "the Flax model", "the table kernel", "the general kerne
 # Values beside the default, for each model setting whose type does not list them.
 NUMBERS = {
     "init_scale": [3],
+    # It needs coupled positions, and so has a case of its own below.
+    "eoi_at_start": [],
     "n_layers": [2],
     "d_model": [24],
     "n_heads": [1],
@@ -48,6 +50,9 @@ def hold_against_flax(spec, overrides, size=13):
     """Gives the paths that served. The kernels have a form for each device."""
     plain = trainer(spec, overrides | {"train.fast_path": False})
     params, batch, served = random_params(plain.network.shapes), draw(plain, size), set()
+    if overrides.keys() & {"model.init_scale", "model.initializer"}:
+        # These settings show only in the initial weights.
+        params = plain.network.initializer(0)
 
     def results(one):
         def loss(params):
@@ -111,6 +116,7 @@ def test_every_choice_of_every_model_setting(setting, value):
             ("length:coupled", {"objective.name": "mdm"}, GENERAL),
             ("length:learned", {"objective.loss_span": "sequence"}, GENERAL),
             ("length:rotary", {}, GENERAL),
+            ("c2:ar", {"model": {"positions": "coupled", "eoi_at_start": True}}, GENERAL),
             ("multiplication:mdm", {"model.d_model": 32}, TABLE),
             (
                 "c2:ar",

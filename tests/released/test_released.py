@@ -75,7 +75,7 @@ def test_a_format_1_run_resumes_as_it_did(name, tmp_path):
     np.testing.assert_allclose(loss, then["loss"], atol=1e-4)
     bias = params.get("decoder", params)["unembed"]["bias"]
     np.testing.assert_allclose(bias, then["unembed_bias"], atol=1e-5)
-    assert json.loads((folder / "run.json").read_text())["format"] == 1
+    assert json.loads((folder / "run.json").read_text())["format"] == 3
 
 
 @pytest.mark.long

@@ -3,11 +3,12 @@ import csv
 import pandas as pd
 import pytest
 
-from arithjax.analysis.statistics import estimate, limits_of
-from arithjax.reporting import style
+from arithjax.analysis.registry import named
+from arithjax.analysis.statistics import declared, estimate, summarize
+from arithjax.reporting import saved, style
 from arithjax.reporting.plots import share_axis
 from arithjax.reporting.report import ClaimRow, Report
-from arithjax.reporting.tables import interval, number, to_csv
+from arithjax.reporting.tables import interval, number
 from arithjax.studies import above
 
 HOSTILE = '=1+<script>alert("x")</script> & 5% $\\frac{a_b$ #~^'
@@ -57,7 +58,9 @@ def test_numbers():
         "2.0e\N{MINUS SIGN}04",
         "0.000",
     ]
-    assert to_csv(pd.DataFrame({"value": [-0.5, 123_456_789.0]})) == "value\n-0.5\n123456789\n"
+    assert (
+        saved.to_csv(pd.DataFrame({"value": [-0.5, 123_456_789.0]})) == "value\n-0.5\n123456789\n"
+    )
 
 
 def test_a_term_is_explained_once_where_it_first_occurs(tmp_path):
@@ -69,9 +72,14 @@ def test_a_term_is_explained_once_where_it_first_occurs(tmp_path):
 
 
 def test_no_interval_is_impossible_and_a_constant_has_none():
-    assert interval(estimate([0.9, 1], limits_of("exact_match"))) == "0.950 [0.315, 1.000]"
-    assert estimate([0, 100], limits_of("failures_by_exposure")).low == 0
-    assert estimate([0, 100], limits_of("gain")).low < 0
+    def ends(analysis, metric, values):
+        table = pd.DataFrame({"seed": [0, 1], "step": 1, "metric": metric, "value": values})
+        return summarize(declared(table, named(analysis)))[["low", "high"]].iloc[0].tolist()
+
+    assert ends("accuracy", "exact_match", [0.9, 1]) == pytest.approx([0.315, 1], abs=1e-3)
+    assert ends("failures", "failures_by_exposure", [0, 100])[0] == 0
+    assert ends("representation", "participation_ratio", [1.1, 3])[0] == 1
+    assert ends("a user's", "squared_error", [0.5, 0.9]) == pytest.approx([-1.841, 3.241], abs=1e-3)
     assert interval(estimate([5000] * 3), spread=True) == "5,000"
 
 
@@ -79,32 +87,26 @@ def test_no_interval_is_impossible_and_a_constant_has_none():
     ("values", "words"),
     [
         ([1, 1.1, 1, 1], "Decay helps. Gain: 1.025"),
-        ([-1, -1.1, -1, -1], "These runs contradict the claim that decay helps."),
-        ([1, -1, 1, 0], "These runs do not settle whether decay helps."),
+        ([-1, -1.1, -1, -1], 'These runs contradict "Decay helps".'),
+        ([1, -1, 1, 0], 'These runs do not settle "Decay helps".'),
     ],
 )
 def test_a_finding_is_true_for_any_outcome(values, words):
     assert above("Decay helps", "gain", values).sentence.startswith(words)
 
 
-@pytest.mark.parametrize(
-    ("statement", "clause"),
-    [
-        ("A graft helps", "a graft helps"),
-        ("Depth's effect is large", "depth's effect is large"),
-        ("Carry-stratified data helps", "carry-stratified data helps"),
-        ("Training, not luck, helps", "training, not luck, helps"),
-        ("AR leads", "AR leads"),
-        ("AdamW leads", "AdamW leads"),
-        ("S5 is harder", "S5 is harder"),
-    ],
-)
-def test_only_names_keep_their_capital_inside_a_finding(statement, clause):
-    assert f"whether {clause}." in above(statement, "gain", [1, -1, 1, 0]).sentence
+def test_a_figure_that_the_user_saves_has_no_type_3_font(tmp_path):
+    with style.styled():
+        figure, (axes,) = style.panels()
+        axes.set_title("exact match")
+    figure.savefig(tmp_path / "mine.pdf")
+    assert b"/Type3" not in (content := (tmp_path / "mine.pdf").read_bytes())
+    assert b"/FontFile2" in content
 
 
 @pytest.mark.parametrize(
-    ("seeds", "ending"), [(1, "1.000 (one seed)."), (3, "1.000 from only 3 seeds."), (4, "1.000.")]
+    ("seeds", "ending"),
+    [(1, "1.000 (one seed)."), (3, "1.000 from only 3 seeds."), (4, "1.000 in all 4 seeds.")],
 )
 def test_a_finding_says_when_it_has_too_few_seeds_for_a_verdict(seeds, ending):
     assert above("Decay helps", "gain", [1] * seeds).sentence.endswith(f"Gain: {ending}")

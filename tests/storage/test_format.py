@@ -9,8 +9,7 @@ import pytest
 from helpers import contents
 
 import arithjax
-from arithjax.config import resolve
-from arithjax.config.stored import format_of
+from arithjax.analysis.samples import answer_input
 
 HERE = Path(__file__).parent
 EXPECTED = {
@@ -31,7 +30,9 @@ def test_a_released_run_opens_whole_when_moved_and_read_only(tmp_path, name):
     assert run.held_out.prompt[:3].tolist() == expected["held_out"]
     assert run.training_set.prompt[:, :3].tolist() == expected["training_set"]
     for step, logits in zip(run.steps, expected["logits"], strict=True):
-        found = run.activations(expected["problem"], "logits", step, digit=1)["logits"]
+        found = run.activations(
+            expected["problem"], "logits", step, digit=1, answer_input=answer_input(run)
+        )["logits"]
         np.testing.assert_allclose(found, logits, atol=1e-4)
     assert contents(folder) == before
     for path in [folder, *folder.rglob("*")]:
@@ -52,23 +53,7 @@ def test_a_released_run_goes_on_training(tmp_path, name):
 def test_a_run_describes_itself(ar):
     description = json.loads((ar.path / "run.json").read_text())
     (environment,) = description["environments"]
-    assert description["format"] == 1
+    assert description["format"] == 3
     assert description["config"]["train"]["precision"] == "float32"
     assert environment["libraries"]["arithjax"] == arithjax.__version__
     assert environment["device_count"] >= 1
-
-
-@pytest.mark.parametrize(
-    "overrides",
-    [
-        {"model.activation": "gelu"},
-        {"model.norm": "none"},
-        {"model.d_mlp": 0},
-        {"optimizer.name": "sgd"},
-        {"optimizer.fixed_norm": True},
-        {"train.batch_size": "full"},
-    ],
-)
-def test_only_what_format_1_cannot_hold_gets_format_2(overrides):
-    assert format_of(resolve(arithjax.preset("c2", {"train.precision": "bfloat16"}))) == 1
-    assert format_of(resolve(arithjax.preset("c2", overrides))) == 2

@@ -90,7 +90,7 @@ def test_no_epoch_trains_on_a_test_problem(digits):
     epochs = jax.device_get(
         backend.jit(jax.vmap(lambda epoch: one.data.epoch(0, epoch)))(np.arange(200))
     )
-    fixed = set(map(bytes, np.asarray(backend.jit(one.data.fixed_set)(0).prompt)))
+    fixed = set(map(bytes, one.data.split.fixed_sets([0]).prompt[0]))
     trained = set(map(bytes, np.concatenate(epochs.prompt).astype(np.int32)))
     assert len(fixed) == 256
     assert len(trained) > 5000

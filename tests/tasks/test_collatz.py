@@ -6,14 +6,14 @@ from helpers import trainer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from arithjax import ArithjaxError, backend
+from arithjax import ArithjaxError
 from arithjax.analysis.predictability import local_predictability
 from arithjax.tasks import Collatz, Gcd
 
 
 def training_numbers(**data):
     one = trainer("collatz:tiny", {"data": {"size": 1000, "held_out": 5000} | data})
-    parts = backend.jit(one.data.fixed_set)(0), one.data.held_out
+    parts = one.data.split.fixed_sets([0]).take(0), one.data.held_out
     return (np.array(one.config.task.decode(part))[:, 0] for part in parts)
 
 

@@ -27,6 +27,11 @@ def read(tmp_path, name, text, task=TASK, encoding="utf-8"):
         ("a.txt", f"12+34=46\n0+5\n{BIG}+1={BIG + 1}"),
         ("a.txt", f"# sums\r\n\r\n$012+034=0046$\r\n 0 + 5 = \r\n{BIG}+1\r\n"),
         ("a.txt", f"A\tB\r12\t34\r0\t5\r{BIG}\t1\r"),
+        ("a.txt", f"# format: problem, answer\n12+34=46  # no carry, a, b\n0+5#x\n{BIG}+1"),
+        ("a.csv", f"# a,b,answer\n12,34,46\n# 7,7,14\n0,5,5 # easy, short\n{BIG},1,\n"),
+        ("a.csv", f"# columns: a, b\na,b,tags\n12,34,x;y\n0,5,x;y;z\n{BIG},1,;\n"),
+        ("a.csv", f"#,a,b\n# 1,12,34\n# these, too, are easy\n#2,0,5\n3,{BIG},1\n"),
+        ("a.csv", f"a,op,b,sign\n12,+,34,-\n0,plus,5,+\n{BIG},'+,1,-\n"),
         ("a.csv", f"a,b,answer\n12,34,46\n0,5,\n{BIG},1,{BIG + 1}\n"),
         ("a.CSV", f'Sums;2026\n\n;B ;note; A\n0;34,0;"x;y";12.0\n;;;\n1;\'5;;0\n2;="1";é;{BIG}\n'),
         ("a.csv", f'"a", "b"\n"12", "34"\na,b\n0,5\n{BIG},1,\n'),
@@ -66,6 +71,10 @@ def test_columns_may_have_the_names_of_the_tasks_arguments(tmp_path):
         ("a.csv", "a,b\n", "no problems"),
         ("a.txt", "1+1=2\n1+2=4", r"line 2: The answer is 3, not 4\.$"),
         ("a.txt", "$0+10=01$", "line 1: .* looks reversed"),
+        ("a.txt", "21+43=64\n51+72=24", r"line 2: .* Every number looks reversed"),
+        ("a.csv", "a,op,b\n12,+,3\n12,-,3", r"line 3: addition has '\+', not '-'"),
+        ("a.csv", "a,,b\n12,*,3", r"line 2: addition has '\+', not '\*'"),
+        ("a.jsonl", '{"a": 1, "b": 2, "operation": "mul"}', "line 1: .* not 'mul'"),
         ("a.txt", "1+2\n5*3", r"line 2: addition has '\+', not '\*'"),
         ("a.txt", "1+2\n1+2+3", "line 2: .* not as many operands"),
         ("a.txt", "1+2+3", "line 1: addition takes 2"),
@@ -77,6 +86,23 @@ def test_columns_may_have_the_names_of_the_tasks_arguments(tmp_path):
 def test_what_is_ambiguous_or_wrong_is_named_with_its_line(tmp_path, name, text, message):
     with pytest.raises(ArithjaxError, match=message):
         read(tmp_path, name, text)
+
+
+@pytest.mark.parametrize("text", ["1011+110", "10+11=101"])
+def test_numerals_of_the_tasks_base_are_named_as_the_cause(tmp_path, text):
+    task = Addition(base=2, digits=4)
+    for call in lambda: read(tmp_path, "a.txt", text, task), lambda: task.parse(text):
+        with pytest.raises(ArithjaxError, match="numerals of base 2"):
+            call()
+
+
+def test_a_set_with_too_many_problems_is_refused_before_it_is_parsed(tmp_path):
+    (tmp_path / "a.txt").write_text("# 1\n" * 300 + "1+2\n" * 100)
+    assert len(files.read_set(tmp_path / "a.txt", 100)) == 100
+    for text in "1+2\n" * 101, "1+2\n" * 200 + "no problem":
+        (tmp_path / "a.txt").write_text(text)
+        with pytest.raises(ArithjaxError, match="more than the 100 problems"):
+            files.read_set(tmp_path / "a.txt", 100)
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
@@ -153,7 +179,7 @@ def test_a_run_counts_overlap_keeps_its_problems_and_goes_on_without_the_files(
         (tmp_path / f"{name}.txt").unlink()
     resumed = train("c2:ar,tiny", shutil.move(cut, tmp_path / "moved"), sums)
     assert_same((resumed.params(), resumed.held_out), (straight.params(), straight.held_out))
-    assert json.loads((resumed.path / "run.json").read_text())["format"] == 2
+    assert json.loads((resumed.path / "run.json").read_text())["format"] == 3
 
     copy = resumed.path / "problems/test.csv"
     copy.write_text(copy.read_text().replace("60,1,61", "60,2,62"))
@@ -162,7 +188,7 @@ def test_a_run_counts_overlap_keeps_its_problems_and_goes_on_without_the_files(
 
 
 def test_a_size_takes_each_seeds_own_share_of_a_file(sums, tmp_path):
-    sets = trainer("c2:ar,tiny", sums | {"data.size": 64}).data.fixed_sets((0, 1))
+    sets = trainer("c2:ar,tiny", sums | {"data.size": 64}).data.split.fixed_sets((0, 1))
     first, second = map(set, Addition(digits=2).decode(sets))
     assert first != second
     assert first | second <= {(n, 1) for n in range(64)}

@@ -135,10 +135,17 @@ def test_training_leaves_out_the_room_for_test_lengths_and_changes_nothing(schem
     assert (one.network.shortened.layout.length, one.network.layout.length) == (12, 18)
 
 
+def test_ids_fall_from_eoi_when_the_highest_digit_comes_first():
+    one = trainer("length:coupled,tiny", {"task.answer_order": "msd_first"})
+    # <eoi> 0 9 2 <eos>
+    answer = ids(one, (5, 87))[0, one.network.layout.answer_start - 1 :][:5]
+    assert np.diff(answer).tolist() == [-1] * 4
+
+
 def test_subtraction_gets_ids_too():
     one = trainer("subtraction:tiny", {"model": {"positions": "coupled", "max_length": 8}})
     # <bos> 0 1 2 - 3 4 5 = <eoi> - 3 3 3 <eos>
-    assert ids(one, (12, 345))[0].tolist() == [0, 5, 4, 3, 2, 5, 4, 3, 2, 2, 2, 5, 4, 3, 0]
+    assert ids(one, (12, 345))[0].tolist() == [0, 5, 4, 3, 2, 5, 4, 3, 2, 6, 6, 5, 4, 3, 0]
 
 
 def test_what_is_too_long_or_has_no_places_names_the_setting(coupled):
@@ -173,9 +180,9 @@ def test_a_large_task_streams_unless_its_run_began_on_the_pool(tmp_path):
 
     assert drawn(tmp_path) == pytest.approx(0.262, abs=0.015)
     # As the first release described such a run.
-    RunDirectory(tmp_path).describe(config, None, 0)
+    RunDirectory(tmp_path).describe(config, None, {}, 0)
     description = json.loads((tmp_path / "run.json").read_text())
-    assert (description["format"], "stream" in description["config"]["data"]) == (1, False)
+    assert "stream" not in description["config"]["data"]
     assert drawn(tmp_path) == 1
 
 

@@ -22,7 +22,7 @@ IS_RIGHT = {
 @pytest.mark.parametrize("operation", IS_RIGHT)
 def test_a_problem_is_three_tokens_and_its_answer_one(operation):
     data = trainer("grokking:tiny", {"task": {"modulus": 23, "operation": operation}}).data
-    parts = data.fixed_sets((0,)).take(0), data.held_out
+    parts = data.split.fixed_sets((0,)).take(0), data.held_out
     rows = np.vstack([np.hstack(part) for part in parts]).tolist()
     assert len(rows) == len(set(map(tuple, rows))) == 23 * (23 - (operation == "division"))
     assert parts[0].size == int(0.3 * len(rows))

@@ -101,12 +101,3 @@ def test_layers_cross_to_another_base_beside_fresh_embeddings(collatz, tmp_path)
     assert trained == {"embed.token", "embed.position"}
     # The source's training problems are no test problems here, however they are spelled.
     assert run.task.decode(run.held_out) == collatz.task.decode(collatz.held_out)
-
-
-def test_test_problems_that_the_source_trained_on_are_counted(collatz, tmp_path):
-    with pytest.warns(UserWarning, match=r"data\.held_out") as caught:
-        overrides = {"init.run": collatz.path, "data.held_out": 5000}
-        run = train("collatz:encoder_transplant,tiny", tmp_path, overrides)
-    tested = set(run.task.decode(run.held_out))
-    leaked = max(len(tested & set(own)) for own in run.task.decode(collatz.training_set))
-    assert f"Up to {leaked} of" in str(caught[0].message)

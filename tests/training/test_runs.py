@@ -51,7 +51,7 @@ def test_a_seed_does_not_depend_on_the_seeds_beside_it(mdm, ar, tmp_path):
 def test_pinning_a_seed_fixes_one_source_of_variance(pinned):
     one = trainer("collatz:tiny", {pinned: 3})
     weights = one.initial_params([0, 1])["encoder"]["embed"]["token"]
-    same = [np.array_equal(*pair) for pair in (one.data.fixed_sets([0, 1]).prompt, weights)]
+    same = [np.array_equal(*pair) for pair in (one.data.split.fixed_sets([0, 1]).prompt, weights)]
     assert same == [pinned == "data.seed", pinned == "init.seed"]
 
 

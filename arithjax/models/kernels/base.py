@@ -26,7 +26,8 @@ ANY = None
 # What all kernels compute: these shape the weights, or go through the shared functions.
 COMMON_SETTINGS: Mapping[str, Collection[Any] | None] = {
     **dict.fromkeys(
-        ("d_model", "n_heads", "d_mlp", "max_length", "initializer", "init_scale"), ANY
+        ("d_model", "n_heads", "d_mlp", "max_length", "eoi_at_start", "initializer", "init_scale"),
+        ANY,
     ),
     "activation": ACTIVATIONS.keys(),
 }

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from arithjax.analysis.base import SHARE, SIGNED_SHARE
 from arithjax.analysis.statistics import (
     FEWEST_SEEDS_FOR_CORRELATION,
-    SHARE,
-    SIGNED_SHARE,
     correlation,
 )
 from arithjax.studies import claims

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
+from arithjax.analysis.samples import answer_input
 from arithjax.models.model import Transformer
 from arithjax.reporting import style
 from arithjax.reporting.figures import draw_theory
@@ -136,7 +137,10 @@ def pair_group(results: Results) -> Figure:
         pair = pd.crosstab(features["pair"], features["carry_in"]).min(axis="columns").idxmax()
         chosen = (features["pair"] == pair).to_numpy()
         site = f"layer_{_model(results).n_layers - 1}.post_attention"
-        vectors = run.activations(problems.take(chosen), site, digit=_DIGIT)[site][0]
+        shown = answer_input(run)
+        vectors = run.activations(problems.take(chosen), site, digit=_DIGIT, answer_input=shown)[
+            site
+        ][0]
         axes.set_title(f"{MAIN[name]}: pair {pair // 10} + {pair % 10}")
         if len(vectors) < 3 or not np.isfinite(vectors).all():
             continue
@@ -162,9 +166,8 @@ def attention(results: Results) -> Figure:
     keys = ["bos", *a, "+", *b, "=", "eoi", *answer, "eos"]
     for row, name in zip(grid, MAIN, strict=True):
         run = results.runs[name]
-        pattern = run.activations(run.held_out.take(slice(128)), "layer_0.pattern")[
-            "layer_0.pattern"
-        ]
+        problems, site = run.held_out.take(slice(128)), "layer_0.pattern"
+        pattern = run.activations(problems, site, answer_input=answer_input(run))[site]
         first = keys.index("c8") - name.startswith("ar")
         for head, axes in enumerate(row):
             image = axes.imshow(

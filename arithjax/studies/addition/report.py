@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from arithjax.analysis.statistics import estimate, limits_of
 from arithjax.reporting import style
 from arithjax.reporting.report import Report
-from arithjax.reporting.tables import interval
 from arithjax.studies.addition import claims, figures
 from arithjax.studies.addition.conditions import MAIN, RETRAINED, SEQUENCE
 from arithjax.studies.claims import Claim, starting
@@ -133,9 +131,7 @@ def _failures(report: Report, results: Results, found: Sequence[Claim]) -> None:
         for metric, label in metrics.items():
             values = results.by_seed("failures", name, metric)
             ours = (
-                interval(estimate(values, limits_of(metric)), spread=True)
-                if len(values)
-                else "no failures to classify"
+                results.cell("failures", name, metric) if len(values) else "no failures to classify"
             )
             published = ADDITION["failures"].get(name, {}).get(metric, "")
             rows.append(

@@ -1,7 +1,8 @@
 """The Collatz report, in the paper's order."""
 
+from arithjax.analysis.base import POSITIVE, SHARE
 from arithjax.analysis.predictability import local_predictability
-from arithjax.analysis.statistics import POSITIVE, SHARE, estimate
+from arithjax.analysis.statistics import estimate
 from arithjax.ensemble.trees import leaves
 from arithjax.reporting import style
 from arithjax.reporting.report import Report

@@ -1,0 +1,129 @@
+"""The laws that every number obeys, as checks of any component. docs/laws.md states them."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from arithjax.analysis.base import Analysis
+from arithjax.config.components import Component
+from arithjax.config.fields import coerce, normalize_name
+from arithjax.errors import ArithjaxError, InputError, NotEnoughData, unknown
+from arithjax.laws import of_analyses, of_answers, of_training
+from arithjax.laws.cases import Broken, Case, cases_for
+
+__all__ = ["check_laws"]
+
+LAWS = (
+    "order",
+    "padding",
+    "symmetry",
+    "null_edit",
+    "null_model",
+    "no_leak",
+    "same_config",
+    "round_trip",
+    "ownership",
+    "freshness",
+    "no_loss",
+)
+
+# By law: a function of a case and a component, which raises `Broken`, or `NotEnoughData` where
+# the law does not apply.
+Checks = Mapping[str, Callable[[Case, Any], None]]
+
+_BY_KIND: dict[str, Checks] = {
+    "analysis": of_analyses.CHECKS,
+    "task": of_answers.CHECKS | of_training.CHECKS | of_training.OF_TASKS,
+    "model": of_answers.CHECKS | of_training.CHECKS,
+    "objective": of_answers.CHECKS | of_training.CHECKS,
+    "optimizer": of_training.CHECKS,
+}
+
+
+class Outcome(NamedTuple):
+    """`outcome` is "holds", "broken" or "does not apply"; `why` explains the last two."""
+
+    component: str
+    law: str
+    case: str
+    outcome: str
+    why: str = ""
+
+
+def check_laws(
+    *components: Any,
+    laws: str | Sequence[str] = (),
+    cases: str | Sequence[str] = (),
+    overrides: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Holds components of your own to the laws that ours obey, on tiny runs that it then deletes.
+
+    Args:
+      *components: analyses, and up to one task, model, objective and optimizer, which the runs
+        then use together. Each is a class or an instance.
+      laws: some of those in docs/laws.md. By default all.
+      cases: some of the runs that it lists, such as "varied_mdm". By default all.
+      overrides: config values, by dotted path, for every run.
+
+    Returns:
+      A row for each component, law and case, with its `outcome`.
+
+    Raises:
+      ArithjaxError: if a law is broken. It says which, and by how much.
+
+    Example:
+      >>> class Norm(arithjax.Analysis):
+      ...     name = "norm"
+      ...     def measure(self, run, step):
+      ...         final = run.activations(run.held_out, "final", step, digit=1)["final"]
+      ...         return {"seed": run.seeds, "metric": "norm", "value": abs(final).mean((1, 2))}
+      >>> arithjax.check_laws(Norm, laws="order", cases="modular_ar").outcome.tolist()
+      ['holds']
+    """
+    for component in components:
+        if not issubclass(_class_of(component), Component) or component.kind not in _BY_KIND:
+            raise InputError(f"check_laws takes a {', a '.join(_BY_KIND)}; not {component!r}.")
+    if not components:
+        raise InputError("Give check_laws at least one component.")
+    chosen, trained = _chosen(laws, LAWS, "law"), [x for x in components if x.kind != Analysis.kind]
+    with tempfile.TemporaryDirectory() as folder:
+        known = cases_for(Path(folder), trained, overrides or {})
+        used = [known[name] for name in _chosen(cases, list(known), "case")]
+        found = [x for component in components for x in outcomes(component, chosen, used)]
+    if broken := [x for x in found if x.outcome == "broken"]:
+        lines = (f"{x.component} breaks {x.law} on {x.case}: {x.why}" for x in broken)
+        raise ArithjaxError("\n".join(lines))
+    return pd.DataFrame(found, columns=list(Outcome._fields))
+
+
+def outcomes(component: Any, laws: Sequence[str], cases: Sequence[Case]) -> Iterator[Outcome]:
+    checks = _BY_KIND[component.kind]
+    for law in (law for law in laws if law in checks):
+        for case in cases:
+            try:
+                checks[law](case, component)
+            except (Broken, NotEnoughData) as error:
+                outcome = "broken" if isinstance(error, Broken) else "does not apply"
+                yield Outcome(component.name, law, case.name, outcome, str(error))
+            else:
+                yield Outcome(component.name, law, case.name, "holds")
+                # Training costs the most, and these laws do not depend on the layout.
+                if checks[law] in _ONCE:
+                    break
+
+
+_ONCE = (*of_training.CHECKS.values(), *of_training.OF_TASKS.values(), *of_analyses.OF_COMMANDS)
+
+
+def _class_of(component: Any) -> type:
+    return component if isinstance(component, type) else type(component)
+
+
+def _chosen(asked: str | Sequence[str], known: Sequence[str], kind: str) -> list[str]:
+    names = [normalize_name(name) for name in coerce(asked, tuple[str, ...], f"{kind}s")]
+    for name in set(names) - set(known):
+        raise unknown(kind, name, known)
+    return names or list(known)

@@ -1,0 +1,112 @@
+"""The laws, for a run's answers under each of its decoders, and for its activations."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from arithjax import edits
+from arithjax.errors import InputError
+from arithjax.export import from_params
+from arithjax.laws.cases import Broken, Case, require_same, scribble
+from arithjax.models.model import Transformer
+from arithjax.objectives import Decoded
+from arithjax.run import Run
+from arithjax.tasks import VariableAddition
+from arithjax.tasks.format import Operands
+
+_PROBLEMS = 24
+
+
+def order(case: Case, _: Any) -> None:
+    problems = _problems(case)
+    usual = _decoded(case.run, problems)
+    backwards = jax.tree.map(lambda x: x[:, ::-1], _decoded(case.run, problems[::-1]))
+    require_same(usual, backwards, "Reversing the problems")
+    backwards = jax.tree.map(lambda x: x[::-1], _decoded(case.reversed_run, problems))
+    require_same(usual, backwards, "Reversing the seeds")
+
+
+def padding(case: Case, _: Any) -> None:
+    def results(run: Run) -> Any:
+        # Tied weights give <pad> another logit, which no decoder reads.
+        names = [name for name in run.activation_names if not name.endswith("logits")]
+        seen = run.activations(_problems(case), names)
+        ablated = run.decode(
+            _problems(case), edits=edits.ablate_mean(names[-2:][0], seen[names[-2:][0]])
+        )
+        return {"answers": _decoded(run, _problems(case)), "ablated answers": ablated} | seen
+
+    require_same(results(case.run), results(case.repadded_run), "Another <pad> embedding")
+    if roomier := _with_more_room(case):
+        one, other = (
+            x.predict(_problems(case), decoder=x.decoders[-1]) for x in (case.run, roomier)
+        )
+        if not np.array_equal(one, other):
+            raise Broken("More room for padding changes the answers.")
+
+
+def null_edit(case: Case, _: Any) -> None:
+    run, problems = case.run, _problems(case)
+    names, usual = run.activation_names, _decoded(run, problems)
+    sites = dict.fromkeys(
+        [(names[0], None), (names[len(names) // 2], None), (names[-2:][0], 1), (names[-1], None)]
+    )
+    for site, digit in sites:
+        # The first is the default. Any other is named both where it is taken and where it is put.
+        for decoder in (None, *run.decoders[1:]) if site == names[-1] else (None,):
+            own = run.activations(problems, site, digit=digit, decoder=decoder)[site]
+            try:
+                patched = run.decode(
+                    problems, decoder=decoder, edits=edits.patch(site, own, digit=digit)
+                )
+            except InputError:
+                if run.config.objective.causal or site == names[-1]:
+                    raise
+                continue
+            expected = usual[decoder or run.decoders[0]]._replace(order=None)
+            require_same(expected, patched._replace(order=None), f"A problem's own {site}")
+
+
+def ownership(case: Case, _: Any) -> None:
+    def results(run: Run, edit: edits.Edit) -> Any:
+        patched = run.decode(_problems(case), edits=edit)
+        return {
+            "held_out": run.held_out,
+            "training_set": run.training_set,
+            "params": run.params(),
+            "patched": patched,
+        }
+
+    params, site = case.run.params(), case.run.activation_names[-1]
+    own = case.run.activations(_problems(case), site)[site]
+    run, edit = Run(case.run.path).with_params(params), edits.patch(site, own)
+    first = results(run, edit)
+    kept = jax.tree.map(np.array, first)
+    scribble((first, params, own))
+    require_same(kept, results(run, edit), "Overwriting what was given and returned")
+
+
+CHECKS = {check.__name__: check for check in (order, padding, null_edit, ownership)}
+
+
+def _problems(case: Case) -> list[Operands]:
+    return [*case.problems[:: -(-len(case.problems) // _PROBLEMS)], case.problems[-1]]
+
+
+def _decoded(run: Run, problems: list[Operands]) -> dict[str, Decoded]:
+    return {decoder: run.decode(problems, decoder=decoder) for decoder in run.decoders}
+
+
+def _with_more_room(case: Case) -> Run | None:
+    """The same weights, on a task with longer sequences. A position table gains rows."""
+    run, model = case.run, case.run.config.model
+    if (
+        not isinstance(run.task, VariableAddition)
+        or type(model) is not Transformer
+        or model.positions != "learned"
+    ):
+        return None
+    config, params = case.config({"task.test_digits": run.task.test_digits + 1}), run.params()
+    params["embed"]["position"] = np.pad(params["embed"]["position"], ((0, 0), (0, 3), (0, 0)))
+    return from_params(config, params, case.new_path())

@@ -1,0 +1,164 @@
+"""What a run's weights have been trained on: by the run, and by those that it was grafted from."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arithjax.config.components import find, settings_of
+from arithjax.config.fields import build
+from arithjax.config.schema import Config, DataConfig
+from arithjax.errors import ArithjaxError, InputError
+from arithjax.storage import files, migrate
+from arithjax.storage.directory import RunDirectory
+from arithjax.tasks import Problems, Task, given
+from arithjax.tasks.base import within
+from arithjax.tasks.files import as_text
+from arithjax.tasks.split import Split
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A run that trained some of the weights: its `task` and `data` settings, and the task's `digest`.
+Ancestor = dict[str, Any]
+
+
+class Lineage:
+    def __init__(self, directory: RunDirectory, config: Config) -> None:
+        self._directory, self._config = directory, config
+
+    @functools.cached_property
+    def split(self) -> Split:
+        return Split(self._config.task, self._config.data)
+
+    @property
+    def knows_training(self) -> bool:
+        """Imported weights were trained on anything, unless `data.train_file` says what."""
+        return not self._directory.is_imported or bool(self._config.data.train_file)
+
+    def trained_on(self, problems: Problems) -> NDArray[np.bool_]:
+        """(seed, problem): which are known to have been trained on, or could have been drawn."""
+        task, seeds = self._config.task, self._config.seeds
+        found = np.zeros((len(seeds), problems.size), bool)
+        if self.knows_training:
+            found |= self.split.trained_on(problems, seeds)
+        for ancestor in self.ancestors:
+            split = self._split_of(ancestor)
+            shared, tokens = _shared(problems, task, split.task)
+            if tokens.size:
+                found[:, shared] |= split.trained_on(tokens, seeds)
+        return found
+
+    @functools.cached_property
+    def leaked(self) -> NDArray[np.bool_]:
+        """`trained_on` of the run's test problems."""
+        if self.split.is_sealed and not self.ancestors:
+            return np.zeros((len(self._config.seeds), self.split.held_out.size), bool)
+        return self.trained_on(self.split.held_out)
+
+    @property
+    def holds_out(self) -> NDArray[np.bool_]:
+        """By seed, whether any test problem is known not to have been trained on."""
+        known = self.knows_training or bool(self._config.data.test_file)
+        return np.asarray(~self.leaked.all(axis=1) & known)
+
+    def log(self, step: int | None = None) -> tuple["pd.DataFrame", str | None]:
+        """The training log, and what it lacks up to `step`, by default the last checkpoint's."""
+        # The log is written before the checkpoint, so it is read after it.
+        last = max(self._directory.checkpoints.steps, default=-1) if step is None else step
+        table = self._table()
+        return table, self._directory.gap(table, self._config, last)
+
+    def _table(self) -> "pd.DataFrame":
+        """In which a score is called held-out only if it is."""
+        table, config = self._directory.metrics.table(), self._config
+        description = self._directory.description()
+        from_files = config.data.test_file or config.data.split != "disjoint"
+        if description["format"] == migrate.FORMAT or not (from_files or description["parent"]):
+            return table
+        leaky = self.leaked[:, : config.eval.size].any(axis=1) | ~self.holds_out
+        return migrate.log(table, np.array(config.seeds)[leaky], has_training=self.knows_training)
+
+    @functools.cached_property
+    def ancestors(self) -> list[Ancestor]:
+        """With the paths of their problem files."""
+        parent = self._directory.description()["parent"] or {}
+        if "ancestors" in parent:
+            return [self._with_copies(*numbered) for numbered in enumerate(parent["ancestors"])]
+        if "run" not in parent:
+            return []
+        # Formats 1 and 2 record only the source's path. A study may have moved with its runs.
+        beside = self._directory.path.with_name(Path(parent["run"]).name)
+        for path in self._config.init.run or parent["run"], parent["run"], beside:
+            source = RunDirectory(path)
+            if source.exists and source.path != self._directory.path:
+                steps = [copied["step"] for copied in parent["copied"]]
+                return Lineage(source, source.config(self._config)).handed_down(steps)
+        warnings.warn(
+            f"{self._directory.path} was grafted from {parent['run']}, which is gone. What that "
+            "trained on is not known, and cannot be left out of held-out scores.",
+            stacklevel=1,
+        )
+        return []
+
+    def handed_down(self, steps: Sequence[int]) -> list[Ancestor]:
+        """The ancestors of a run that copies weights of these checkpoints."""
+        task, data = self._config.task, dataclasses.asdict(self._config.data)
+        own = {"task": settings_of(task), "data": data, "digest": task.digest}
+        return [own, *self.ancestors] if any(steps) and self.knows_training else self.ancestors
+
+    def keep(self, ancestors: Sequence[Ancestor]) -> None:
+        """Copies their problem files, so that the run does without those runs."""
+        for index, ancestor in enumerate(ancestors):
+            for name in given.FILES:
+                if (path := ancestor["data"][name]) and not self._copy(index, name).exists():
+                    task = self._task_of(ancestor)
+                    operands = task.decode(given.problems_in(path, task))
+                    files.write_file(self._copy(index, name), as_text(task, operands, ".csv"))
+
+    def _copy(self, index: int, setting: str) -> Path:
+        name = f"ancestor_{index}_{setting.removesuffix('_file')}.csv"
+        return self._directory.path / "problems" / name
+
+    def _with_copies(self, index: int, ancestor: Ancestor) -> Ancestor:
+        copies = {name: self._copy(index, name) for name in given.FILES}
+        paths = {name: str(path) for name, path in copies.items() if path.exists()}
+        return ancestor | {"data": ancestor["data"] | paths}
+
+    def _split_of(self, ancestor: Ancestor) -> Split:
+        return Split(self._task_of(ancestor), build(DataConfig, ancestor["data"]))
+
+    def _task_of(self, ancestor: Ancestor) -> Task:
+        settings, own = dict(ancestor["task"]), self._config.task
+        name, source = settings.pop("name"), f"{self._directory.path} was grafted from a run"
+        try:
+            task: Task = build(type(own) if name == own.name else find("task", name), settings)
+        except ArithjaxError as error:
+            raise InputError(f"{source} whose problems cannot be told: {error}") from error
+        if task.digest != ancestor["digest"]:
+            raise InputError(
+                f"{source} of the task {name!r}, which now gives other problems or answers. "
+                "Restore its operands() and answer()."
+            )
+        return task
+
+
+def _shared(problems: Problems, task: Task, other: Task) -> tuple[list[int], Problems]:
+    """Which of `task`'s problems `other` has too, with the same answer; and its tokens of them."""
+    if other == task:
+        return list(range(problems.size)), problems
+    shared = {
+        index: operands
+        for index, operands in enumerate(
+            task.decode(problems) if task.symbol == other.symbol else ()
+        )
+        if within(other, operands)
+        and other.answer(*operands) == (answer := task.answer(*operands))
+        and other.format.holds(answer)
+    }
+    return list(shared), other.encode(list(shared.values()))

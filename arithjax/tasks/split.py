@@ -1,0 +1,119 @@
+"""The one place that decides what is tested, and keeps it out of training."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from arithjax import backend
+from arithjax.config.components import is_shipped
+from arithjax.config.schema import MAX_SET_SIZE, DataConfig
+from arithjax.errors import InputError, unknown
+from arithjax.programs import Program
+from arithjax.randomness import Purpose, key_for
+from arithjax.tasks.base import Task, pool
+from arithjax.tasks.given import problems_in
+from arithjax.tasks.rejection import RejectingSource
+from arithjax.tasks.sampling import ListSource, PoolSource, Source
+from arithjax.tasks.streaming import StreamSource
+from arithjax.tasks.tokens import Problems, among
+
+
+class Split:
+    """Which problems a config tests on, and which each of its seeds can train on.
+
+    Attributes:
+      source: where training problems come from.
+      held_out: the test problems, which all seeds share. Any prefix of them is a fair sample.
+      is_sealed: whether they cannot be trained on. They can where the user asks for that, with
+        `data.split`, or gives both files.
+    """
+
+    def __init__(self, task: Task, data: DataConfig) -> None:
+        self.task, self.data = task, data
+        if data.distribution not in task.distributions:
+            raise unknown("data.distribution", data.distribution, task.distributions)
+        unpinned = dataclasses.replace(data, seed=None)
+        if data.train_file or data.test_file:
+            self.source, self.held_out = _of_files(task, unpinned)
+        else:
+            self.source, self.held_out = _of_task(task, unpinned, task.digest)
+        self.is_sealed = not data.test_file if data.train_file else data.split == "disjoint"
+
+    def fixed_sets(self, seeds: Sequence[int], dtype: Any = np.int32) -> Problems:
+        """On the host, with the seed axis first."""
+        pinned, sets = self.data.seed, []
+        for seed in seeds:
+            drawn = self._program(np.int32(seed if pinned is None else pinned), more=len(seeds))
+            sets.append([part.astype(dtype) for part in jax.device_get(drawn)])
+        return Problems(*map(np.stack, zip(*sets, strict=True)))
+
+    def trained_on(self, problems: Problems, seeds: Sequence[int]) -> NDArray[np.bool_]:
+        """(seed, problem): whether it is in that seed's fixed set, or can be drawn if there is
+        none."""
+        possible = self.source.can_draw(problems)
+        if self.data.resample != "never" or not possible.any():
+            return np.tile(possible, (len(seeds), 1))
+        return np.stack([among(problems.prompt, own) for own in self.fixed_sets(seeds).prompt])
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        """One for all that train on a source, unless it is a user's, which may read any state."""
+        make: Any = _shared_program if is_shipped(type(self.source)) else _program
+        return make(self.source, self.data.size)
+
+
+def _program(source: Source, size: int) -> Program:
+    return backend.jit(lambda seed: source.fixed_set(key_for(seed, Purpose.DATA), size))
+
+
+_shared_program = functools.lru_cache(maxsize=8)(_program)
+
+
+@functools.lru_cache(maxsize=8)
+def _of_task(task: Task, data: DataConfig, digest: str) -> tuple[Source, Problems]:
+    """`digest` is part of the key, since equal settings need not give a user's task equal data."""
+    own = task.source(data)
+    return _streamed(task, data, own, own.held_out), own.held_out
+
+
+def _of_files(task: Task, data: DataConfig) -> tuple[Source, Problems]:
+    """A set that has no file comes from the task."""
+    if not data.test_file:
+        assert data.train_file
+        listed = ListSource(problems_in(data.train_file, task))
+        return listed, _beside(listed, task, data)
+    tested = problems_in(data.test_file, task)
+    # Files are often sorted, and any prefix must be a fair sample.
+    held_out = tested.take(np.random.RandomState(0).permutation(tested.size)[: data.held_out])
+    if data.train_file:
+        return ListSource(problems_in(data.train_file, task)), held_out
+    source: Source
+    if data.split != "disjoint":
+        source = task.source(dataclasses.replace(data, held_out=1))
+    elif isinstance(own := task.source(dataclasses.replace(data, held_out=0)), PoolSource):
+        source = own.without(tested)
+    else:
+        source = RejectingSource(own, tested)
+    return _streamed(task, data, source, tested), held_out
+
+
+def _streamed(task: Task, data: DataConfig, pooled: Source, tested: Problems) -> Source:
+    if not data.stream:
+        return pooled
+    return StreamSource(task, pooled, tested if data.split == "disjoint" else tested.take(slice(0)))
+
+
+def _beside(training: Source, task: Task, data: DataConfig) -> Problems:
+    """The task's test problems, less those that `training` has."""
+    if data.held_out == MAX_SET_SIZE:
+        own = task.encode(pool(task))
+    else:
+        own = task.source(dataclasses.replace(data, size=1, split="independent")).held_out
+    if (trained := training.can_draw(own)).all():
+        raise InputError(f"{data.train_file} leaves no problem to test on: set data.test_file.")
+    return own.take(~trained)
