@@ -1,6 +1,7 @@
 """Users' own components: those on the manual's page, and those that must be refused."""
 
 import json
+import runpy
 import subprocess
 import sys
 
@@ -18,7 +19,7 @@ from arithjax.config import components, resolve
 from arithjax.edits import Edit
 
 PAGE = ROOT / "docs/extending.md"
-FILES = "lion", "recurrent", "cosine", "sparsity", "optimizers", "main"
+FILES = "lion", "recurrent", "cosine", "sparsity", "optimizers", "check", "main"
 RECURRENT = {"model": {"name": "recurrent", "width": 8}}
 
 
@@ -50,6 +51,13 @@ def test_the_pages_commands_run(capsys, tmp_path):
     (claim,) = pd.read_csv("runs/optimizers-tiny/report/tables/claims.csv").itertuples()
     assert (claim.Claim, claim.Seeds) == ("Muon is more accurate", 2)
     assert "Does Muon learn" in (tmp_path / "runs/optimizers-tiny/report.html").read_text()
+
+
+@pytest.mark.long
+def test_the_pages_analysis_obeys_the_laws(capsys, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    runpy.run_path("check.py")
+    assert capsys.readouterr().out.count("holds") >= 7
 
 
 def test_a_users_model_and_optimizer_resume_bit_for_bit(tmp_path):
