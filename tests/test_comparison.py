@@ -37,6 +37,41 @@ def test_a_saved_table_survives_a_spreadsheet(tmp_path):
     assert found[["seeds", "difference"]].to_numpy().tolist() == [[3, 4]]
 
 
+def test_a_title_and_a_column_of_remarks_change_nothing(tmp_path):
+    rows = ["My results,,,,,", "seed,step,metric,value,Kind,note"]
+    rows += [f"{n % 3},100,score,{n * n},{'xy'[n // 3]},remark {n}" for n in range(6)]
+    (tmp_path / "b.csv").write_text("\n".join(rows))
+    ours = table(np.zeros(6), [0, 1, 2] * 2, kind=list("xxxyyy"))
+    found = arithjax.compare({"a": ours, "b": tmp_path / "b.csv"}, "any")
+    assert dict(zip(found.kind, found.difference, strict=True)) == pytest.approx(
+        {"x": 5 / 3, "y": 50 / 3}
+    )
+
+
+@pytest.mark.parametrize(("seeds", "shift", "p"), [(2, 0, 0.5), (6, 0, 2 / 64), (3, 10, 2 / 20)])
+def test_ties_get_an_exact_test_and_no_interval(seeds, shift, p):
+    runs = {"a": table([250] * seeds), "b": table([500] * seeds, range(shift, shift + seeds))}
+    (row,) = arithjax.compare(runs, "any").itertuples()
+    assert (row.p_value, row.test, np.isnan([row.low, row.high]).all()) == (p, "exact", True)
+
+
+def test_each_sides_step_and_decoder_and_all_that_is_left_out_are_shown():
+    first = table([1, 2, 4, 1, 1, 2], [0, 1, 2] * 2, 10, decoder="margin", kind=list("xxxyyy"))
+    second = table([2, np.nan, 7], step=20, decoder="greedy", kind="x")
+    found = arithjax.compare({"a": first, "b": second}, "any").set_index("kind")
+    sides = found.loc["x", ["baseline_step", "step", "baseline_decoder", "decoder"]]
+    assert sides.tolist() == [10, 20, "margin", "greedy"]
+    assert found.loc["x", ["difference", "seeds", "missing"]].tolist() == [2, 2, 1]
+    assert np.isnan(found.difference["y"])
+
+
+def test_saved_tables_by_head_are_paired_only_on_request():
+    runs = {"a": table([1, 2, 3], head=0), "b": table([2, 4, 6], head=0)}
+    with pytest.raises(ArithjaxError, match="heads can be matched only between runs"):
+        arithjax.compare(runs, "any")
+    assert arithjax.compare(runs, "any", heads="own").difference.item() == 2
+
+
 def test_holm():
     assert holm([0.04, np.nan, 0.01, 0.03, 0.6]).tolist() == pytest.approx(
         [0.09, np.nan, 0.04, 0.09, 0.6], nan_ok=True

@@ -4,13 +4,14 @@ import json
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import flax.linen as nn
 import numpy as np
 import optax
 import pandas as pd
 import pytest
-from helpers import ROOT, assert_close, assert_same, cli, code_blocks, shipped, train
+from helpers import ROOT, assert_close, assert_same, cli, code_blocks, planted, shipped, train
 
 import arithjax
 from arithjax import ArithjaxError
@@ -133,6 +134,43 @@ def test_a_model_that_would_mislead_is_refused(tmp_path, model, message):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_model_that_cannot_hide_padding_is_refused_where_it_would_read_it(tmp_path):
+    with pytest.raises(ArithjaxError, match="needs padding_mask"):
+        train("length:learned,tiny", "run", {"model.name": "bare", "objective.name": "mdm"})
+    assert not (tmp_path / "run").exists()
+
+
+class Twice(nn.Module):
+    vocab_size: int
+
+    @nn.compact
+    def __call__(self, tokens, hooks):
+        x, block = nn.Embed(self.vocab_size, 4)(tokens), nn.Dense(4)
+        for _ in range(2):
+            x += hooks("update", nn.tanh(block(x)))
+        return nn.Dense(self.vocab_size)(x)
+
+
+def test_a_repeated_hook_is_numbered_and_an_edit_of_the_model_is_noticed(monkeypatch):
+    class Looped(arithjax.Model):
+        name = "looped"
+
+        def module(self, vocab_size, length, causal):
+            return Twice(vocab_size)
+
+    run = planted("c2:ar,tiny", "run", {"model.name": "looped"})
+    own = run.activations("15+27")
+    assert list(own) == ["pass_0.update", "pass_1.update", "logits"]
+    assert abs(own["pass_0.update"] - own["pass_1.update"]).max() > 0.01
+    edits = [arithjax.edits.patch(name, own[name]) for name in list(own)[:2]]
+    assert_close(run.activations("15+27", edits=edits), own)
+
+    arithjax.load("run")
+    monkeypatch.setattr(nn, "tanh", nn.relu)
+    with pytest.raises(ArithjaxError, match="other code, which differs in the model's logits"):
+        arithjax.load("run")
+
+
 def test_an_optimizer_with_keys_and_injected_settings_follows_the_schedule_and_resumes():
     class Noisy(arithjax.Optimizer):
         name = "noisy"
@@ -202,10 +240,12 @@ def test_an_absl_script_hands_its_config_over(ar):
         f"--config={ROOT}/configs/c2.py:ar,tiny",
         "--config.seeds=(1,)",
         "--config.train.epochs=3",
+        "--config.data.train_file=sums.txt",
     )
+    Path("sums.txt").write_text("".join(f"{n}+1\n" for n in range(320)))
     subprocess.run([sys.executable, "main.py", *flags], check=True)
     run = arithjax.load("runs/script")
-    assert (run.seeds, run.steps[-1]) == ((1,), 12)
+    assert (run.seeds, run.steps[-1]) == ((1,), 15)
     np.testing.assert_allclose(
-        run.params(10)["embed"]["token"][0], ar.params(10)["embed"]["token"][1], atol=1e-5
+        run.params(0)["embed"]["token"][0], ar.params(0)["embed"]["token"][1], atol=1e-5
     )

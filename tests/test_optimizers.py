@@ -84,6 +84,40 @@ def test_each_optimizer_is_pytorchs(name):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "scale", "eps"),
+    [("adamw", 1e-20, 1e-28), ("adam", 1e-20, 1e-28), ("muon", 1e-11, 1e-20)],
+)
+def test_a_faint_gradient_with_a_smaller_eps_takes_the_same_steps(name, scale, eps):
+    faint = jax.tree.map(lambda x: scale * x, GRADS)
+    assert_close(ours(faint, name=name, weight_decay=0, eps=eps), ours(name=name, weight_decay=0))
+
+
+@pytest.mark.long
+def test_a_schedule_free_optimizer_is_saved_at_its_evaluation_weights(tmp_path):
+    class ScheduleFree(arithjax.Optimizer):
+        name = "schedule_free"
+
+        def transform(self, learning_rate, weight_decay):
+            return optax.contrib.schedule_free_sgd(learning_rate)
+
+    settings = {"name": "schedule_free", "learning_rate": 0.3, "warmup_steps": 0}
+    run = train("grokking:tiny", tmp_path, {"optimizer": settings, "seeds": 0})
+    params, saved = (jax.tree.map(lambda x: x[0], run.params(step)) for step in (0, 20))
+    (prompt, answer), rule = run.training_set.take(0), optax.contrib.schedule_free_sgd(0.3)
+
+    def loss(params):
+        logits = run.apply(params, prompt)[:, 2]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, answer[:, 0]).mean()
+
+    state, update = rule.init(params), jax.jit(lambda x, s: rule.update(jax.grad(loss)(x), s, x))
+    for _ in range(20):
+        change, state = update(params, state)
+        params = optax.apply_updates(params, change)
+    assert_close(saved, optax.contrib.schedule_free_eval_params(state, params), atol=1e-4)
+    assert abs(saved["unembed"]["kernel"] - params["unembed"]["kernel"]).max() > 1e-3
+
+
 def flat(tree):
     return np.concatenate([np.ravel(tree[name]) for name in SHAPES]).astype(float)
 

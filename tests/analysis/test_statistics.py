@@ -3,7 +3,13 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from arithjax.analysis.statistics import clopper_pearson, correlation, estimate, verdict
+from arithjax.analysis.statistics import (
+    as_independent,
+    clopper_pearson,
+    correlation,
+    estimate,
+    verdict,
+)
 
 
 @pytest.mark.parametrize("seeds", [2, 9, 10, 30, 500])
@@ -28,10 +34,22 @@ def test_too_few_seeds_give_none_and_never_nan():
         ([0.09, 0.1, 0.11], 0, True, "inconclusive"),
         ([0.03, -0.04, 0.07, 0.02], 0, True, "inconclusive"),
         ([0, 0, 0, 0], 0, True, "inconclusive"),
+        ([1] * 5, 0, True, "inconclusive"),
+        ([1] * 6, 0, True, "supported"),
     ],
 )
 def test_verdicts(values, threshold, above, expected):
     assert verdict(estimate(values), threshold, above=above) == expected
+
+
+def test_a_mean_over_pairs_gets_the_jackknifes_spread():
+    points = np.random.default_rng(0).normal(size=(7, 3))
+    alike, table = points @ points.T, pd.DataFrame()
+    np.fill_diagonal(alike, np.nan)
+    table.attrs["pairwise"] = ("cka",)
+    without = [np.nanmean(np.delete(np.delete(alike, i, 0), i, 1)) for i in range(7)]
+    found = as_independent(pd.Series(np.nanmean(alike, axis=1)), table, "cka")
+    np.testing.assert_allclose(found, 7 * np.nanmean(alike) - 6 * np.array(without))
 
 
 def test_correlations_pair_by_seed():

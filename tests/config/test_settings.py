@@ -116,3 +116,14 @@ def test_a_reference_in_a_config_file_follows_overrides(tmp_path):
         "    return config\n"
     )
     assert resolve(arithjax.preset(tmp_path / "wide.py", {"model.d_model": "8"})).model.d_mlp == 32
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [("data.train_file", "train.txt"), ("train.steps", 7), ("data.train_fraction", 0.5)],
+)
+def test_a_field_means_the_same_however_it_is_set(path, value):
+    small = {"task": {"digits": 2, "max_carries": None}}
+    assigned, (group, name) = arithjax.preset("c2:tiny", small), path.split(".")
+    setattr(assigned[group], name, value)
+    assert resolve(assigned) == resolve(arithjax.preset("c2:tiny", small | {path: value}))

@@ -1,4 +1,5 @@
-"""Each format_N/ was written by the release that brought that format. Never write one again."""
+"""Each format_N/ was written by the release that brought that format, and format_2_mended/ by the
+release of format 2, in ways that have changed since. Never write one again."""
 
 import json
 import shutil
@@ -21,7 +22,8 @@ EXPECTED = {
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_released_run_opens_whole_when_moved_and_read_only(tmp_path, name):
-    folder, expected = shutil.copytree(HERE / name, tmp_path / "dé placé"), EXPECTED[name]
+    moved = shutil.copytree((HERE / name).parent, tmp_path / "dé placé")
+    folder, expected = moved / Path(name).name, EXPECTED[name]
     for path in [folder, *folder.rglob("*")]:
         path.chmod(0o555)
     before, run = contents(folder), arithjax.load(folder)
@@ -48,6 +50,15 @@ def test_a_released_run_goes_on_training(tmp_path, name):
         "metric == 'loss' and step == 10"
     )
     np.testing.assert_allclose(loss.value, EXPECTED[name]["loss_at_10"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name].get("trained_on")])
+def test_a_released_run_that_trained_on_its_test_problems_says_so(name):
+    run = arithjax.load(HERE / name)
+    table = arithjax.analyze(run, "accuracy")
+    assert table.query("metric == 'trained_on'").value.tolist() == EXPECTED[name]["trained_on"]
+    # An older log did not leave them out.
+    assert ("held_out_accuracy" in set(run.metrics.metric)) == name.startswith("format_3")
 
 
 def test_a_run_describes_itself(ar):

@@ -114,6 +114,20 @@ def test_a_stale_analysis_is_never_reused(ar_copy, tmp_path):
     assert steps() == {24}
 
 
+def test_a_mended_test_file_renews_a_kept_table(ar, tmp_path):
+    def trained_on(tested):
+        files = {"train_file": tmp_path / "train.txt", "test_file": tmp_path / "test.txt"}
+        for path, numbers in zip(files.values(), (range(64), tested), strict=True):
+            path.write_text("".join(f"{n}+1\n" for n in numbers))
+        shutil.rmtree(tmp_path / "run", ignore_errors=True)
+        config = arithjax.preset("c2:ar,tiny", {"data": files})
+        run = arithjax.from_params(config, ar.params(), tmp_path / "run")
+        table = cache.AnalysisCache(run, tmp_path / "kept").table("accuracy", {})
+        return set(table.query("metric == 'trained_on'").value)
+
+    assert (trained_on(range(54, 74)), trained_on(range(64, 84))) == ({10}, {0})
+
+
 @pytest.mark.parametrize(
     ("edited", "renewed"),
     [("analysis/svm.py", True), ("models/kernels/table.py", True), ("reporting/style.py", False)],

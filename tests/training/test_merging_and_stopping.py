@@ -10,6 +10,7 @@ from helpers import assert_close, assert_same, cli, contents, train, without_key
 import arithjax
 from arithjax import ArithjaxError
 from arithjax.errors import Interrupted
+from arithjax.storage import RunDirectory
 from arithjax.training import loop
 
 
@@ -47,6 +48,28 @@ def test_merged_seeds_are_those_trained_together_and_go_on(ar, tmp_path, capsys)
 def test_runs_that_differ_otherwise_are_refused_by_field(ar, mdm, tmp_path):
     with pytest.raises(ArithjaxError, match=r"objective\.name is ar there and mdm here"):
         arithjax.merge([ar, mdm], tmp_path)
+
+
+def test_a_killed_merge_leaves_no_run_and_the_next_clears_it_away(ar, tmp_path, monkeypatch):
+    def kill(*_):
+        raise SystemExit
+
+    parts = [ar, train("c2:ar,tiny", tmp_path / "later", {"seeds": (2, 3)})]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(RunDirectory, "write_state", kill)
+        patch.setattr("shutil.rmtree", lambda *_, **__: None)
+        arithjax.merge(parts, tmp_path / "all")
+    assert len(list(tmp_path.glob("*/checkpoints"))) == 2
+    assert list(tmp_path.glob("*/run.json")) == [parts[1].path / "run.json"]
+    assert arithjax.merge(parts, tmp_path / "all").steps == ar.steps
+    assert {path.name for path in tmp_path.iterdir()} == {"later", "all"}
+
+
+def test_other_weights_cannot_pose_as_the_run(ar, tmp_path):
+    with pytest.raises(ArithjaxError, match="from_params"):
+        arithjax.merge([ar.untrained(), ar], tmp_path / "all")
+    with pytest.raises(ArithjaxError, match="no training log"):
+        arithjax.plot_training(ar.untrained())
 
 
 def test_merged_grafts_go_on(ar, tmp_path):
