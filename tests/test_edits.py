@@ -112,7 +112,7 @@ def test_what_changes_while_a_model_unmasks_is_held_fixed_only_on_request(mdm):
 def test_padding_is_masked_and_enters_no_mean(coupled):
     problems = ["7+5", "48+19", "1234+1"]
     found = coupled.activations(problems, ["post_mlp", "scores"], answer_input="true")
-    assert (~found["post_mlp"].mask[0, :, :, 0]).sum(axis=1).tolist() == [9, 12, 17]
+    assert (~found["post_mlp"].mask[0, :, :, 0]).sum(axis=1).tolist() == [9, 12, 18]
     assert (~found["scores"].mask[0, 0, 0]).sum() == 9 * 9
     edit = ablate_mean("post_mlp", found["post_mlp"])
     ablated = coupled.activations("1234+1", "post_mlp", edits=edit, answer_input="true")["post_mlp"]

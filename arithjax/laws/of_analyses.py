@@ -99,7 +99,8 @@ def round_trip(case: Case, analysis: Any) -> None:
 
 def ownership(case: Case, analysis: Any) -> None:
     usual, run = _usual(case, analysis), Run(case.run.path)
-    _table(run, analysis)["value"] = -1.0
+    returned = _table(run, analysis)
+    returned.loc[:, "value"] = -1.0
     scribble((run.held_out, run.training_set, run.params()))
     _require_same(usual, _table(run, analysis), what="Overwriting what the run gave out")
 

@@ -73,6 +73,7 @@ def greedy(model: BoundModel, prompt: Array) -> Decoded:
         token, confidence = probs.argmax(axis=1), _confidence(probs)
         if not form.zero_padded:
             ended = (answer == form.vocabulary[EOS]).any(axis=1)
+            ended |= index >= form.answer_extent(prompt)
             token = jnp.where(ended, form.vocabulary[PAD], token)
             confidence = jnp.where(ended, 1, confidence)
         return (cache, answer.at[:, index].set(token.astype(answer.dtype))), confidence

@@ -230,10 +230,11 @@ def test_the_table_reads_and_edits_activations_at_a_digit(variant, monkeypatch):
         one_seed = jax.tree.map(lambda x: x[0], batch)
         return backend.jit(lambda given: [query(params, 0, given) for query in asked])(one_seed)
 
-    expected = results(plain)
+    expected, fast = results(plain), [trainer(spec, small, x) for x in ("cpu", "gpu")]
+    assert all(one.network.activation_shapes for one in fast)
     monkeypatch.delattr(Network, "forward")
-    for platform in "cpu", "gpu":
-        assert_close(results(trainer(spec, small, platform)), expected)
+    for one in fast:
+        assert_close(results(one), expected)
 
 
 def test_encoding_a_fixed_set_once_changes_nothing():

@@ -137,8 +137,8 @@ def test_training_leaves_out_the_room_for_test_lengths_and_changes_nothing(schem
 
 def test_ids_fall_from_eoi_when_the_highest_digit_comes_first():
     one = trainer("length:coupled,tiny", {"task.answer_order": "msd_first"})
-    # <eoi> 0 9 2 <eos>
-    answer = ids(one, (5, 87))[0, one.network.layout.answer_start - 1 :][:5]
+    # <bos> 0 5 + 8 7 = <eoi> 0 9 2 <eos>
+    answer = ids(one, (5, 87))[0, 7:12]
     assert np.diff(answer).tolist() == [-1] * 4
 
 
