@@ -28,7 +28,7 @@ def test_an_input_and_a_strangers_file_are_never_replaced(ar, capsys, tmp_path):
     before = contents(tmp_path)
     for flags, cause in (["--problems", path], "an input"), ([], "not one of arithjax's results"):
         status, _, error = cli(capsys, *command, "--output", tmp_path, *flags)
-        assert (status, cause in error, contents(tmp_path)) == (1, True, before)
+        assert (status, cause in error, contents(tmp_path)) == (2, True, before)
 
 
 def test_a_sweep_keeps_the_last_sweeps_table(tmp_path):
