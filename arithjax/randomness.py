@@ -17,7 +17,8 @@ class Purpose(enum.IntEnum):
     DECODING = 4
     HELD_OUT = 5
     HELD_OUT_MASKS = 6
-    POSITIONS = 7
+    # The start of position ids, and dropout.
+    MODEL = 7
 
 
 def key_for(seed: ArrayLike, purpose: Purpose, step: ArrayLike = 0) -> PRNGKeyArray:

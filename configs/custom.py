@@ -1,4 +1,4 @@
-"""A small model for your own task (--task=FILE). ar|mdm|encoder_decoder; quick|tiny."""
+"""A small model for your own task (--import=FILE). ar|mdm|encoder_decoder; quick|tiny."""
 
 from ml_collections import ConfigDict
 

@@ -1,6 +1,6 @@
 """Addition modulo 113, the standard grokking case. ar|mdm; paper|quick|tiny."""
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from arithjax.config import choose, make_config
 
@@ -8,7 +8,6 @@ VARIANTS = {"ar": {}, "mdm": {"objective.name": "mdm"}}
 
 # The size and the optimizer of Nanda et al. (2023), with this library's layer norms and format.
 PAPER = {
-    "task": {"name": "modular_addition", "modulus": 113, "base": 113},
     "seeds": (0, 1, 2, 3),
     "data": {"size": 3830, "held_out": 113**2 - 3830},
     "model": {"n_layers": 1, "d_model": 128, "n_heads": 4, "d_mlp": 512},
@@ -34,4 +33,7 @@ SCALES = {
 
 def get_config(options: str = "") -> ConfigDict:
     variant, scale = choose(options, VARIANTS, SCALES)
-    return make_config(PAPER, VARIANTS[variant], SCALES[scale])
+    # The base follows the modulus, so that a residue is one token.
+    modulus = FieldReference(113)
+    task = {"name": "modular_addition", "modulus": modulus, "base": modulus.identity()}
+    return make_config({"task": task}, PAPER, VARIANTS[variant], SCALES[scale])

@@ -14,7 +14,8 @@ from arithjax.cli import main
 from arithjax.config import make_config, resolve
 from arithjax.config.components import is_shipped, registered
 from arithjax.ensemble import trees
-from arithjax.models.network import BoundModel, network_for
+from arithjax.models.network import BoundModel
+from arithjax.training.networks import network_for
 from arithjax.training.step import Constants, Trainer
 
 ROOT = Path(__file__).parents[1]

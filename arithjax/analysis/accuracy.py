@@ -92,7 +92,7 @@ def measure(options: shipped.Accuracy, samples: Samples, step: int) -> list[Reco
         for name, right in baselines.items():
             for suffix, chosen, group in _among(parts, counts):
                 yield from records({f"{name}_baseline{suffix}": right[chosen].mean()}, group)
-        if run._lineage.knows_training:
+        if run.lineage.knows_training:
             yield from records({"trained_on": seen.sum()})
 
     found = []
@@ -100,7 +100,7 @@ def measure(options: shipped.Accuracy, samples: Samples, step: int) -> list[Reco
         predicted = run.decode(problems, step=step, decoder=decoder).answer
         of_decoder = functools.partial(held_out_records, decoder)
         found += each_seed(run, step, of_decoder, predicted, trained_on, scored)
-    if run.config.data.resample == "never" and run._lineage.knows_training:
+    if run.config.data.resample == "never" and run.lineage.knows_training:
         trained = run.training_set
         predicted = run.decode(trained, step=step, decoder=decoders[0]).answer
         found += each_seed(run, step, training_records, predicted, trained.answer)
@@ -113,7 +113,7 @@ def _among(parts: list[Split], counts: NDArray[np.bool_]) -> list[Split]:
 
 @functools.lru_cache(maxsize=1)
 def _trained_on(samples: Samples) -> NDArray[np.bool_]:
-    return samples.run._lineage.trained_on(samples.test_problems)
+    return samples.run.lineage.trained_on(samples.test_problems)
 
 
 @functools.lru_cache(maxsize=1)

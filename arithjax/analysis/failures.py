@@ -60,7 +60,7 @@ def measure(options: shipped.Failures, samples: Samples, step: int) -> list[Reco
                 {f"{kind}_share": which[failed].mean() for kind, which in shares.items()}
             )
         # Only these weights have met one known training set, and nothing else.
-        lineage = run._lineage
+        lineage = run.lineage
         if run.config.data.resample == "never" and lineage.knows_training and not lineage.ancestors:
             seen = np.isin(2 * cases.pair + cases.carry_in, 2 * training.pair + training.carry_in)
             for exposure, chosen in ("seen", seen), ("unseen", ~seen):

@@ -108,7 +108,7 @@ def _pairs(samples: Samples) -> tuple[Problems, NDArray[np.bool_], NDArray[np.bo
         task.answer(a, b) != (a + b) % modulus for a, b in operands
     ):
         raise NotEnoughData("fourier is for (a + b) mod p, with one token a residue.")
-    pairs, lineage = task.encode(operands), run._lineage
+    pairs, lineage = task.encode(operands), run.lineage
     met = lineage.trained_on(pairs)
     tested = among(pairs.prompt, run.held_out.prompt) & ~met & lineage.holds_out[:, None]
     own = lineage.split.trained_on(pairs, run.seeds) if lineage.ancestors else met

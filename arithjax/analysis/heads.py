@@ -85,7 +85,7 @@ class Heads:
         run, other, step = self._samples.run, self._reference, self._step
         if name not in run.activation_names:
             raise NotEnoughData(f"Matching heads needs the activation {name!r}. Or use heads=own.")
-        shapes = [x._network.activation_shapes.get(name) for x in (run, other)]
+        shapes = [x.network.activation_shapes.get(name) for x in (run, other)]
         if shapes[0] != shapes[1] or run.task.format != other.task.format:
             raise InputError(
                 f"The heads of {run.path} and {other.path} cannot be matched, since their tokens "

@@ -15,8 +15,8 @@ from arithjax.errors import InputError, NotEnoughData
 from arithjax.tasks import Problems
 from arithjax.tasks.base import within
 from arithjax.tasks.files import read_problems
-from arithjax.tasks.format import Operands
-from arithjax.tasks.tokens import digits_of
+from arithjax.tasks.integers.format import Operands
+from arithjax.tasks.integers.digits import digits_of
 
 _PAIRS, _PROBLEMS_FOR_CONTRAST = 100, 1000
 # Changes tried on one problem, and problems tried for a first pair.
@@ -31,7 +31,7 @@ def given_pairs(samples: Samples, corrupted: Any) -> tuple[Problems, Problems]:
     other = run._tokens(listed).take(0)
     if other.size != clean.size:
         raise InputError(f"There are {clean.size:,} clean problems and {other.size:,} corrupted.")
-    positions = [run._network.layout.position_of(samples.digit, x) for x in (clean, other)]
+    positions = [run.network.layout.position_of(samples.digit, x) for x in (clean, other)]
     is_digit = [x.prompt < run.task.base for x in (clean, other)]
     for unfit, why in (
         ((is_digit[0] != is_digit[1]).any(axis=1), "has operands of other lengths"),

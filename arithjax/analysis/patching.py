@@ -96,7 +96,7 @@ class Sweep:
 
 
 def measure(options: shipped.Patching, samples: Samples, step: int) -> list[Record]:
-    run, network = samples.run, samples.run._network
+    run, network = samples.run, samples.run.network
     sites = every_layer(run, options.site or "head_mix")
     clean, pairs, counts = _pairs(options, samples)
     roles = {site: roles_at(run, site, clean) for site in sites}
@@ -141,7 +141,7 @@ def _by_role(gains: NDArray, roles: Roles) -> NDArray[np.float64]:
 
 
 def _pairs(options: shipped.Patching, samples: Samples) -> tuple[Problems, Pairs, dict[str, int]]:
-    run, layout = samples.run, samples.run._network.layout
+    run, layout = samples.run, samples.run.network.layout
     if options.corrupted is None:
         *both, of_contrast = contrast_pairs(samples, options.contrast)
         counts = {"pairs": both[0].size, "contrast_pairs": both[0].size * of_contrast}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from arithjax.models.layout import SingleStack
 from arithjax.run import Run
 from arithjax.tasks import Problems
-from arithjax.tasks.format import Format
+from arithjax.tasks.integers.format import Format
 from arithjax.tasks.tokens import EOI, EOS
 
 # Where it stands among the others, and its name, such as "a2" for the tens digit of a.
@@ -35,7 +35,7 @@ class Roles(NamedTuple):
 
 def roles_at(run: Run, name: str, problems: Problems) -> Roles:
     """Those of the positions of the activation `name`."""
-    layout, form = run._network.layout, run.task.format
+    layout, form = run.network.layout, run.task.format
     shown = jnp.asarray(run.config.objective.default_input(layout, problems.answer))
     prompt = jnp.asarray(problems.prompt)
     tokens = np.asarray(layout.tokens_at(name, prompt, shown))

@@ -63,9 +63,9 @@ class Samples:
 
     def scored(self, problems: Problems) -> NDArray[np.bool_]:
         """(seed, problem): the run's test problems count only for seeds that never met them."""
-        if self.run._given or not self.run._lineage.leaked.any():
+        if self.run._given or not self.run.lineage.leaked.any():
             return np.ones((len(self.run.seeds), problems.size), bool)
-        return ~self.run._lineage.trained_on(problems)
+        return ~self.run.lineage.trained_on(problems)
 
     def require_sums(self) -> None:
         task = self.task

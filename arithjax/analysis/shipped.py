@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from arithjax.analysis.base import POSITIVE, SHARE, SIGNED_SHARE, Analysis
 from arithjax.config.fields import Unchecked, bounded
-from arithjax.config.schema import MAX_SET_SIZE
+from arithjax.config.groups import MAX_SET_SIZE
 
 if TYPE_CHECKING:
     from arithjax.run import Run

@@ -2,7 +2,7 @@
 
 from arithjax.errors import InputError, NotEnoughData
 from arithjax.models.functions import Params
-from arithjax.models.model import Transformer
+from arithjax.models.transformer import Transformer
 from arithjax.run import Run
 from arithjax.run.arguments import full_name
 
@@ -46,7 +46,7 @@ def choose_site(run: Run, asked: str | None, *, whole_problem: bool = False) -> 
     the encoder's output if there is one."""
     if asked:
         name = full_name(asked, run.activation_names)
-        if len(run._network.activation_shapes[name]) != 2:
+        if len(run.network.activation_shapes[name]) != 2:
             raise InputError(f"site must have one vector a position, and {name} has not.")
         return name
     if has_encoder(run):

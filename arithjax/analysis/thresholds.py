@@ -29,7 +29,7 @@ def measure(options: shipped.Thresholds, samples: Samples, step: int) -> list[Re
     run._require_stored("training log")
     if run._directory.is_imported:
         raise NotEnoughData(f"{run.path} was trained elsewhere, and has no training log.")
-    log, gap = run._lineage.log(step)
+    log, gap = run.lineage.log(step)
     if gap:
         raise StorageError(f"{gap} Restore it, or train in a new workdir.")
     first_steps, logged = {}, {}

@@ -12,7 +12,8 @@ import numpy as np
 from arithjax import backend, host
 from arithjax.config import Config, preset, resolve
 from arithjax.models.functions import Params
-from arithjax.models.network import BoundModel, network_for
+from arithjax.models.network import BoundModel
+from arithjax.training.networks import network_for
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Problems
 from arithjax.tasks.split import Split

@@ -24,7 +24,7 @@ from arithjax.benchmark.suite import ACCELERATOR_STEPS
 from arithjax.benchmark.workers import in_worker
 from arithjax.benchmark.workloads import WORKLOADS
 from arithjax.config import preset, resolve
-from arithjax.config.schema import PrecisionName
+from arithjax.config.groups import PrecisionName
 from arithjax.errors import ArithjaxError, InputError, Interrupted
 from arithjax.randomness import Purpose, key_for
 from arithjax.run import train

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from arithjax import backend
-from arithjax.config.schema import Config, PrecisionName
+from arithjax.config.groups import PrecisionName
+from arithjax.config.schema import Config
 from arithjax.ensemble.sharding import SeedSharding
 from arithjax.models.precision import Precision
 from arithjax.training.capacity import plan_sharding

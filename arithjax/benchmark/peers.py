@@ -19,7 +19,7 @@ from arithjax.config.schema import Config
 from arithjax.errors import InputError
 from arithjax.export import lens_settings
 from arithjax.models.layout import Layout, Seq2Seq
-from arithjax.models.model import Transformer
+from arithjax.models.transformer import Transformer
 from arithjax.optimizers import AdamW
 from arithjax.tasks.split import Split
 from arithjax.tasks.tokens import MASK, PAD
@@ -125,8 +125,8 @@ def build(config: Config, kind: Kind, device: str) -> nn.Module:
 def loss(layout: Layout) -> Loss:
     first, length, vocabulary = (
         layout.first_prediction,
-        layout.format.answer_length,
-        layout.format.vocabulary,
+        layout.spec.answer_length,
+        layout.spec.vocabulary,
     )
 
     def seq2seq(model: Any, prompt: Any, tokens: Any, targets: Any) -> torch.Tensor:

@@ -10,7 +10,7 @@ from arithjax.benchmark import contest, growth, h100, ours, waits
 from arithjax.benchmark.workers import in_worker
 from arithjax.benchmark.workloads import WORKLOADS
 from arithjax.config.fields import bounded
-from arithjax.config.schema import MAX_SEEDS, PrecisionName
+from arithjax.config.groups import MAX_SEEDS, PrecisionName
 from arithjax.errors import InputError, unknown
 from arithjax.storage import files
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from arithjax.models.functions import WAVELENGTH_BASE
 from arithjax.models.layout import Layout
-from arithjax.models.model import Transformer
+from arithjax.models.transformer import Transformer
 
 
 class Block(nn.Module):
@@ -66,7 +66,7 @@ class EncoderDecoder(nn.Module):
         width, length = model.d_model, model.max_length or layout.length
         self.tokens = nn.ModuleList(nn.Embedding(layout.vocab_size, width) for _ in range(2))
         self.positions = nn.ModuleList(nn.Embedding(length, width) for _ in range(2))
-        layers = model.n_layers, model.decoder_shape.n_layers
+        layers = model.n_layers, model.of_decoder.n_layers
         self.transformer = nn.Transformer(
             width, model.n_heads, *layers, model.d_mlp, dropout=0, batch_first=True, norm_first=True
         )

@@ -20,8 +20,8 @@ from arithjax.benchmark.workers import in_worker
 from arithjax.config import preset
 from arithjax.errors import ArithjaxError
 from arithjax.export.hooked import lens_settings, state_dict
-from arithjax.models.model import Transformer
-from arithjax.models.network import network_for
+from arithjax.models.transformer import Transformer
+from arithjax.training.networks import network_for
 from arithjax.run import train
 
 _TINY = "c2:ar,tiny"

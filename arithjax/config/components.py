@@ -15,16 +15,16 @@ from typing import Any, ClassVar, dataclass_transform
 
 import yaml
 
+from arithjax import catalogue
 from arithjax.config.fields import normalize_name
 from arithjax.errors import InputError, unknown
 
 # Importing these defines the components that arithjax ships.
 _SHIPPED_IN = {
     "task": "arithjax.tasks",
-    "model": "arithjax.models.model",
+    "model": "arithjax.models.transformer",
     "objective": "arithjax.objectives",
     "optimizer": "arithjax.optimizers",
-    "analysis": "arithjax.analysis.shipped",
     "study": "arithjax.studies.shipped",
 }
 _REGISTRY: dict[str, dict[str, Any]] = collections.defaultdict(dict)
@@ -66,21 +66,27 @@ def is_shipped(cls: type) -> bool:
 
 def registered(kind: str) -> Mapping[str, Any]:
     """Every component of a kind that has been imported, by name."""
-    importlib.import_module(_SHIPPED_IN[kind])
+    for name in catalogue.analyses() if kind == "analysis" else [""]:
+        _import_shipped(kind, name)
     return _REGISTRY[kind]
+
+
+def lookup(kind: str, name: object) -> Any:
+    """The component of that name, or None."""
+    _import_shipped(kind, normalize_name(name))
+    return _REGISTRY[kind].get(normalize_name(name))
 
 
 def find(kind: str, name: object) -> Any:
     if isinstance(name, _Name):
         return name.component
-    known = registered(kind)
-    if normalize_name(name) not in known:
+    if (found := lookup(kind, name)) is None:
         setting = kind if kind in ("analysis", "study") else f"{kind}.name"
         raise InputError(
-            f"{unknown(setting, name, known)} If it is your own {kind}, import the file that "
-            f"defines it first, or pass {'--task=FILE or ' * (kind == 'task')}--import=FILE."
+            f"{unknown(setting, name, registered(kind))} If it is your own {kind}, import the "
+            "file that defines it first, or pass --import=FILE."
         )
-    return known[normalize_name(name)]
+    return found
 
 
 def name_of(cls: type[Component]) -> str:
@@ -117,10 +123,18 @@ def import_file(file: str | os.PathLike[str]) -> list[Any]:
     defined = [cls for cls in _everything() if cls not in before and not is_shipped(cls)]
     if not defined:
         raise InputError(
-            f"{path} defines no component: subclass arithjax.Task, Model, Objective, Optimizer, "
-            "Analysis or Study, and give it a `name`."
+            f"{path} defines no component: subclass arithjax.Task, SequenceTask, Model, "
+            "Objective, Optimizer, Analysis or Study, and give it a `name`."
         )
     return defined
+
+
+def _import_shipped(kind: str, name: str) -> None:
+    """Analyses are imported one by one, since some of their libraries take a second."""
+    if kind != "analysis":
+        importlib.import_module(_SHIPPED_IN[kind])
+    elif name in catalogue.analyses():
+        importlib.import_module(catalogue.analyses()[name].module)
 
 
 def _everything() -> list[type[Component]]:
@@ -129,7 +143,7 @@ def _everything() -> list[type[Component]]:
 
 def _register(cls: type[Component]) -> None:
     key = normalize_name(cls.name)
-    holder = (_REGISTRY[cls.kind] if is_shipped(cls) else registered(cls.kind)).get(key)
+    holder = _REGISTRY[cls.kind].get(key) if is_shipped(cls) else lookup(cls.kind, key)
     if holder and is_shipped(holder):
         raise InputError(f"The {cls.kind} name {cls.name!r} belongs to one that arithjax ships.")
     # The same class again is a notebook's cell, or a file, that was run twice.

@@ -27,12 +27,25 @@ def bounded(default: T, low: float, high: float) -> T:
     return dataclasses.field(default=default, metadata={"bounds": (low, high)})
 
 
+def implied(default: T, *bounds: float) -> T:
+    """A setting that run.json and directory names leave out where it has its default, so that
+    adding it changes neither."""
+    metadata = {"implied": True} | ({"bounds": bounds} if bounds else {})
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def option(default: T, help: str, *bounds: float) -> T:
+    """An analysis's field, with its line in `--help`, and perhaps its lowest and highest value."""
+    metadata = {"help": help} | ({"bounds": bounds} if bounds else {})
+    return dataclasses.field(default=default, metadata=metadata)
+
+
 def normalize_name(text: object) -> str:
     return str(text).strip().lower().replace("-", "_")
 
 
 def is_none(value: object) -> bool:
-    return value is None or normalize_name(value) in ("none", "null", "")
+    return normalize_name(value) in ("none", "null", "") if isinstance(value, str) else value is None
 
 
 def build(cls: type[T], values: Any, prefix: str = "") -> T:

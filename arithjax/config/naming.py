@@ -16,8 +16,6 @@ from arithjax.config.stored import FILE_SETTINGS, LENGTH_SETTINGS, identity, sto
 RUNS = Path("runs")
 
 _LONGEST = 80
-# These come last in their groups, so that a run is looked for where the first release put it.
-_LAST = ("tokens_per_step", "clip_norm", "schedule", "warmup_steps")
 
 
 def default_workdir(config: Config, spec: Spec | None) -> Path:
@@ -34,11 +32,7 @@ def default_workdir(config: Config, spec: Spec | None) -> Path:
         for field in dataclasses.fields(getattr(config, kind))
     }
     usual = defaults | flatten(preset(spec).to_dict())
-    groups = {
-        kind: dict(sorted(x.items(), key=lambda item: item[0] in _LAST)) if type(x) is dict else x
-        for kind, x in config.to_dict().items()
-    }
-    settings = flatten(groups).items()
+    settings = flatten(config.to_dict()).items()
     changed = {k: v for k, v in settings if usual.get(k) != v and k not in LENGTH_SETTINGS}
     return RUNS / "-".join([*map(slug, words), *([settings_name(changed)] if changed else [])])
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from arithjax.config.components import settings_of
+from arithjax.config.components import Component, settings_of
 from arithjax.config.fields import normalize_name
-from arithjax.config.layers import as_dict, check, overlay
-from arithjax.config.schema import Config, TaskConfig
+from arithjax.config.overlay import as_dict, check, overlay
+from arithjax.config.schema import Config
 from arithjax.errors import InputError, unknown
 
 # A preset's name or a config file's path, then its options.
@@ -23,7 +23,7 @@ def preset(
     spec: Spec,
     overrides: Mapping[str, Any] | None = None,
     *,
-    task: TaskConfig | type[TaskConfig] | None = None,
+    task: Component | type[Component] | None = None,
 ) -> ConfigDict:
     """An editable config.
 

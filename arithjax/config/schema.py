@@ -1,209 +1,32 @@
-"""Every setting, with its type, default and limits. docs/configuration.md describes them."""
+"""A whole config: its components, its other settings, and the rules between them."""
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from arithjax.config.components import Component, settings_of
 from arithjax.config.fields import bounded
+from arithjax.config.groups import (MAX_CHECKPOINTS, MAX_SEED, MAX_SEEDS, MAX_SET_SIZE, MAX_STEPS, CheckpointConfig, DataConfig, EvalConfig, InitConfig, TrainConfig)
 from arithjax.errors import InputError
 
 if TYPE_CHECKING:
     from arithjax.models.model import Model
     from arithjax.objectives import Objective
     from arithjax.optimizers import Optimizer
-    from arithjax.tasks import Task
+    from arithjax.tasks.base import TokenTask
 else:
-    # Those modules import this one, and jax.
-    Model = Objective = Optimizer = Task = Component
+    # Those modules import jax.
+    Model = Objective = Optimizer = TokenTask = Component
 
-MAX_SEED = 2**31 - 1
-MAX_SEEDS = 10_000
-MAX_STEPS = 10**9
-MAX_SET_SIZE = 1_000_000
-MAX_CHECKPOINTS = 100_000
-
-PrecisionName = Literal["float32", "tf32", "bfloat16"]
-
-
-class TaskConfig(Component):
-    """What all tasks share. `arithjax.Task` extends it, and each task adds its own fields."""
-
-    kind = "task"
-
-    base: int = bounded(10, 2, 1024)
-    digit_order: Literal["msd_first", "lsd_first"] = "msd_first"
-    answer_order: Literal["msd_first", "lsd_first"] | None = None
-
-
-@dataclass(frozen=True)
-class DataConfig:
-    """Beside a file, a size of MAX_SET_SIZE stands for all that there are."""
-
-    size: int = bounded(1600, 1, MAX_SET_SIZE)
-    held_out: int = bounded(7000, 1, MAX_SET_SIZE)
-    train_fraction: float | None = None
-    train_file: str | None = None
-    test_file: str | None = None
-    resample: Literal["never", "epoch", "step"] = "never"
-    stream: bool | None = None
-    distribution: str = "uniform"
-    split: Literal["disjoint", "independent", "overlapping"] = "disjoint"
-    seed: int | None = bounded(None, 0, MAX_SEED)
-
-
-@dataclass(frozen=True)
-class StackShape:
-    n_layers: int
-    d_model: int
-    n_heads: int
-    d_mlp: int
-
-
-@dataclass(frozen=True)
-class DecoderConfig:
-    """The decoder's shape, where it differs from the encoder's."""
-
-    n_layers: int | None = bounded(None, 1, 64)
-    d_model: int | None = bounded(None, 2, 8192)
-    n_heads: int | None = bounded(None, 1, 256)
-    d_mlp: int | None = bounded(None, 0, 65536)
-
-
-class ModelConfig(Component):
-    kind = "model"
-
-    init_scale: float = bounded(1.0, 0, 1e6)
-
-
-class TransformerConfig(ModelConfig):
-    architecture: Literal["single_stack", "encoder_decoder"] = "single_stack"
-    n_layers: int = bounded(1, 1, 64)
-    d_model: int = bounded(256, 2, 8192)
-    n_heads: int = bounded(2, 1, 256)
-    d_mlp: int = bounded(512, 0, 65536)
-    decoder: DecoderConfig = DecoderConfig()
-    activation: Literal["relu", "gelu", "silu"] = "relu"
-    norm: Literal["pre", "post", "none"] = "pre"
-    positions: Literal["learned", "sinusoidal", "rotary", "none", "coupled", "abacus"] = "learned"
-    max_length: int | None = bounded(None, 1, 4096)
-    eoi_at_start: bool = False
-    initializer: Literal["transformer_lens", "xavier"] = "transformer_lens"
-
-    def __post_init__(self) -> None:
-        for prefix, shape in ("model", self.shape), ("model.decoder", self.decoder_shape):
-            if shape.d_model % shape.n_heads:
-                raise InputError(
-                    f"{prefix}.n_heads ({shape.n_heads}) must divide "
-                    f"{prefix}.d_model ({shape.d_model})."
-                )
-            if self.positions == "rotary" and shape.d_model // shape.n_heads % 2:
-                raise InputError(
-                    f"model.positions=rotary turns pairs of channels, so {prefix}.d_model / "
-                    f"{prefix}.n_heads must be even."
-                )
-        if self.architecture == "single_stack" and self.decoder != DecoderConfig():
-            raise InputError("model.decoder is only for model.architecture=encoder_decoder.")
-        if self.architecture != "single_stack" and self.takes_ids:
-            raise InputError(f"model.positions={self.positions} needs a single_stack architecture.")
-
-    @property
-    def takes_ids(self) -> bool:
-        """Whether the task supplies the position ids."""
-        return self.positions in ("coupled", "abacus")
-
-    @property
-    def shape(self) -> StackShape:
-        """The single stack's shape, or the encoder's."""
-        return StackShape(self.n_layers, self.d_model, self.n_heads, self.d_mlp)
-
-    @property
-    def decoder_shape(self) -> StackShape:
-        given = {name: size for name, size in vars(self.decoder).items() if size is not None}
-        return dataclasses.replace(self.shape, **given)
-
-
-class ObjectiveConfig(Component):
-    kind = "objective"
-
-    tokens_per_step: int = bounded(1, 1, 4096)
-
-
-class PaperObjectiveConfig(ObjectiveConfig):
-    """The settings of `ar` and `mdm`."""
-
-    loss_span: Literal["answer", "sequence"] = "answer"
-    masking: Literal["count", "independent", "independent_unweighted"] = "count"
-
-
-class OptimizerConfig(Component):
-    kind = "optimizer"
-
-    learning_rate: float = bounded(1e-4, 0, 1e30)
-    weight_decay: float = bounded(0.1, 0, 1000)
-    clip_norm: float | None = bounded(None, 1e-9, 1e30)
-    schedule: Literal["constant", "cosine"] = "constant"
-    warmup_steps: int = bounded(0, 0, MAX_STEPS)
-    grokfast: float = bounded(0.0, 0, 1e6)
-    orthogonal_gradient: bool = False
-    fixed_norm: bool = False
-
-
-class AdamConfig(OptimizerConfig):
-    beta1: float = bounded(0.9, 0, 0.999999)
-    beta2: float = bounded(0.98, 0, 0.999999)
-    eps: float = bounded(1e-8, 1e-30, 1)
-
-
-# What a config has unless it names another, and that one's settings.
-DEFAULT_COMPONENTS: dict[str, tuple[str, Any]] = {
-    "model": ("transformer", TransformerConfig),
-    "objective": ("ar", PaperObjectiveConfig),
-    "optimizer": ("adamw", AdamConfig),
-}
-
-
-@dataclass(frozen=True)
-class TrainConfig:
-    batch_size: int | Literal["full"] = bounded(64, 1, MAX_SET_SIZE)
-    epochs: int | None = bounded(None, 1, MAX_STEPS)
-    steps: int | None = bounded(None, 1, MAX_STEPS)
-    precision: PrecisionName = "float32"
-    fast_path: bool = True
-
-
-@dataclass(frozen=True)
-class EvalConfig:
-    every: int = bounded(250, 1, MAX_STEPS)
-    size: int = bounded(512, 1, MAX_SET_SIZE)
-
-
-@dataclass(frozen=True)
-class CheckpointConfig:
-    per_decade: int = bounded(3, 0, 100)
-    every: int | None = bounded(None, 1, MAX_STEPS)
-    steps: tuple[int, ...] = bounded((), 0, MAX_STEPS)
-
-
-@dataclass(frozen=True)
-class InitConfig:
-    seed: int | None = bounded(None, 0, MAX_SEED)
-    run: str | None = None
-    copy: tuple[str, ...] = ()
-    freeze: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.copy and self.run is None:
-            raise InputError("init.run must name the run to copy from: --config.init.run=DIR.")
-        if self.run is not None and not self.copy:
-            raise InputError("init.run is set, but init.copy names nothing to copy ('*' is all).")
+# What a config has unless it names another.
+DEFAULT_COMPONENTS = {"model": "transformer", "objective": "ar", "optimizer": "adamw"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """All that decides a run's results."""
 
-    task: Task
+    task: TokenTask
     seeds: tuple[int, ...] = bounded((0,), 0, MAX_SEED)
     data: DataConfig = DataConfig()
     model: Model

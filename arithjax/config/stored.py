@@ -1,45 +1,25 @@
 """A config as run.json holds it."""
 
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
-from arithjax.config.components import is_shipped
 from arithjax.config.fields import flatten
-from arithjax.config.schema import Config
+from arithjax.config.schema import DEFAULT_COMPONENTS, Config
 
 # A run can be extended, so its length is no part of its identity.
 LENGTH_SETTINGS = ("train.epochs", "train.steps")
 # A file is known by its problems, and not by its path.
 FILE_SETTINGS = ("data.train_file", "data.test_file")
 
-# Settings that are left out where they have these values. Default directory names are digests of
-# the rest, and so stay the same when a setting is added.
-_IMPLIED = {
-    "task.answer_order": None,
-    "data.train_fraction": None,
-    "data.train_file": None,
-    "data.test_file": None,
-    "data.stream": None,
-    "model.name": "transformer",
-    "model.activation": "relu",
-    "model.init_scale": 1,
-    "model.eoi_at_start": False,
-    "optimizer.name": "adamw",
-    "optimizer.grokfast": 0,
-    "optimizer.orthogonal_gradient": False,
-    "optimizer.fixed_norm": False,
-}
-
 
 def stored(config: Config) -> dict[str, Any]:
     values = config.to_dict()
     values["data"]["stream"] = config.data.stream or None
-    for path, implied in _IMPLIED.items():
+    for path, default in implied_by(vars(config)).items():
         group, name = path.split(".")
-        named_by_user = group in ("model", "optimizer") and not is_shipped(
-            type(vars(config)[group])
-        )
-        if values[group].get(name) == implied and not named_by_user:
-            values[group].pop(name, None)
+        if values[group][name] == default:
+            del values[group][name]
     return values
 
 
@@ -49,17 +29,20 @@ def identity(config: Config) -> dict[str, Any]:
     return {k: v for k, v in flatten(stored(config)).items() if k not in free}
 
 
-def with_implied(settings: dict[str, Any]) -> dict[str, Any]:
-    return _IMPLIED | settings
+def implied_by(groups: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that `stored` leaves out, for these groups of settings or their classes."""
+    return {f"{kind}.name": DEFAULT_COMPONENTS[kind] for kind in ("model", "optimizer")} | {
+        f"{kind}.{field.name}": field.default
+        for kind, group in groups.items()
+        for field in (dataclasses.fields(group) if dataclasses.is_dataclass(group) else ())
+        if field.metadata.get("implied")
+    }
 
 
-def differences(
-    there: dict[str, Any], here: dict[str, Any], *, only_known: bool = False
-) -> list[str]:
-    """A phrase for each path whose value differs; if `only_known`, of those that `there` has."""
-    there, here = with_implied(there), with_implied(here)
+def differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
+    """A phrase for each path whose value differs."""
     return [
         f"{path} is {there.get(path)} there and {here.get(path)} here"
-        for path in (there if only_known else there | here)
+        for path in there | here
         if there.get(path) != here.get(path)
     ]

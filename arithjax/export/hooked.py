@@ -13,7 +13,7 @@ from arithjax.errors import InputError
 from arithjax.export.importing import from_params
 from arithjax.export.weights import seed_weights
 from arithjax.models.functions import NORM_EPS, WAVELENGTH_BASE, Params, position_table
-from arithjax.models.model import Transformer
+from arithjax.models.transformer import Transformer
 from arithjax.run import PathLike, Run
 from arithjax.storage import RunDirectory
 from arithjax.training.step import trainer_for
@@ -81,7 +81,7 @@ def from_hooked_transformer(config: Any, models: Any, workdir: PathLike) -> Run:
         if not hooked.cfg.attn_only and hooked.cfg.act_fn not in _EXPRESSIBLE["activation"]:
             _name_the_setting(hooked.cfg, given)
     config = make_config(config, {"model": _settings_of(models[0].cfg, given)})
-    trainer = trainer_for(RunDirectory(workdir).settle(resolve(config)))
+    trainer = trainer_for(RunDirectory(workdir).resolve_data(resolve(config)))
     network, problems = trainer.network, trainer.data.held_out.take(slice(_PROBLEMS_COMPARED))
     each = [_params_of(hooked, network.shapes, _expressible(trainer.config)) for hooked in models]
     import torch

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from arithjax.ensemble import trees
-from arithjax.models.network import network_for
+from arithjax.training.networks import network_for
 from arithjax.run import PathLike, Run
 from arithjax.storage import files
 

@@ -19,7 +19,7 @@ from arithjax.run import Run, train
 from arithjax.tasks import Task
 from arithjax.tasks.base import count_of
 from arithjax.tasks.files import as_text
-from arithjax.tasks.format import Operands
+from arithjax.tasks.integers.format import Operands
 from arithjax.tasks.tokens import PAD
 
 _SPECS = {
@@ -90,10 +90,10 @@ class Case:
     @functools.cached_property
     def repadded_run(self) -> Run:
         """With another embedding of <pad>."""
-        run, layout = self.run, self.run._network.layout
-        if layout.format.zero_padded:
+        run, layout = self.run, self.run.network.layout
+        if layout.spec.zero_padded:
             raise NotEnoughData("Nothing is padded.")
-        if not (layout.format.aligned or isinstance(layout, Seq2Seq)):
+        if not (layout.spec.aligned or isinstance(layout, Seq2Seq)):
             raise NotEnoughData("On a single stack, this task's <pad> is read like any token.")
         leaves = trees.leaves(run.params())
         tables = [
@@ -108,7 +108,7 @@ class Case:
                 "The model has no table with 'embed' in its name and a row a token."
             )
         for table in tables:
-            table[:, layout.format.vocabulary[PAD]] = np.linspace(-3, 3, table.shape[2])
+            table[:, layout.spec.vocabulary[PAD]] = np.linspace(-3, 3, table.shape[2])
         return run.with_params(trees.tree(leaves))
 
 

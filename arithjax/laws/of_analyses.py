@@ -21,7 +21,7 @@ from arithjax.ensemble import trees
 from arithjax.errors import NotEnoughData, NotStored
 from arithjax.export import from_params
 from arithjax.laws.cases import Broken, Case, require_same, scribble
-from arithjax.models.model import Transformer
+from arithjax.models.transformer import Transformer
 from arithjax.reporting import saved
 from arithjax.run import Run
 

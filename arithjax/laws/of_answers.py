@@ -9,11 +9,11 @@ from arithjax import edits
 from arithjax.errors import InputError
 from arithjax.export import from_params
 from arithjax.laws.cases import Broken, Case, require_same, scribble
-from arithjax.models.model import Transformer
+from arithjax.models.transformer import Transformer
 from arithjax.objectives import Decoded
 from arithjax.run import Run
 from arithjax.tasks import VariableAddition
-from arithjax.tasks.format import Operands
+from arithjax.tasks.integers.format import Operands
 
 _PROBLEMS = 24
 

@@ -99,7 +99,7 @@ def splits_of(case: Case) -> Iterator[tuple[str, Split]]:
     """The files hold problems that training would otherwise draw, or testing use."""
 
     def split(overrides: dict[str, Any]) -> Split:
-        config: Config = RunDirectory(case.new_path()).settle(case.config(overrides))
+        config: Config = RunDirectory(case.new_path()).resolve_data(case.config(overrides))
         return Split(config.task, config.data)
 
     own = split({"data.resample": "never"})

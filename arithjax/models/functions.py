@@ -1,4 +1,4 @@
-"""The activation, norm and positions, which the Flax model and every kernel take from here."""
+"""Activations, norms, dropout and positions, which the Flax model and every kernel take from here."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from arithjax.config.schema import TransformerConfig
 from arithjax.models.precision import widen
+from arithjax.models.settings import TransformerSettings
+from arithjax.tasks.hashing import mix
 
 Params = dict[str, Any]
 
@@ -19,15 +20,6 @@ MASK_VALUE = -1e30
 WAVELENGTH_BASE = 10_000
 
 
-@jax.custom_jvp
-def relu(x: Array) -> Array:
-    """Its gradient reads the output, which is kept anyway, so the input need not be."""
-    return jnp.maximum(x, 0)
-
-
-relu.defjvps(lambda tangent, output, _: jnp.where(output > 0, tangent, 0))
-
-
 def gelu(x: Array) -> Array:
     """The exact GELU. JAX's goes through erfc, which is slower than erf on a CPU."""
     wide = widen(x)
@@ -35,25 +27,33 @@ def gelu(x: Array) -> Array:
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": relu,
+    "relu": jax.nn.relu,
     "gelu": gelu,
     "silu": jax.nn.silu,
 }
 
 
-def activate(config: TransformerConfig, x: Array) -> Array:
-    return ACTIVATIONS[config.activation](x)
+def standardize(x: Array, axis: int, centred: bool) -> tuple[Array, Array]:
+    """LayerNorm, or unless `centred` RMSNorm, without its scale and bias, in float32; and the
+    factor that it applied."""
+    wide = widen(x) - widen(x).mean(axis, keepdims=True) if centred else widen(x)
+    factor = jax.lax.rsqrt(jnp.square(wide).mean(axis, keepdims=True) + NORM_EPS)
+    return wide * factor, factor
 
 
-def standardize(x: Array, axis: int) -> tuple[Array, Array]:
-    """LayerNorm without its scale and bias, in float32; and the factor that it applied."""
-    centered = widen(x) - widen(x).mean(axis, keepdims=True)
-    factor = jax.lax.rsqrt(jnp.square(centered).mean(axis, keepdims=True) + NORM_EPS)
-    return centered * factor, factor
+def dropout(x: Array, rate: float, key: Array, example: Any, position: Any, axis: int) -> Array:
+    """Each entry's fate is a hash of the key, its row and its feature, so that every layout of the
+    same activation drops the same ones. `example` and `position` broadcast over `x`'s rows."""
+    first, second = jax.random.bits(key, (2,), jnp.uint32)
+    row = mix(mix(first + jnp.uint32(example)) + jnp.uint32(position))
+    feature = mix(second + jnp.arange(x.shape[axis], dtype=jnp.uint32))
+    others = [other for other in range(x.ndim) if other != axis % x.ndim]
+    draw = mix(jnp.expand_dims(row, axis) + jnp.expand_dims(feature, others))
+    return jnp.where(draw >= np.uint32(rate * 2**32), x / (1 - rate), 0)
 
 
 def position_table(
-    config: TransformerConfig, embed: Params, length: int
+    config: TransformerSettings, embed: Params, length: int
 ) -> Float[Array, "id model"]:
     """What is added to the token embeddings for each position id."""
     if config.takes_ids:
@@ -69,7 +69,7 @@ def position_table(
 
 
 def rotate(
-    config: TransformerConfig, x: Array, positions: Any, length: int, axes: tuple[int, int]
+    config: TransformerSettings, x: Array, positions: Any, length: int, axes: tuple[int, int]
 ) -> Array:
     """Turns queries or keys by their positions, if those are rotary. Channel i pairs with
     i + half. `positions` are below `length`; `axes` are those of `x`'s positions and channels."""

@@ -33,6 +33,8 @@ class Hooks:
         and their vectors.
       repeated: names that the model uses more than once. They become pass_0.NAME, pass_1.NAME, ...
       calls: how often each name has been used so far.
+      ignored: full names that pass unseen.
+      key: in training, for dropout and the random start of position ids.
     """
 
     keep: Collection[str] | None = ()
@@ -42,9 +44,13 @@ class Hooks:
     prefix: str = ""
     repeated: Collection[str] = ()
     calls: collections.Counter[str] | None = None
+    ignored: tuple[str, ...] = ()
+    key: Array | None = None
 
     def __call__(self, name: str, activation: Array) -> Array:
         own, name = self.prefix + name, self._full(name)
+        if own in self.ignored:
+            return activation
         if self.calls is not None:
             self.calls[own] += 1
         if name in self.edits:
@@ -64,9 +70,12 @@ class Hooks:
     def within(self, prefix: str) -> "Hooks":
         return replace(self, prefix=self.prefix + prefix)
 
-    def without(self, name: str) -> "Hooks":
-        """These hooks, with no edit of `name`."""
-        return replace(self, edits={key: edit for key, edit in self.edits.items() if key != name})
+    def ignoring(self, name: str) -> "Hooks":
+        return replace(self, ignored=(*self.ignored, self.prefix + name))
+
+    def silenced(self) -> "Hooks":
+        """With nothing to record or edit."""
+        return Hooks(prefix=self.prefix, key=self.key)
 
     def fits_rows(self, names: Collection[str]) -> bool:
         """Whether a kernel will do that computes only `names`, and only for some rows."""

@@ -1,159 +1,101 @@
-"""The layers that both architectures are made of."""
+"""The layers that work row by row. The Flax model and every kernel call these definitions."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array
 
-from arithjax.config.schema import StackShape, TransformerConfig
-from arithjax.models.functions import MASK_VALUE, activate, position_table, rotate, standardize
-from arithjax.models.hooks import Hooks
-from arithjax.models.precision import Precision
-
-
-class Dense(nn.Module):
-    features: int
-    kernel_init: nn.initializers.Initializer
-    precision: Precision
-    wide: bool = False
-
-    @nn.compact
-    def __call__(
-        self, x: Float[Array, "batch length inputs"]
-    ) -> Float[Array, "batch length outputs"]:
-        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        y = self.precision.matmul("bli,io->blo", x, kernel, wide=self.wide)
-        return (y + bias[None, None]).astype(y.dtype)
+from arithjax.models.functions import Params
+from arithjax.models.hooks import NO_HOOKS, Hooks
+from arithjax.models.ops import Ops
+from arithjax.models.settings import TransformerSettings
 
 
-class LayerNorm(nn.Module):
-    @nn.compact
-    def __call__(self, x: Float[Array, "batch length model"]) -> Float[Array, "batch length model"]:
-        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
-        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        return (standardize(x, -1)[0] * scale[None, None] + bias[None, None]).astype(x.dtype)
+class Normed(NamedTuple):
+    """A norm's result before its scale and bias, which the next dense layer takes into its weights.
+
+    They then get their gradients from that layer's, so that a frozen input needs none.
+    """
+
+    standard: Array
+    scale: Array
+    bias: Array | None
+
+    def fold(self, dense: Params) -> Params:
+        """The layer that does to `standard` what `dense` does to the norm's result."""
+        folded = dense | {"kernel": self.scale[:, None] * dense["kernel"]}
+        if self.bias is None:
+            return folded
+        shift = jnp.matmul(self.bias, dense["kernel"], precision="highest")
+        return folded | {"bias": dense["bias"] + shift if "bias" in dense else shift}
 
 
-class BaseModule(nn.Module):
-    """A piece of one stack: it knows the stack's shape, and how weights start."""
+class BuiltIn(nn.Module):
+    """A layer of ours, with its stack's settings."""
 
-    config: TransformerConfig
-    shape: StackShape
-    precision: Precision
+    config: TransformerSettings
+    ops: Ops = Ops()
 
     @nn.nowrap
     def initializer(self, *, embedding: bool = False) -> nn.initializers.Initializer:
         if self.config.initializer == "transformer_lens":
-            return nn.initializers.normal(0.8 * self.shape.d_model**-0.5)
+            return nn.initializers.normal(0.8 * self.config.d_model**-0.5)
         if embedding:
-            return nn.initializers.normal(self.shape.d_model**-0.5)
+            return nn.initializers.normal(self.config.d_model**-0.5)
         return nn.initializers.xavier_uniform()
 
     @nn.nowrap
-    def dense(self, features: int, name: str, *, wide: bool = False) -> Dense:
-        return Dense(features, self.initializer(), self.precision, wide, name=name)
-
-    @nn.nowrap
-    def norm(self, name: str) -> Callable[[Array], Array]:
-        return (lambda x: x) if self.config.norm == "none" else LayerNorm(name=name)
+    def dense(self, features: int, name: str, *, biased: bool = True) -> "Dense":
+        return Dense(self.config, self.ops, features, biased, name=name)
 
 
-class Embed(BaseModule):
-    vocab_size: int
+class Dense(BuiltIn):
+    features: int = 0
+    biased: bool = True
 
     @nn.compact
-    def __call__(
-        self, tokens: Int[Array, "batch length"], ids: Int[Array, "batch length"] | None
-    ) -> Float[Array, "batch length model"]:
-        length, width = tokens.shape[1], self.shape.d_model
-        initializer = self.initializer(embedding=True)
-        tables = {"token": self.param("token", initializer, (self.vocab_size, width))}
-        if self.config.positions == "learned" or self.config.takes_ids:
-            size = self.config.max_length or length
-            tables["position"] = self.param("position", initializer, (size, width))
-        x = self.precision.look_up(jnp.asarray(tables["token"]), tokens[..., None])
-        added = position_table(self.config, tables, length)
-        added = added[None] if ids is None else self.precision.look_up(added, ids[..., None])
-        return self.precision.store(x + added)
+    def __call__(self, x: Array | Normed, *, tied: Array | None = None, wide: bool = False) -> Array:
+        """`tied` is a matrix to use in place of one of its own."""
+        inputs = x.standard if isinstance(x, Normed) else x
+        shape = inputs.shape[self.ops.axis], self.features
+        params = {"kernel": self.param("kernel", self.initializer(), shape) if tied is None else tied}
+        if self.biased and self.config.biases:
+            params["bias"] = self.param("bias", nn.initializers.zeros, (self.features,))
+        return self.ops.dense(x.fold(params) if isinstance(x, Normed) else params, inputs, wide=wide)
 
 
-class Attention(BaseModule):
+class Norm(BuiltIn):
     @nn.compact
-    def __call__(
-        self,
-        x: Float[Array, "batch query model"],
-        attention_mask: Bool[Array, "#batch #query #key"],
-        hooks: Hooks,
-        memory: Float[Array, "batch key source"] | None = None,
-    ) -> Float[Array, "batch query model"]:
-        width, heads, matmul = self.shape.d_model, self.shape.n_heads, self.precision.matmul
-
-        def project(inputs: Array, name: str) -> Array:
-            return hooks(
-                name, self.dense(width, name)(inputs).reshape(*inputs.shape[:2], heads, -1)
-            )
-
-        source = x if memory is None else memory
-        query, key, value = project(x, "query"), project(source, "key"), project(source, "value")
-        if memory is None:
-            where = np.arange(x.shape[1]), x.shape[1], (1, 3)
-            query, key = rotate(self.config, query, *where), rotate(self.config, key, *where)
-        scores = matmul("bqhd,bkhd->bhqk", query, key, wide=True) * (width // heads) ** -0.5
-        scores = jnp.where(attention_mask[:, None], hooks("scores", scores), MASK_VALUE)
-        pattern = hooks("pattern", nn.softmax(scores))
-        mixed = hooks("head_mix", matmul("bhqk,bkhd->bqhd", pattern, value))
-
-        output = self.dense(width, "output")
-        update = output(mixed.reshape(x.shape))
-        if hooks.wants("head_output"):
-            kernel = output.variables["params"]["kernel"].reshape(heads, -1, width)
-            written = matmul("bqhd,hdm->bqhm", mixed, kernel, wide=True)
-            update = (update + (hooks("head_output", written) - written).sum(axis=2)).astype(
-                x.dtype
-            )
-        return hooks("attention_output", update)
+    def __call__(self, x: Array, hooks: Hooks = NO_HOOKS, *, fold: bool = False) -> Array | Normed:
+        ops, shape, centred = self.ops, (x.shape[self.ops.axis],), self.config.norm_type == "layer"
+        scale = self.param("scale", nn.initializers.ones, shape)
+        biased = centred and self.config.biases
+        bias = self.param("bias", nn.initializers.zeros, shape) if biased else None
+        standard = ops.standardize(x, centred=centred)
+        if fold:
+            return Normed(standard, scale, bias)
+        y = standard * ops.by_feature(scale, x)
+        return (y if bias is None else y + ops.by_feature(bias, x)).astype(x.dtype)
 
 
-class Mlp(BaseModule):
+class Mlp(BuiltIn):
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "batch length model"], hooks: Hooks
-    ) -> Float[Array, "batch length model"]:
-        before = hooks("mlp_preactivation", self.dense(self.shape.d_mlp, "hidden")(x))
-        units = hooks("mlp_units", activate(self.config, before))
-        return hooks("mlp_output", self.dense(self.shape.d_model, "output")(units))
+    def __call__(self, x: Array | Normed, hooks: Hooks = NO_HOOKS) -> Array:
+        config = self.config
+        # A gated MLP has no biases, as in Shazeer (2020).
+        biased = not config.gated_mlp
+        hidden = self.dense(config.d_mlp, "hidden", biased=biased)(x)
+        if config.gated_mlp:
+            gate = hooks("mlp_preactivation", self.dense(config.d_mlp, "gate", biased=biased)(x))
+            units = self.ops.activate(config.activation, gate) * hooks("mlp_linear", hidden)
+        else:
+            units = self.ops.activate(config.activation, hooks("mlp_preactivation", hidden))
+        return self.dense(config.d_model, "output", biased=biased)(hooks("mlp_units", units))
 
 
-class Layer(BaseModule):
-    """Self-attention; cross-attention if there is a memory; and the MLP if it has any units."""
+class Unembed(Dense):
+    """`Dense`, to logits in float32."""
 
-    @nn.compact
-    def __call__(
-        self,
-        x: Float[Array, "batch length model"],
-        attention_mask: Bool[Array, "#batch #length #length"],
-        memory: tuple[Array, Array] | None,
-        hooks: Hooks,
-    ) -> Float[Array, "batch length model"]:
-        def sublayer(x: Array, name: str, update: Callable[[Array], Array]) -> Array:
-            norm = self.norm(f"{name}_norm")
-            x = norm(x + update(x)) if self.config.norm == "post" else x + update(norm(x))
-            return hooks(f"post_{name}", x)
-
-        stack = self.config, self.shape, self.precision
-        attention = Attention(*stack, name="attention")
-        x = sublayer(x, "attention", lambda h: attention(h, attention_mask, hooks))
-        if memory is not None:
-            (states, padding_mask), cross = memory, Attention(*stack, name="cross_attention")
-            x = sublayer(
-                x,
-                "cross_attention",
-                lambda h: cross(h, padding_mask[:, None], hooks.within("cross_"), states),
-            )
-        if self.shape.d_mlp:
-            mlp = Mlp(*stack, name="mlp")
-            x = sublayer(x, "mlp", lambda h: mlp(h, hooks))
-        return x
+    def __call__(self, x: Array | Normed, table: Array) -> Array:  # type: ignore[override]
+        return super().__call__(x, tied=table.T if self.config.tie_embeddings else None, wide=True)

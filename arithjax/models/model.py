@@ -1,16 +1,15 @@
-"""The model interface, and the transformer that arithjax ships."""
+"""The model interface."""
 
 import flax.linen as nn
 
-from arithjax.config.schema import ModelConfig, TransformerConfig
+from arithjax.config.components import Component
+from arithjax.config.fields import implied
 from arithjax.errors import InputError
-from arithjax.models.layout import Layout, Seq2Seq, single_stack
-from arithjax.models.precision import FLOAT32, Precision
-from arithjax.models.transformer import EncoderDecoder, Stack
-from arithjax.tasks.format import Format
+from arithjax.models.layout import Layout, single_stack
+from arithjax.tasks.tokens import TokenSpec
 
 
-class Model(ModelConfig):
+class Model(Component):
     """A network of your own. Subclass it with a `name` and `module`.
 
     A subclass is a frozen dataclass: its annotated fields become settings under `model.`.
@@ -32,6 +31,10 @@ class Model(ModelConfig):
       ('embedding', 'logits')
     """
 
+    kind = "model"
+
+    init_scale: float = implied(1.0, 0, 1e6)
+
     def module(self, vocab_size: int, length: int, causal: bool) -> nn.Module:
         """The network, as a linen module.
 
@@ -48,28 +51,5 @@ class Model(ModelConfig):
         """
         raise InputError(f"The model {self.name!r} must define module().")
 
-    def layout(self, form: Format, causal: bool) -> Layout:
-        return single_stack(form, causal)
-
-
-class Transformer(TransformerConfig, Model):
-    name = "transformer"
-
-    def module(
-        self, vocab_size: int, length: int, causal: bool, precision: Precision = FLOAT32
-    ) -> nn.Module:
-        if (self.max_length or length) < length and not self.takes_ids:
-            raise InputError(f"model.max_length must be at least {length} for this task.")
-        if self.architecture == "encoder_decoder":
-            return EncoderDecoder(self, precision, vocab_size)
-        return Stack(self, self.shape, precision, vocab_size, causal)
-
-    def layout(self, form: Format, causal: bool) -> Layout:
-        if self.architecture == "single_stack":
-            return single_stack(form, causal)
-        if not causal:
-            raise InputError(
-                "An objective that is not causal, such as objective.name=mdm, needs "
-                "model.architecture=single_stack, not encoder_decoder."
-            )
-        return Seq2Seq(form)
+    def layout(self, spec: TokenSpec, causal: bool) -> Layout:
+        return single_stack(spec, causal)

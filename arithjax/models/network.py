@@ -1,7 +1,6 @@
 """A model fitted to a task: its Flax module, its layout, and the cheapest way to its logits."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +13,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from arithjax import backend
 from arithjax.config.components import is_shipped
-from arithjax.config.schema import Config
 from arithjax.errors import InputError
 from arithjax.models import kernels
 from arithjax.models.functions import Params
@@ -23,34 +21,40 @@ from arithjax.models.kernels import Kernel, Plan, Prompt, Reader
 from arithjax.models.kernels.base import Stepper, uncached
 from arithjax.models.kernels.general import General
 from arithjax.models.layout import Layout, Seq2Seq, SingleStack
-from arithjax.models.model import Model, Transformer
+from arithjax.models.model import Model
+from arithjax.models.transformer import Transformer
 from arithjax.models.positions import position_ids
 from arithjax.models.precision import Precision, widen
-from arithjax.models.transformer import Stack
+from arithjax.models.stacks import Stack
+from arithjax.models.foreign import argument_names, users_modules
+from arithjax.models.ops import Ops
+from arithjax.models.parts import Parts, is_built_in
 from arithjax.programs import Program
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks import Task, VariableAddition
-from arithjax.tasks.tokens import MASK
+from arithjax.tasks.base import TokenTask
+from arithjax.tasks.tokens import MASK, Place, Problems
 
 _PLAIN = "the Flax model"
+# Keeps the stream apart from the halves that the same key is split into.
+_DROPOUT = 2**31
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
     model: Model
-    task: Task
+    task: TokenTask
     causal: bool
     precision: Precision
     fast_path: bool = True
 
     @functools.cached_property
     def layout(self) -> Layout:
-        return self.model.layout(self.task.format, self.causal)
+        return self.model.layout(self.task.token_spec, self.causal)
 
     @functools.cached_property
     def module(self) -> nn.Module:
         sizes = self.layout.vocab_size, self.layout.length, self.causal
-        if self._has_precision:
+        if self._is_builtin:
             assert isinstance(self.model, Transformer)
             return self.model.module(*sizes, self.precision)
         return self.model.module(*sizes)
@@ -69,11 +73,29 @@ class Network:
     @functools.cached_property
     def shortened(self) -> "Network":
         """The same function of the same weights, with room only for the task's training lengths."""
-        model, task = self.model, self.task
-        if type(model) is not Transformer or type(task) is not VariableAddition:
+        model, task = self.model, self.task.for_training()
+        if task is self.task or not self._is_builtin:
+            return self
+        assert isinstance(model, Transformer)
+        if not is_built_in(model.attention()):
             return self
         model = replace(model, max_length=model.max_length or self.layout.length)
-        return replace(self, model=model, task=replace(task, test_digits=task.digits))
+        return replace(self, model=model, task=task)
+
+    @functools.cached_property
+    def reference(self) -> "Network":
+        """The same function in plain `jax.numpy`, which has gradients of any order and mode."""
+        return replace(self, precision=replace(self.precision, plain=True), fast_path=False)
+
+    @functools.cached_property
+    def parts(self) -> list[Parts]:
+        """Each stack's; none, unless this is our transformer."""
+        if not self._is_builtin:
+            return []
+        model, ops = self.model, Ops(self.precision)
+        assert isinstance(model, Transformer)
+        stacks = [model, model.of_decoder] if isinstance(self.layout, Seq2Seq) else [model]
+        return [stack.parts(ops) for stack in stacks]
 
     @functools.cached_property
     def init(self) -> Callable[[PRNGKeyArray], Params]:
@@ -87,7 +109,8 @@ class Network:
 
     def _init(self, key: PRNGKeyArray) -> Params:
         inputs, options = self._inputs(*self._blank(), None)
-        variables = self.module.init(key, *inputs, NO_HOOKS, **options)
+        with users_modules(self.precision):
+            variables = self.module.init(key, *inputs, NO_HOOKS, **options)
         if set(variables) != {"params"}:
             raise InputError(
                 f"The model {self.model.name!r} must keep all of its state in 'params', and has "
@@ -102,10 +125,9 @@ class Network:
         prompt: Array,
         answer: Array,
         hooks: Hooks = NO_HOOKS,
-        key: PRNGKeyArray | None = None,
     ) -> Float[Array, "batch position vocab"]:
         """The Flax model's logits, with `answer` in the answer's place."""
-        return self._apply(params, *self._inputs(prompt, answer, key), hooks)
+        return self._apply(params, *self._inputs(prompt, answer, hooks.key), hooks)
 
     def forward_tokens(
         self, params: Params, tokens: Array, hooks: Hooks
@@ -119,21 +141,31 @@ class Network:
     def _apply(
         self, params: Params, inputs: tuple[Array, ...], options: dict[str, Any], hooks: Hooks
     ) -> Array:
-        if self._has_precision:
-            return jnp.asarray(self.module.apply({"params": params}, *inputs, hooks, **options))
+        if not is_shipped(type(self.model)) and (hooks.keep != () or hooks.edits):
+            hooks = hooks.counting(self._repeated)
+        rngs = None if hooks.key is None else {"dropout": jax.random.fold_in(hooks.key, _DROPOUT)}
+        if self._is_builtin:
+            variables = {"params": params}
+            return jnp.asarray(self.module.apply(variables, *inputs, hooks, rngs=rngs, **options))
         # Flax layers compute in the dtype of their weights.
-        variables = {"params": jax.tree.map(self.precision.store, params)}
-        with jax.default_matmul_precision(self.precision.ambient):
-            inner = hooks.without("logits")
-            if hooks.keep != () or hooks.edits:
-                inner = inner.counting(self._repeated)
-            logits = jnp.asarray(self.module.apply(variables, *inputs, inner, **options))
+        variables, inner = {"params": jax.tree.map(self.precision.store, params)}, hooks.ignoring("logits")
+        with users_modules(self.precision):
+            logits = jnp.asarray(self.module.apply(variables, *inputs, inner, rngs=rngs, **options))
         if logits.shape != (wanted := (*inputs[-1].shape, self.layout.vocab_size)):
             raise InputError(
                 f"The model {self.model.name!r} must give logits of shape (batch, position, vocab) "
                 f"= {wanted}, not {logits.shape}."
             )
         return logits if isinstance(self.layout, Seq2Seq) else hooks("logits", widen(logits))
+
+    def position_of(self, place: Place, problems: Problems) -> np.ndarray:
+        """For each problem, the position at which the model reads what predicts that token."""
+        answer, layout = problems.answer, self.layout
+        slots = self.task.slots_of(place, answer.reshape(-1, answer.shape[-1]))
+        if (slots < 0).any():
+            raise InputError(f"{(slots < 0).sum()} of these answers are too short to have {place}.")
+        position = (layout.first_prediction + slots).reshape(answer.shape[:-1])
+        return (position - layout.shift(problems.prompt)).astype(np.int32)
 
     def observe_at(
         self, params: Params, prompt: Array, answer: Array, position: Array, hooks: Hooks
@@ -154,9 +186,11 @@ class Network:
     def encode(self, frozen: Params, prompt: Array) -> Array | None:
         """The encoder's states, if all of it is among `frozen` and a kernel can start from them."""
         held, needed = (len(jax.tree.leaves(x.get("encoder"))) for x in (frozen, self.shapes))
-        if isinstance(self.layout, Seq2Seq) and held == needed:
+        # With dropout they differ at every step, and a user's MLP may have some.
+        fixed = all(not x.config.dropout and is_built_in(x.mlp) for x in self.parts)
+        if isinstance(self.layout, Seq2Seq) and held == needed and fixed:
             kernel = self.kernel(Plan(len(prompt), self.layout.answer_positions, len(prompt)))
-            return kernel.encode(frozen, prompt) if isinstance(kernel, General) else None
+            return kernel.encode(frozen, prompt, NO_HOOKS) if isinstance(kernel, General) else None
         return None
 
     def prepare(self, prompt: Array, key: PRNGKeyArray | None = None) -> Prompt:
@@ -167,36 +201,41 @@ class Network:
         return Prompt(prompt, ids, self.layout.present(prompt))
 
     def kernel(self, plan: Plan, hooks: Hooks = NO_HOOKS) -> Kernel | None:
-        if not self.fast_path:
+        if not self.fast_path or not self._is_builtin:
             return None
+        assert isinstance(self.model, Transformer)
         return kernels.pick(self.model, self.layout, self.precision, plan, hooks)
 
     def require_inputs(self) -> None:
         """Refuses a user's module that cannot be told what this task needs it to know."""
-        needs = {
-            "padding_mask": self.task.format.aligned and not self.causal,
-            "position_ids": getattr(self.model, "takes_ids", False),
-        }
-        for name in (name for name in needs if needs[name] and name not in self._takes):
+        spec, name = self.layout.spec, self.model.name
+        hides = spec.is_padded if isinstance(self.layout, Seq2Seq) else spec.hides_padding and not self.causal
+        for parts in self.parts:
+            if hides and "mask" not in argument_names(type(parts.attention)):
+                raise InputError(
+                    f"The attention of {name!r} must hide padding for this config. Define it as "
+                    "__call__(self, x, hooks, mask), and use the mask (batch, query, key)."
+                )
+        needs = {"padding_mask": hides, "position_ids": getattr(self.model, "takes_ids", False)}
+        for argument in (x for x in needs if needs[x] and x not in self._takes):
             raise InputError(
-                f"The model {self.model.name!r} needs {name}, (batch, position), for this config. "
-                f"Define its module as __call__(self, tokens, hooks, {name}), and use it."
+                f"The model {name!r} needs {argument}, (batch, position), for this config. "
+                f"Define its module as __call__(self, tokens, hooks, {argument}), and use it."
             )
 
-    @functools.cached_property
+    @property
     def _takes(self) -> frozenset[str]:
-        """The names of the module's arguments."""
-        return frozenset(inspect.signature(type(self.module).__call__).parameters)
+        return argument_names(type(self.module))
 
     @functools.cached_property
     def _repeated(self) -> frozenset[str]:
         """The activations that a user's module names more than once."""
         hooks = Hooks().counting(())
-        backend.eval_shape(lambda params: self.forward(params, *self._blank(), hooks), self.shapes)
+        backend.eval_shape(lambda x: self.forward(x, *self._blank(), hooks), self.shapes)
         return frozenset(name for name, count in (hooks.calls or {}).items() if count > 1)
 
     @property
-    def _has_precision(self) -> bool:
+    def _is_builtin(self) -> bool:
         """Whether the module is our own, which takes a precision and names its logits."""
         return type(self.model).module is Transformer.module
 
@@ -205,7 +244,7 @@ class Network:
     ) -> tuple[tuple[Array, ...], dict[str, Any]]:
         """The module's arguments before the hooks, and after them."""
         layout = self.layout
-        tokens = layout.as_read(layout.tokens(prompt, answer), prompt)
+        tokens = layout.to_right_padded(layout.tokens(prompt, answer), prompt)
         if isinstance(layout, Seq2Seq):
             return (jnp.asarray(prompt), layout.padding_mask(prompt), tokens), {}
         return (tokens,), self._options(prompt, key)
@@ -213,38 +252,21 @@ class Network:
     def _options(self, prompt: Array, key: PRNGKeyArray | None) -> dict[str, Any]:
         layout, given = self.layout, self.prepare(prompt, key)
         laid_out = {"position_ids": given.ids, "padding_mask": given.present}
-        options = {name: layout.as_read(x, prompt) for name, x in laid_out.items() if x is not None}
+        options = {name: layout.to_right_padded(x, prompt) for name, x in laid_out.items() if x is not None}
         if isinstance(self.module, Stack):
             return options
         # A user's module gets whichever it names, for every task.
         assert isinstance(layout, SingleStack)
-        answer = jnp.zeros((len(prompt), layout.format.answer_length), prompt.dtype)
+        answer = jnp.zeros((len(prompt), layout.spec.answer_length), prompt.dtype)
         usual = {
             "position_ids": jnp.tile(jnp.arange(layout.length), (len(prompt), 1)),
-            "padding_mask": ~layout.format.vocabulary.is_padding(layout.tokens(prompt, answer)),
+            "padding_mask": ~layout.spec.vocabulary.is_padding(layout.tokens(prompt, answer)),
         }
         return {name: x for name, x in (usual | options).items() if name in self._takes}
 
     def _blank(self) -> tuple[Array, Array]:
-        form = self.task.format
-        return jnp.zeros((1, form.prompt_length), int), jnp.zeros((1, form.answer_length), int)
-
-
-def network_for(config: Config, platform: str | None = None) -> Network:
-    """One object for all runs of a shape, so that they share their compiled programs. A user's
-    component may read state of its own, so its programs are never shared."""
-    precision = Precision(config.train.precision, platform or backend.platform())
-    make = (
-        _shared_network
-        if is_shipped(type(config.model)) and is_shipped(type(config.task))
-        else Network
-    )
-    return make(
-        config.model, config.task, config.objective.causal, precision, config.train.fast_path
-    )
-
-
-_shared_network = functools.lru_cache(maxsize=32)(Network)
+        spec = self.layout.spec
+        return jnp.zeros((1, spec.prompt_length), int), jnp.zeros((1, spec.answer_length), int)
 
 
 @dataclass(frozen=True)
@@ -253,15 +275,13 @@ class BoundModel:
 
     Attributes:
       encoded: a batch's prompt and its encoder states, where those are already known.
-      key: in training, for the random start of position ids.
-      paths: the kernels that have served so far, for the user to be told.
+      paths: the kernels that have been used so far, for the user to be told.
     """
 
     network: Network
     params: Params
     hooks: Hooks = NO_HOOKS
     encoded: tuple[Array, Array | None] | None = None
-    key: PRNGKeyArray | None = None
     paths: set[str] = field(default_factory=set)
 
     @property
@@ -271,7 +291,7 @@ class BoundModel:
     @property
     def mask(self) -> int:
         """The <mask> token."""
-        return self.layout.format.vocabulary[MASK]
+        return self.layout.spec.vocabulary[MASK]
 
     def logits(
         self, prompt: Int[Array, "batch prompt"], answer: Int[Array, "batch answer"]
@@ -288,12 +308,12 @@ class BoundModel:
         if kernel:
             # An objective may have changed the prompt.
             memory = self.encoded[1] if self.encoded and self.encoded[0] is prompt else None
-            given = self.network.prepare(prompt, self.key)._replace(memory=memory)
+            given = self.network.prepare(prompt, self.hooks.key)._replace(memory=memory)
             return kernel.reader(self.params, given, self.hooks)
 
         def read(answer: Array) -> Callable[[Rows | None], Array]:
-            logits = self.network.forward(self.params, prompt, answer, self.hooks, self.key)
-            logits = self.layout.as_laid_out(logits, prompt)
+            logits = self.network.forward(self.params, prompt, answer, self.hooks)
+            logits = self.layout.to_left_padded(logits, prompt)
             block = logits[:, plan.positions.start : plan.positions.stop].swapaxes(0, 1)
             return lambda rows: logits[rows] if rows else block.reshape(-1, logits.shape[2])
 

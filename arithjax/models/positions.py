@@ -5,35 +5,34 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from arithjax.config.schema import TransformerConfig
 from arithjax.errors import InputError
-from arithjax.models.layout import Packed, SingleStack
-from arithjax.tasks import Task
+from arithjax.models.layout import LeftPadded, SingleStack
+from arithjax.tasks.base import TokenTask
+from arithjax.models.settings import TransformerSettings
 
 _NO_ID = -1
 
 
 def position_ids(
-    config: TransformerConfig,
+    config: TransformerSettings,
     layout: SingleStack,
-    task: Task,
+    task: TokenTask,
     prompt: Array,
     key: PRNGKeyArray | None,
 ) -> Int[Array, "batch position"] | None:
     """None where a position's id is its index. Without a `key`, the start is that of tests."""
     if not config.takes_ids:
-        return layout.indices(prompt) if isinstance(layout, Packed) else None
-    form, rows = layout.format, config.max_length or layout.length
+        return layout.indices(prompt) if isinstance(layout, LeftPadded) else None
+    rows, slot = config.max_length or layout.length, task.first_falling_slot
     # Where the answer's ids fall, they fall from the token before its first digit.
-    falling = form.answer_highest_first and not (form.bare or config.eoi_at_start)
-    falling &= config.positions == "coupled"
-    highest = max(*form.operand_widths, form.answer_length, form.answer_width + falling)
+    falling = slot is not None and config.positions == "coupled" and not config.eoi_at_start
+    highest = task.highest_position_id(falling=falling)
     if rows < highest + 2:
         raise InputError(f"model.max_length must be at least {highest + 2} for this task.")
     numbered = task.position_ids(prompt, config.positions)
     ids = layout.arrange(prompt, *numbered, marks=(_NO_ID, 0, _NO_ID))[:, : layout.length]
     if falling:
-        first = layout.answer_start + form.sign_slots
+        first = layout.answer_start + (slot or 0)
         ids = ids.at[:, layout.answer_start - 1 : first].set(ids[:, first, None] + 1)
     room = rows - ids.max(axis=1, keepdims=True)
     if config.positions == "abacus":

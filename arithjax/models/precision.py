@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from arithjax.config.schema import PrecisionName
+from arithjax.config.groups import PrecisionName
 
 # On a CPU, narrower matmuls gain nothing from bfloat16, and take its rounded values in float32.
 _FEWEST_FOR_BFLOAT16 = 32
@@ -26,8 +26,11 @@ def widen(x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Precision:
+    """`plain` is for the reference model: bare `jax.numpy`, with no gradient rule of ours."""
+
     name: PrecisionName = "float32"
     platform: str = "cpu"
+    plain: bool = False
 
     @property
     def ambient(self) -> str:
@@ -40,6 +43,10 @@ class Precision:
 
     def matmul(self, spec: str, a: Array, b: Array, *, wide: bool = False) -> Array:
         """`jnp.einsum(spec, a, b)`, as a stored activation, or if `wide` in float32."""
+        if self.plain:
+            a, b = (widen(self.store(x)) for x in (a, b))
+            product = jnp.einsum(spec, a, b, precision=self.ambient)
+            return product if wide else self.store(product)
         if self.name == "bfloat16":
             return _matmul(self, spec, jnp.float32 if wide else jnp.bfloat16, a, b)
         return _matmul(self, spec, jnp.result_type(a, b), a, b)
@@ -48,12 +55,13 @@ class Precision:
         self, table: Float[Array, "entry value"], index: Int[Array, "*rows summand"]
     ) -> Float[Array, "*rows value"]:
         """`table[index].sum(-2)`, unrounded. Its gradient is a matmul, where JAX's is a scatter."""
-        return _look_up(self, table, index.reshape(-1, index.shape[-1])).reshape(
-            *index.shape[:-1], -1
-        )
+        if self.plain:
+            return table[index].sum(axis=-2)
+        rows = _look_up(self, table, index.reshape(-1, index.shape[-1]))
+        return rows.reshape(*index.shape[:-1], -1)
 
 
-FLOAT32 = Precision()
+FLOAT32, PLAIN = Precision(), Precision(plain=True)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))

@@ -1,82 +1,78 @@
-"""The Flax transformers: the reference for every kernel, and what interventions run on."""
+"""The transformer that arithjax ships, whose parts a subclass can replace."""
 
 import flax.linen as nn
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
 
-from arithjax.config.schema import TransformerConfig
-from arithjax.models.hooks import NO_HOOKS, Hooks
-from arithjax.models.layers import BaseModule, Embed, Layer
-from arithjax.models.precision import Precision
-
-
-class Stack(BaseModule):
-    """Embeddings, layers and a final norm; then the unembedding, unless it is an encoder."""
-
-    vocab_size: int
-    causal: bool
-    unembeds: bool = True
-
-    @nn.compact
-    def __call__(
-        self,
-        tokens: Int[Array, "batch length"],
-        hooks: Hooks = NO_HOOKS,
-        *,
-        padding_mask: Bool[Array, "batch length"] | None = None,
-        position_ids: Int[Array, "batch length"] | None = None,
-        memory: tuple[Array, Array] | None = None,
-    ) -> Float[Array, "batch length features"]:
-        """A padding mask is false at padding. `memory` is an encoder's (states, padding mask)."""
-        attention_mask = jnp.ones((1, tokens.shape[1], tokens.shape[1]), bool)
-        if self.causal:
-            attention_mask = jnp.tril(attention_mask)
-        if padding_mask is not None:
-            attention_mask &= padding_mask[:, None]
-
-        stack = self.config, self.shape, self.precision
-        x = hooks("embedding", Embed(*stack, self.vocab_size, name="embed")(tokens, position_ids))
-        for index in range(self.shape.n_layers):
-            name = f"layer_{index}"
-            x = Layer(*stack, name=name)(x, attention_mask, memory, hooks.within(name + "."))
-        x = hooks("final", self.norm("final_norm")(x))
-        if not self.unembeds:
-            return x
-        return hooks("logits", self.dense(self.vocab_size, "unembed", wide=True)(x))
+from arithjax.errors import InputError
+from arithjax.models.attention import Attention
+from arithjax.models.layers import Mlp, Norm
+from arithjax.models.layout import Layout, Seq2Seq, single_stack
+from arithjax.models.ops import Ops
+from arithjax.models.parts import Parts
+from arithjax.models.precision import PLAIN, Precision
+from arithjax.models.settings import TransformerSettings
+from arithjax.models.stacks import EncoderDecoder, Stack
+from arithjax.tasks.tokens import TokenSpec
 
 
-class EncoderDecoder(nn.Module):
-    config: TransformerConfig
-    precision: Precision
-    vocab_size: int
+class Transformer(TransformerSettings):
+    """The built-in model. A subclass with a `name` keeps every `model.*` setting, and may replace
+    `mlp`, `normalization` or `attention`.
 
-    def setup(self) -> None:
-        config, rest = self.config, (self.precision, self.vocab_size)
-        self.encoder = Stack(config, config.shape, *rest, causal=False, unembeds=False)
-        self.decoder = Stack(config, config.decoder_shape, *rest, causal=True)
+    Each of those gives a linen module that is called as `(x, hooks)`, or as `(x)`. An MLP or a
+    norm must treat each row of `x` (..., d_model) on its own, and so keeps the fast kernels.
 
-    def encode(
-        self,
-        prompt: Int[Array, "batch source"],
-        padding_mask: Bool[Array, "batch source"],
-        hooks: Hooks = NO_HOOKS,
-    ) -> Float[Array, "batch source model"]:
-        return self.encoder(prompt, hooks.within("encoder."), padding_mask=padding_mask)
+    Example:
+      >>> import flax.linen as nn
+      >>> class Product(nn.Module):
+      ...     width: int
+      ...     @nn.compact
+      ...     def __call__(self, x, hooks):
+      ...         units = hooks("mlp_units", nn.Dense(self.width)(x) * nn.Dense(self.width)(x))
+      ...         return nn.Dense(x.shape[-1])(units)
+      >>> class Bilinear(arithjax.Transformer):
+      ...     name = "bilinear"
+      ...     def mlp(self):
+      ...         return Product(self.d_mlp)
+      >>> config = arithjax.preset("c2:ar,tiny", {"model.name": "bilinear"})
+      >>> arithjax.train(config, "runs/bilinear").activation_names[-5:-2]
+      ('layer_0.mlp_units', 'layer_0.mlp_output', 'layer_0.post_mlp')
+    """
 
-    def decode(
-        self,
-        states: Float[Array, "batch source model"],
-        padding_mask: Bool[Array, "batch source"],
-        tokens: Int[Array, "batch target"],
-        hooks: Hooks = NO_HOOKS,
-    ) -> Float[Array, "batch target vocab"]:
-        return self.decoder(tokens, hooks.within("decoder."), memory=(states, padding_mask))
+    name = "transformer"
 
-    def __call__(
-        self,
-        prompt: Int[Array, "batch source"],
-        padding_mask: Bool[Array, "batch source"],
-        tokens: Int[Array, "batch target"],
-        hooks: Hooks = NO_HOOKS,
-    ) -> Float[Array, "batch target vocab"]:
-        return self.decode(self.encode(prompt, padding_mask, hooks), padding_mask, tokens, hooks)
+    def mlp(self) -> nn.Module:
+        """Every layer's MLP. Its result is named `mlp_output`."""
+        return Mlp(self)
+
+    def normalization(self) -> nn.Module:
+        """Every norm, wherever `model.norm` puts them."""
+        return Norm(self)
+
+    def attention(self) -> nn.Module:
+        """Every layer's self-attention, on `x` (batch, position, d_model). If it has an argument
+        `mask`, it is given (batch, query, key), which is true where a query may see a key. Its
+        result is named `attention_output`."""
+        return Attention(self)
+
+    def parts(self, ops: Ops) -> Parts:
+        return Parts(self, ops, self.mlp(), self.normalization(), self.attention())
+
+    def module(
+        self, vocab_size: int, length: int, causal: bool, precision: Precision = PLAIN
+    ) -> nn.Module:
+        if (self.max_length or length) < length and not self.takes_ids:
+            raise InputError(f"model.max_length must be at least {length} for this task.")
+        parts = self.parts(Ops(precision))
+        if self.architecture == "encoder_decoder":
+            return EncoderDecoder(parts, self.of_decoder.parts(Ops(precision)), vocab_size)
+        return Stack(parts, vocab_size, causal)
+
+    def layout(self, spec: TokenSpec, causal: bool) -> Layout:
+        if self.architecture == "single_stack":
+            return single_stack(spec, causal)
+        if not causal:
+            raise InputError(
+                "An objective that is not causal, such as objective.name=mdm, needs "
+                "model.architecture=single_stack, not encoder_decoder."
+            )
+        return Seq2Seq(spec)

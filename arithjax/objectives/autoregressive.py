@@ -2,15 +2,14 @@
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from arithjax.config.schema import PaperObjectiveConfig
 from arithjax.errors import InputError
 from arithjax.models.kernels import Plan
 from arithjax.models.network import BoundModel
-from arithjax.objectives.base import Objective, cross_entropy
-from arithjax.tasks import Problems
+from arithjax.objectives.base import PaperObjective, cross_entropy
+from arithjax.tasks.tokens import Problems
 
 
-class Autoregressive(PaperObjectiveConfig, Objective):
+class Autoregressive(PaperObjective):
     name = "ar"
     causal = True
 
@@ -31,4 +30,4 @@ class Autoregressive(PaperObjectiveConfig, Objective):
         losses = cross_entropy(
             model.reader(batch.prompt, plan)(batch.answer)(None), targets.ravel()
         )
-        return losses.mean(where=~layout.format.vocabulary.is_padding(targets.ravel()))
+        return losses.mean(where=~layout.spec.vocabulary.is_padding(targets.ravel()))

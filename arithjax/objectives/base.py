@@ -1,24 +1,25 @@
 """The objective interface, for one seed."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from arithjax.config.schema import ObjectiveConfig
+from arithjax.config.components import Component
+from arithjax.config.fields import bounded
 from arithjax.errors import InputError
 from arithjax.models.layout import Layout
 from arithjax.models.network import BoundModel
 from arithjax.objectives import decoding
 from arithjax.objectives.decoding import Decoded
 from arithjax.objectives.masking import Masks, draw_masks
-from arithjax.tasks import Problems
+from arithjax.tasks.tokens import Problems
 from arithjax.tasks.tokens import MASK
 
 
-class Objective(ObjectiveConfig):
+class Objective(Component):
     """A loss of your own. Subclass it with a `name`, `causal` and `loss`.
 
     A subclass is a frozen dataclass: its annotated fields become settings under `objective.`.
@@ -43,7 +44,10 @@ class Objective(ObjectiveConfig):
       ('greedy',)
     """
 
+    kind = "objective"
     causal: ClassVar[bool]
+
+    tokens_per_step: int = bounded(1, 1, 4096)
 
     def __post_init__(self) -> None:
         if not hasattr(self, "causal"):
@@ -88,10 +92,17 @@ class Objective(ObjectiveConfig):
     def default_input(self, layout: Layout, answer: np.ndarray) -> np.ndarray:
         """What stands in the answer's place in `Run.tokens` and the analyses. Without a causal
         mask, a visible lower digit would give the carry away."""
-        return answer if self.causal else np.full_like(answer, layout.format.vocabulary[MASK])
+        return answer if self.causal else np.full_like(answer, layout.spec.vocabulary[MASK])
 
     def masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Masks:
         return draw_masks(key, shape, "count")
+
+
+class PaperObjective(Objective):
+    """The settings of `ar` and `mdm`."""
+
+    loss_span: Literal["answer", "sequence"] = "answer"
+    masking: Literal["count", "independent", "independent_unweighted"] = "count"
 
 
 def cross_entropy(

@@ -13,7 +13,7 @@ from arithjax.models.kernels import Plan
 from arithjax.models.network import BoundModel
 from arithjax.objectives.masking import ranks
 from arithjax.randomness import problem_keys
-from arithjax.tasks import Problems
+from arithjax.tasks.tokens import Problems
 from arithjax.tasks.tokens import EOS, PAD
 
 
@@ -63,7 +63,7 @@ class Order:
 
 
 def greedy(model: BoundModel, prompt: Array) -> Decoded:
-    form = model.layout.format
+    spec = model.layout.spec
     cache, step = model.stepper(prompt, _plan(model, len(prompt), len(prompt)))
 
     def emit(carry: tuple[Any, Array], index: Array) -> tuple[tuple[Any, Array], Array]:
@@ -71,14 +71,14 @@ def greedy(model: BoundModel, prompt: Array) -> Decoded:
         cache, logits = step(cache, answer, index)
         probs = _answer_probs(model, logits)
         token, confidence = probs.argmax(axis=1), _confidence(probs)
-        if not form.zero_padded:
-            ended = (answer == form.vocabulary[EOS]).any(axis=1)
-            ended |= index >= form.answer_extent(prompt)
-            token = jnp.where(ended, form.vocabulary[PAD], token)
+        if spec.answers_end:
+            ended = (answer == spec.vocabulary[EOS]).any(axis=1)
+            ended |= index >= spec.answer_extent(prompt)
+            token = jnp.where(ended, spec.vocabulary[PAD], token)
             confidence = jnp.where(ended, 1, confidence)
         return (cache, answer.at[:, index].set(token.astype(answer.dtype))), confidence
 
-    indices = jnp.arange(form.answer_length)
+    indices = jnp.arange(spec.answer_length)
     blank = jnp.zeros((len(prompt), len(indices)), prompt.dtype)
     (_, answer), confidence = jax.lax.scan(emit, (cache, blank), indices)
     return _without_nan(model, Decoded(answer, blank + indices[None], confidence.T))
@@ -90,14 +90,14 @@ def solved_greedily(model: BoundModel, problems: Problems) -> Bool[Array, " batc
     plan = Plan(problems.size, model.layout.answer_positions, answer.size, choices)
     probs = _answer_probs(model, model.reader(problems.prompt, plan)(answer)(None))
     right = (probs.argmax(axis=1) == answer.T.ravel()) & ~jnp.isnan(_confidence(probs))
-    padding = model.layout.format.vocabulary.is_padding(answer)
+    padding = model.layout.spec.vocabulary.is_padding(answer)
     return (right.reshape(-1, problems.size).T | padding).all(axis=1)
 
 
 def unmask(
     model: BoundModel, prompt: Array, key: PRNGKeyArray, decoder: Order, tokens_per_step: int
 ) -> Decoded:
-    layout, batch, length = model.layout, len(prompt), model.layout.format.answer_length
+    layout, batch, length = model.layout, len(prompt), model.layout.spec.answer_length
     per_step = min(tokens_per_step, length)
     # An order that is known beforehand needs the logits of only the next positions.
     width = length if decoder.by_certainty else per_step
@@ -134,10 +134,10 @@ def unmask(
 
     blank = jnp.zeros((batch, length), prompt.dtype)
     start = Decoded(blank + model.mask, blank, blank.astype(jnp.float32))
-    if layout.format.aligned:
+    if layout.spec.pads_per_unused_slot:
         # The prompt says which slots are padding, and no position attends to those.
-        unused = np.arange(length)[None] >= layout.format.answer_extent(prompt)[:, None]
-        answer = jnp.where(unused, layout.format.vocabulary[PAD], start.answer)
+        unused = np.arange(length)[None] >= layout.spec.answer_extent(prompt)[:, None]
+        answer = jnp.where(unused, layout.spec.vocabulary[PAD], start.answer)
         start = start._replace(answer=answer, confidence=unused.astype(jnp.float32))
     return _without_nan(
         model, jax.lax.scan(fill_next, start, jnp.arange(-(-length // per_step)))[0]
@@ -154,8 +154,8 @@ def _fixed_order(key: PRNGKeyArray, index: Array, prompt: Array, length: int) ->
 
 def _plan(model: BoundModel, examples: int, rows: int) -> Plan:
     """A decoder can put any of the answer's tokens anywhere."""
-    form = model.layout.format
-    choices = (form.answer_alphabet,) * form.answer_length
+    spec = model.layout.spec
+    choices = (spec.answer_alphabet,) * spec.answer_length
     return Plan(examples, model.layout.answer_positions, rows, choices)
 
 
@@ -164,10 +164,10 @@ def _answer_probs(
 ) -> Float[Array, "row vocab"]:
     """Probabilities among the tokens that an answer can hold, so never <mask>."""
     layout, tokens = model.layout, np.arange(model.layout.vocab_size)
-    allowed = np.isin(tokens, layout.format.answer_alphabet)
+    allowed = np.isin(tokens, layout.spec.answer_alphabet)
     # There an <eos>, or the prompt, says where padding stands.
-    if layout.causal or layout.format.aligned:
-        allowed &= ~layout.format.vocabulary.is_padding(tokens)
+    if layout.causal or layout.spec.pads_per_unused_slot:
+        allowed &= ~layout.spec.vocabulary.is_padding(tokens)
     return jax.nn.softmax(jnp.where(allowed[None], logits, -jnp.inf))
 
 

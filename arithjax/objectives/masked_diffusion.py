@@ -3,17 +3,16 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from arithjax.config.schema import PaperObjectiveConfig
 from arithjax.errors import InputError
 from arithjax.models.hooks import Rows
 from arithjax.models.kernels import Plan
 from arithjax.models.network import BoundModel
-from arithjax.objectives.base import Objective, cross_entropy
+from arithjax.objectives.base import PaperObjective, cross_entropy
 from arithjax.objectives.masking import Masks, draw_masks
-from arithjax.tasks import Problems
+from arithjax.tasks.tokens import Problems
 
 
-class MaskedDiffusion(PaperObjectiveConfig, Objective):
+class MaskedDiffusion(PaperObjective):
     name = "mdm"
     causal = False
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,9 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from arithjax.config.schema import OptimizerConfig
+from arithjax.config.components import Component
+from arithjax.config.fields import bounded, implied
+from arithjax.config.groups import MAX_STEPS
 from arithjax.errors import InputError
 from arithjax.optimizers import modifications
 
@@ -20,7 +22,7 @@ Hyperparameters = dict[str, Any]
 Packed = dict[str, Any]
 
 
-class Optimizer(OptimizerConfig):
+class Optimizer(Component):
     """An optimizer of your own. Subclass it with a `name` and `transform`.
 
     A subclass is a frozen dataclass: its annotated fields become settings under `optimizer.`. It
@@ -42,7 +44,17 @@ class Optimizer(OptimizerConfig):
       0.9
     """
 
+    kind = "optimizer"
     traced: ClassVar[tuple[str, ...]] = ()
+
+    learning_rate: float = bounded(1e-4, 0, 1e30)
+    weight_decay: float = bounded(0.1, 0, 1000)
+    clip_norm: float | None = bounded(None, 1e-9, 1e30)
+    schedule: Literal["constant", "cosine"] = "constant"
+    warmup_steps: int = bounded(0, 0, MAX_STEPS)
+    grokfast: float = implied(0.0, 0, 1e6)
+    orthogonal_gradient: bool = implied(False)
+    fixed_norm: bool = implied(False)
 
     def transform(self, learning_rate: Array, weight_decay: Array) -> optax.GradientTransformation:
         """The update rule of one step.

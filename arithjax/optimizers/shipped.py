@@ -8,39 +8,28 @@ import optax
 from jaxtyping import Array
 
 from arithjax.config.fields import bounded
-from arithjax.config.schema import AdamConfig
-from arithjax.optimizers.base import Optimizer, Packed
+from arithjax.optimizers.base import Optimizer
 from arithjax.optimizers.modifications import without_underflow
 
 # The typical size of AdamW's update, so that its learning rates carry over to Muon.
 _ADAM_UPDATE_RMS = 0.2
 
 
-class AdamW(AdamConfig, Optimizer):
+class WithMoments(Optimizer):
+    beta1: float = bounded(0.9, 0, 0.999999)
+    beta2: float = bounded(0.98, 0, 0.999999)
+    eps: float = bounded(1e-8, 1e-30, 1)
+
+
+class AdamW(WithMoments):
     name = "adamw"
     traced = ("beta1", "beta2")
 
     def transform(self, learning_rate: Array, weight_decay: Array) -> optax.GradientTransformation:
         return _adamw(self, learning_rate, weight_decay)
 
-    def pack(self, state: Any) -> Packed:
-        """The two moments, whose count is the step."""
-        if type(self) is not AdamW:
-            return super().pack(state)
-        adam, *rest = state["rule"]
-        return {"moments": {"first": adam.mu, "second": adam.nu}} | super().pack(
-            state | {"rule": rest}
-        )
 
-    def unpack(self, packed: Packed, initial: Any, step: Array) -> optax.OptState:
-        if type(self) is not AdamW:
-            return super().unpack(packed, initial, step)
-        state: Any = super().unpack(packed, initial | {"rule": initial["rule"][1:]}, step)
-        adam = optax.ScaleByAdamState(step, packed["moments"]["first"], packed["moments"]["second"])
-        return state | {"rule": (adam, *state["rule"])}
-
-
-class Adam(AdamConfig, Optimizer):
+class Adam(WithMoments):
     """The decay is an L2 term in the gradient."""
 
     name = "adam"
@@ -65,7 +54,7 @@ class Sgd(Optimizer):
         return optax.chain(optax.add_decayed_weights(weight_decay), sgd)
 
 
-class Muon(AdamConfig, Optimizer):
+class Muon(WithMoments):
     """Orthogonalized Nesterov momentum for hidden matrices. Vectors, and whatever has "embed" in
     its path, get AdamW."""
 
@@ -95,6 +84,6 @@ class Muon(AdamConfig, Optimizer):
         return optax.partition(rules, lambda params: jax.tree.map_with_path(rule_for, params))
 
 
-def _adamw(config: AdamConfig, rate: Array, decay: Array) -> optax.GradientTransformation:
+def _adamw(config: WithMoments, rate: Array, decay: Array) -> optax.GradientTransformation:
     adamw = functools.partial(optax.adamw, rate, config.beta1, config.beta2, weight_decay=decay)
     return without_underflow(adamw, config.eps)

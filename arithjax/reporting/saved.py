@@ -13,7 +13,7 @@ import pandas as pd
 
 from arithjax.analysis.registry import COLUMNS, tidy
 from arithjax.errors import InputError
-from arithjax.tasks.numerals import read_integer
+from arithjax.tasks.cells import read_integer
 from arithjax.tasks.parsing import TOP, at
 
 # What a spreadsheet would run.

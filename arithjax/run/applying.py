@@ -16,7 +16,7 @@ from arithjax.models.hooks import Hooks
 from arithjax.models.layout import Seq2Seq
 from arithjax.models.network import Network
 from arithjax.run.arguments import site_of
-from arithjax.tasks import Problems
+from arithjax.tasks.tokens import Problems
 
 Hook = Callable[[Array], Array | None]
 

@@ -13,7 +13,7 @@ from arithjax.models.hooks import is_of_source, position_axis
 from arithjax.models.network import Network
 from arithjax.run.interventions import TracedEdit, confined, trace
 from arithjax.run.queries import Batch
-from arithjax.tasks import Problems
+from arithjax.tasks.tokens import Problems
 from arithjax.tasks.files import ProblemFile
 
 # Decimal text ("12+345"), numbers or tuples of them; tokens, perhaps by seed; or a file's.
@@ -89,7 +89,7 @@ def site_of(name: str, network: Network, *, digit: int | None, pooled: bool = Fa
     if digit is not None and is_of_source(full):
         raise InputError(f"No position of {full} predicts a digit: leave `digit` out.")
     shape, axis = network.activation_shapes[full], position_axis(full)
-    lengths = layout.length, layout.format.prompt_length, layout.format.answer_length
+    lengths = layout.length, layout.spec.prompt_length, layout.spec.answer_length
     if (digit is not None or pooled) and (len(shape) <= axis or shape[axis] not in lengths):
         raise InputError(f"{full} has shape {shape} for a problem, and so no axis of positions.")
     return full

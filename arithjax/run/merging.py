@@ -96,7 +96,7 @@ def _joint_config(sources: Sequence[Run]) -> Config:
             "the number of steps": run.config.total_steps,
             "imported": run._directory.is_imported,
         }
-        digests = {f"data.{name}'s digest": x[:8] for name, x in given.digests(run.config).items()}
+        digests = {f"data.{name}'s digest": x[:8] for name, x in file_source.digests(run.config.task, run.config.data).items()}
         return flatten(stored.stored(run.config)) | free | facts | digests
 
     first, *others = sources
@@ -126,7 +126,7 @@ def _joint_step(directories: Sequence[RunDirectory]) -> int:
 def _joint_log(sources: Sequence[Run]) -> pd.DataFrame:
     logs = []
     for run in sources:
-        log, gap = run._lineage.log()
+        log, gap = run.lineage.log()
         if gap:
             raise StorageError(gap)
         logs.append(log)
@@ -147,7 +147,7 @@ def _description(sources: Sequence[Run], config: Config) -> dict[str, Any]:
         # Refuses a run whose graft's source has changed since.
         for run in sources:
             RunWriter(run.config, run.path)
-        parent = load_graft(config, sources[0]._network.shapes).parent
+        parent = load_graft(config, sources[0].network.shapes).parent
     if parent and "run" in parent:
         parent = parent | {"ancestors": _joint_ancestors(sources)}
     environments = [one for description in descriptions for one in description["environments"]]
@@ -160,10 +160,10 @@ def _description(sources: Sequence[Run], config: Config) -> dict[str, Any]:
 
 
 def _joint_ancestors(sources: Sequence[Run]) -> list[Ancestor]:
-    first, *others = (run._lineage.ancestors for run in sources)
+    first, *others = (run.lineage.ancestors for run in sources)
 
     def known_by(ancestors: list[Ancestor]) -> list[Ancestor]:
-        return [x | {"data": x["data"] | dict.fromkeys(given.FILES)} for x in ancestors]
+        return [x | {"data": x["data"] | dict.fromkeys(file_source.FILES)} for x in ancestors]
 
     if any(known_by(other) != known_by(first) for other in others):
         raise InputError("Only seeds may differ, and these runs were grafted from unlike runs.")

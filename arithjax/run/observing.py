@@ -42,13 +42,13 @@ def _as_unmasked(ask: Ask, query: Observe, batch: Batch, decoded: Decoded) -> Ob
     layout = query.network.layout
 
     def before(step: Any) -> Observed:
-        answer = np.where(decoded.order < step, decoded.answer, layout.format.vocabulary[MASK])
+        answer = np.where(decoded.order < step, decoded.answer, layout.spec.vocabulary[MASK])
         return ask(query, batch._replace(answer=answer.astype(np.int32)))
 
     filled_at = np.zeros((*decoded.order.shape[:2], layout.length), int)
     filled_at[..., layout.answer_positions] = decoded.order
-    as_read = np.arange(layout.length) + layout.shift(batch.prompt)[..., None]
-    filled_at = np.take_along_axis(filled_at, as_read % layout.length, axis=2)
+    to_right_padded = np.arange(layout.length) + layout.shift(batch.prompt)[..., None]
+    filled_at = np.take_along_axis(filled_at, to_right_padded % layout.length, axis=2)
     if query.digit is not None:
         return before(
             np.take_along_axis(filled_at, batch.positions[query.digit][..., None], axis=2)

@@ -99,7 +99,7 @@ class Observe:
         # A pooled mean also leaves out the <pad> tokens that a model reads.
         counted = {
             side: ~(
-                padding[side] | layout.format.vocabulary.is_padding(layout.tokens_at(name, *given))
+                padding[side] | layout.spec.vocabulary.is_padding(layout.tokens_at(name, *given))
             )
             for side, name in names.items()
         }
@@ -108,7 +108,7 @@ class Observe:
                 [_pool(n, seen[n], counted[is_of_source(n)]) for n in self.names], {}, None
             )
         values = [seen[name] for name in self.names]
-        return Observed(values, {} if layout.format.zero_padded else padding, counted[False])
+        return Observed(values, {} if layout.spec.zero_padded else padding, counted[False])
 
 
 def _pool(name: str, activation: Array, counted: Array) -> Array:

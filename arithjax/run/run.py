@@ -23,7 +23,7 @@ from arithjax.ensemble import trees
 from arithjax.errors import InputError, NotEnoughData, NotStored, unknown
 from arithjax.models.functions import Params
 from arithjax.models.hooks import is_of_source
-from arithjax.models.network import network_for
+from arithjax.training.networks import network_for
 from arithjax.objectives import Decoded
 from arithjax.run import observing, queries
 from arithjax.run.applying import apply
@@ -122,11 +122,11 @@ class Run:
         self.config: Config = self._directory.config(_trained)
         self.task: Task = self.config.task
         self.seeds: tuple[int, ...] = self.config.seeds
-        self._network = network_for(self.config)
+        self.network = network_for(self.config)
         if _trained is None:
             probes.require_unchanged(self._directory, probes.of_answers(self.config))
-        self._lineage = Lineage(self._directory, self.config)
-        self._checkpoints = Checkpoints(self._directory, self.config, self._network.shapes)
+        self.lineage = Lineage(self._directory, self.config)
+        self._checkpoints = Checkpoints(self._directory, self.config, self.network.shapes)
         self._stand_in: Weights | None = None
         self._given: Problems | None = None
 
@@ -139,7 +139,7 @@ class Run:
 
         if self._stand_in:
             return None
-        return as_html(self.path, self.config, self.steps, self._lineage.log()[0])
+        return as_html(self.path, self.config, self.steps, self.lineage.log()[0])
 
     @property
     def steps(self) -> tuple[int, ...]:
@@ -150,7 +150,7 @@ class Run:
     def metrics(self) -> "pd.DataFrame":
         """The training log: seed, step, metric, value. Warns if part of it is missing."""
         self._require_stored("training log")
-        log, gap = self._lineage.log()
+        log, gap = self.lineage.log()
         if gap:
             warnings.warn(gap, stacklevel=2)
         log.attrs["bounds"] = dict(BOUNDS)
@@ -173,12 +173,12 @@ class Run:
     @property
     def activation_names(self) -> tuple[str, ...]:
         """What can be read and edited, in the order in which the model computes it."""
-        return tuple(self._network.activation_shapes)
+        return tuple(self.network.activation_shapes)
 
     @property
     def held_out(self) -> Problems:
         """The test problems, which all seeds share, as tokens (problem, position)."""
-        return Problems(*map(np.array, self._given or self._lineage.split.held_out))
+        return Problems(*map(np.array, self._given or self.lineage.split.held_out))
 
     @property
     def training_set(self) -> Problems:
@@ -199,13 +199,13 @@ class Run:
           >>> run.trained_on(run.training_set.take((0, slice(3))))[0].tolist()
           [True, True, True]
         """
-        if not self._lineage.knows_training:
+        if not self.lineage.knows_training:
             raise NotEnoughData(
                 f"{self.path} was trained elsewhere, on unknown problems. Import it with "
                 "data.train_file."
             )
         tokens = self._tokens(problems)
-        each = [self._lineage.trained_on(tokens.take(index)) for index in range(tokens.size)]
+        each = [self.lineage.trained_on(tokens.take(index)) for index in range(tokens.size)]
         return each[0] if tokens.size == 1 else np.stack([x[i] for i, x in enumerate(each)])
 
     def checkpoint(self, step: int | None = None) -> int:
@@ -265,7 +265,7 @@ class Run:
           >>> " ".join(run.token_labels("15+27")[:9])
           '<bos> 0 0 0 0 1 5 + 0'
         """
-        site = site_of(name or self.activation_names[0], self._network, digit=None)
+        site = site_of(name or self.activation_names[0], self.network, digit=None)
         tokens, *others = np.concatenate(self._tokens_at(site, problem))
         if others:
             raise InputError(f"token_labels takes one problem, not {len(others) + 1}.")
@@ -297,7 +297,7 @@ class Run:
           [['77777777'], ['77777777']]
         """
         other = copy.copy(self)
-        other._stand_in = Weights(trees.fitted(params, self._network.shapes, len(self.seeds)))
+        other._stand_in = Weights(trees.fitted(params, self.network.shapes, len(self.seeds)))
         return other
 
     def apply(
@@ -324,7 +324,7 @@ class Run:
           >>> jax.vmap(jax.grad(logit))(run.params())["unembed"]["bias"][:, 4].tolist()
           [1.0, 1.0]
         """
-        return apply(self._network, params, tokens, hooks or {})
+        return apply(self.network, params, tokens, hooks or {})
 
     def params(self, step: int | None = None) -> Params:
         """The weights.
@@ -401,9 +401,9 @@ class Run:
             raise unknown("decoder", decoder, self.decoders)
         tokens, edits = self._tokens(problems), listed_edits(edits)
         if not self.config.objective.causal:
-            require_one_value(edits, self._network)
-        traced, batch = batch_of(tokens, edits, None, self._network, len(self.seeds))
-        query, shared = queries.decoding_by(self._network, traced, self.config.objective, name)
+            require_one_value(edits, self.network)
+        traced, batch = batch_of(tokens, edits, None, self.network, len(self.seeds))
+        query, shared = queries.decoding_by(self.network, traced, self.config.objective, name)
         return self._ask(query, batch, step, shared)
 
     def activations(
@@ -438,7 +438,7 @@ class Run:
           >>> run.activations("15+27", "post_mlp", digit=2)["post_mlp"].shape
           (2, 1, 16)
         """
-        network, step = self._network, self.checkpoint(step)
+        network, step = self.network, self.checkpoint(step)
         if digit is not None and pooled:
             raise InputError("Ask for one digit's position or for the pooled mean, not both.")
         if names is None:
@@ -470,7 +470,7 @@ class Run:
     def _answer_input(self, given: Any, tokens: Problems) -> NDArray[np.int32]:
         if not isinstance(given, str):
             return self._tokens(Problems(tokens.prompt, given)).answer
-        words = ["decoded", "true", *([] if self._network.causal else ["masked"])]
+        words = ["decoded", "true", *([] if self.network.causal else ["masked"])]
         if given not in words:
             raise unknown("answer_input", given, words)
         if given == "true":
@@ -484,7 +484,7 @@ class Run:
 
     def _tokens_at(self, name: str, problems: ProblemsLike) -> NDArray[np.int32]:
         """(seed or 1, problem, position)."""
-        layout, tokens = self._network.layout, self._tokens(problems)
+        layout, tokens = self.network.layout, self._tokens(problems)
         prompt, answer = (x.reshape(-1, x.shape[2]) for x in tokens)
         given = map(jnp.asarray, (prompt, self.config.objective.default_input(layout, answer)))
         found = np.array(layout.tokens_at(name, *given), np.int32)
@@ -499,7 +499,7 @@ class Run:
 
     @functools.cached_property
     def _fixed_sets(self) -> Problems:
-        return self._lineage.split.fixed_sets(self.seeds)
+        return self.lineage.split.fixed_sets(self.seeds)
 
     def _tested_on(self, problems: ProblemsLike) -> "Run":
         """This run, with `problems` in place of `held_out`."""
@@ -518,4 +518,4 @@ class Run:
         return self._stand_in or self._checkpoints.weights(step)
 
     def _tokens(self, problems: ProblemsLike) -> Problems:
-        return tokens_of(problems, self._network, len(self.seeds))
+        return tokens_of(problems, self.network, len(self.seeds))

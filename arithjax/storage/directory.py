@@ -31,7 +31,7 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 def origin(config: Config) -> dict[str, Any]:
     """What each checkpoint records of the run that made it."""
     facts = {"format": FORMAT, "settings": stored.identity(config), "data": config.task.digest}
-    return facts | given.digests(config)
+    return facts | file_source.digests(config.task, config.data)
 
 
 class RunDirectory:
@@ -73,7 +73,7 @@ class RunDirectory:
             if isinstance(part, Component) and isinstance(group, dict):
                 group |= {"name": name_of(type(part))} if group.get("name") == part.name else {}
         try:
-            config = self.settle(resolve(values), own_copies=True)
+            config = self.resolve_data(resolve(values), own_copies=True)
         except InputError as error:
             raise InputError(f"{self.path / _DESCRIPTION}: {error}") from error
         recorded = migrate.origin(self.checkpoints.origin())
@@ -91,14 +91,14 @@ class RunDirectory:
                 f"{self.path} was trained on. Restore its operands() and answer(), or train in "
                 "another workdir."
             )
-        for name in given.FILES:
+        for name in file_source.FILES:
             if recorded and recorded.get(name) != now.get(name):
                 raise StorageError(
                     f"{self._copy(name)} has been edited since training. Restore it."
                 )
         return config
 
-    def settle(self, config: Config, *, own_copies: bool = False) -> Config:
+    def resolve_data(self, config: Config, *, own_copies: bool = False) -> Config:
         """Fills in what `config` leaves to its files, and to what this directory already holds.
 
         Args:
@@ -108,7 +108,7 @@ class RunDirectory:
         if self.exists:
             settings = self.description()["config"]
             config, held = migrate.as_begun(config, settings), settings.get("data", {})
-        paths = given.files_of(config.data)
+        paths = file_source.files_of(config.data)
         for name, path in paths.items():
             gone = held and held.get(name) == path and not Path(path).expanduser().exists()
             if (own_copies or gone) and self._copy(name).exists():
@@ -124,13 +124,13 @@ class RunDirectory:
             # A run that began on the pool stays on it.
             stream = held is None or bool(held.get("stream"))
         data = dataclasses.replace(config.data, stream=stream)
-        return given.with_files(dataclasses.replace(config, data=data), paths)
+        return file_source.with_files(dataclasses.replace(config, data=data), paths)
 
     def keep_problems(self, config: Config) -> None:
         """So that the run opens and resumes without the user's files."""
-        for name, path in given.files_of(config.data).items():
+        for name, path in file_source.files_of(config.data).items():
             if not self._copy(name).exists():
-                operands = config.task.decode(given.problems_in(path, config.task))
+                operands = config.task.decode(file_source.problems_in(path, config.task))
                 files.write_file(self._copy(name), as_text(config.task, operands, ".csv"))
 
     def _copy(self, setting: str) -> Path:

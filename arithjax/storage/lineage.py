@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from arithjax.config.components import find, settings_of
 from arithjax.config.fields import build
-from arithjax.config.schema import Config, DataConfig
+from arithjax.config.groups import DataConfig
+from arithjax.config.schema import Config
 from arithjax.errors import ArithjaxError, InputError
 from arithjax.storage import files, migrate
 from arithjax.storage.directory import RunDirectory
@@ -115,10 +116,10 @@ class Lineage:
     def keep(self, ancestors: Sequence[Ancestor]) -> None:
         """Copies their problem files, so that the run does without those runs."""
         for index, ancestor in enumerate(ancestors):
-            for name in given.FILES:
+            for name in file_source.FILES:
                 if (path := ancestor["data"][name]) and not self._copy(index, name).exists():
                     task = self._task_of(ancestor)
-                    operands = task.decode(given.problems_in(path, task))
+                    operands = task.decode(file_source.problems_in(path, task))
                     files.write_file(self._copy(index, name), as_text(task, operands, ".csv"))
 
     def _copy(self, index: int, setting: str) -> Path:
@@ -126,7 +127,7 @@ class Lineage:
         return self._directory.path / "problems" / name
 
     def _with_copies(self, index: int, ancestor: Ancestor) -> Ancestor:
-        copies = {name: self._copy(index, name) for name in given.FILES}
+        copies = {name: self._copy(index, name) for name in file_source.FILES}
         paths = {name: str(path) for name, path in copies.items() if path.exists()}
         return ancestor | {"data": ancestor["data"] | paths}
 

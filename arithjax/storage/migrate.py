@@ -8,7 +8,7 @@ import jax
 
 from arithjax.config.components import is_shipped
 from arithjax.config.fields import flatten
-from arithjax.config.schema import AdamConfig, Config, OptimizerConfig, TransformerConfig
+from arithjax.config.schema import Config
 from arithjax.optimizers.modifications import magnification
 
 if TYPE_CHECKING:

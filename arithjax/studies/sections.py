@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from arithjax.analysis.registry import tidy
 from arithjax.analysis.statistics import FEWEST_SEEDS_FOR_VERDICT, Verdict
 from arithjax.config.naming import slug
-from arithjax.models.model import Model, Transformer
+from arithjax.models.model import Model
+from arithjax.models.transformer import Transformer
 from arithjax.reporting import style
 from arithjax.reporting.logs import sweep_curves
 from arithjax.reporting.report import ClaimRow, Report
@@ -108,7 +109,7 @@ def partial_report(study: str, results: Results) -> Report:
 def _model_cells(model: Model) -> dict[str, str]:
     if not isinstance(model, Transformer):
         return {"Model": model.name}
-    decoder = f" + {model.decoder_shape.n_layers}" * (model.architecture == "encoder_decoder")
+    decoder = f" + {model.of_decoder.n_layers}" * (model.architecture == "encoder_decoder")
     return {
         "Layers": f"{model.n_layers}{decoder}",
         "d_model, d_mlp": f"{model.d_model}, {model.d_mlp}",

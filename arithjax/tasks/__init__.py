@@ -1,15 +1,17 @@
 """Problems, their tokens, their samplers and their named features."""
 
-from arithjax.tasks.addition import Addition
-from arithjax.tasks.base import Task
-from arithjax.tasks.collatz import Collatz
-from arithjax.tasks.gcd import Gcd
-from arithjax.tasks.modular import Modular
-from arithjax.tasks.modular_addition import ModularAddition
-from arithjax.tasks.multiplication import Multiplication
-from arithjax.tasks.subtraction import Subtraction
-from arithjax.tasks.tokens import Problems
-from arithjax.tasks.variable_addition import VariableAddition
+from arithjax.tasks.integers.addition import Addition
+from arithjax.tasks.base import FEATURE_PREFIX, TokenTask
+from arithjax.tasks.integers.task import Task
+from arithjax.tasks.sequence import SequenceTask
+from arithjax.tasks.integers.collatz import Collatz
+from arithjax.tasks.integers.gcd import Gcd
+from arithjax.tasks.integers.modular import Modular
+from arithjax.tasks.integers.modular_addition import ModularAddition
+from arithjax.tasks.integers.multiplication import Multiplication
+from arithjax.tasks.integers.subtraction import Subtraction
+from arithjax.tasks.tokens import Place, Problems
+from arithjax.tasks.integers.variable_addition import VariableAddition
 
 __all__ = [
     "Addition",
@@ -18,7 +20,11 @@ __all__ = [
     "Modular",
     "ModularAddition",
     "Multiplication",
+    "Place",
     "Problems",
+    "SequenceTask",
+    "TokenTask",
+    "FEATURE_PREFIX",
     "Subtraction",
     "Task",
     "VariableAddition",

@@ -6,14 +6,14 @@ import itertools
 import json
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from arithjax.errors import InputError
-from arithjax.tasks.numerals import NUMERAL
+from arithjax.tasks.cells import NUMERAL
 
-ANSWER = "answer"
+PROMPT, ANSWER = "prompt", "answer"
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
 JSON_LINES = (".jsonl", ".ndjson")
 # A header stands among this many first lines.
@@ -22,52 +22,47 @@ TOP = 50
 # A line's number, and its cells.
 Row = tuple[int, list[str]]
 
-_NAMES = {"a", ANSWER}
-_HEADER = re.compile(r"(?i)(^|[,;\t])\W*(a|answer)\W*([,;\t]|$)")
+_NAMES = {"a", PROMPT, ANSWER}
+_HEADER = re.compile(r"(?i)(^|[,;\t])\W*(a|prompt|answer)\W*([,;\t]|$)")
+_JSON = re.compile(r'\[?\s*\{\s*"|\[\d|\[$')
 _NUMBER_AND_COMMENT = re.compile(r"(-?\d[\d.]*)\s*#.*")
 
 
 class Parsed(NamedTuple):
-    """`symbols` has, in a file with a problem a line, each symbol and the first row that has it."""
+    """A file with a problem a line has no `header`, and each row's one cell is its line."""
 
     header: list[str]
     rows: list[Row]
-    symbols: dict[str, int] | None = None
+    comments: Sequence[Row] = ()
 
 
 def parse(path: Path, text: str) -> Parsed:
     top = [line for _, line in itertools.islice(_lines(text[:100_000]), TOP)]
-    if path.suffix.lower() in JSON_LINES or (top and top[0].startswith(("{", "["))):
+    if path.suffix.lower() in JSON_LINES or (top and _JSON.match(top[0])):
         return _json_lines(path, text)
-    if path.suffix.lower() in DELIMITERS or any(_HEADER.search(x.partition("#")[0]) for x in top):
+    if path.suffix.lower() in DELIMITERS or any(_is_header(x.partition("#")[0]) for x in top):
         return _table(path, text)
-    return _problem_lines(path, text)
+    lines = enumerate(map(str.strip, io.StringIO(text, newline=None)), 1)
+    rows: dict[bool, list[Row]] = {False: [], True: []}
+    for number, line in lines:
+        if line:
+            rows[line[0] == "#"].append((number, [line]))
+    return Parsed([], rows[False], rows[True])
 
 
 def at(path: Path, line: int, cause: str) -> InputError:
     return InputError(f"{path}, line {line:,}: {cause}")
 
 
+def _is_header(line: str) -> bool:
+    """A lone "a" may be a sequence's token."""
+    return bool(_HEADER.search(line) and re.search(r"[,;\t]", line))
+
+
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Those that are neither empty nor a comment."""
     stripped = enumerate(map(str.strip, io.StringIO(text, newline=None)), 1)
     return ((number, line) for number, line in stripped if line and line[0] != "#")
-
-
-def _problem_lines(path: Path, text: str) -> Parsed:
-    rows, symbols = list[Row](), dict[str, int]()
-    for number, line in _lines(text):
-        problem, _, answer = line.partition("#")[0].strip('$ \t"').partition("=")
-        parts = NUMERAL.split(problem.rstrip())
-        if parts[0] or parts[-1] or len(parts) == 1:
-            raise at(path, number, f"cannot read {line[:60]!r} as a problem such as 12+34=46.")
-        for symbol in parts[2:-1:2] or [""]:
-            symbols.setdefault(symbol.strip(), len(rows))
-        rows.append((number, [*parts[1::2], answer.strip()]))
-        if len(rows[-1][1]) != len(rows[0][1]):
-            raise at(path, number, f"{line[:60]!r} has not as many operands as the first problem.")
-    count = len(rows[0][1]) - 1 if rows else 0
-    return Parsed([*string.ascii_lowercase[:count], ANSWER], rows, symbols)
 
 
 def _table(path: Path, text: str) -> Parsed:
@@ -83,9 +78,11 @@ def _table(path: Path, text: str) -> Parsed:
     # Only a label, such as an id, can start with "#" in a row of data.
     labelled = header[0] not in (ANSWER, *string.ascii_lowercase) and len(header) > 1
     for number, cells in rows[start + 1 :]:
-        if cells[0].startswith("#") and not (labelled and _is_data(cells[1:], len(header) - 1)):
-            continue
-        cells = _without_comment(cells, len(header))
+        # In a table of prompts, "#" may be a token.
+        if PROMPT not in header:
+            if cells[0].startswith("#") and not (labelled and _is_data(cells[1:], len(header) - 1)):
+                continue
+            cells = _without_comment(cells, len(header))
         if any(cells[len(header) :]):
             raise at(path, number, f"there are {len(cells)} cells, and {len(header)} columns.")
         # Files that were joined repeat their header.
@@ -110,7 +107,7 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _header_index(path: Path, rows: list[Row]) -> int:
-    """The row that names `a` or `answer`; or else the last without a number before the numbers.
+    """The row that names `a`, `prompt` or `answer`; or else the last without a number before the numbers.
     A comment will do only if nothing else does."""
     comments = [cells[0].startswith("#") and cells[0] != "#" for _, cells in rows]
     numeric = [any(map(NUMERAL.fullmatch, _without_comment(x, len(x)))) for _, x in rows]
@@ -121,7 +118,7 @@ def _header_index(path: Path, rows: list[Row]) -> int:
         [index for index in named if index in plain][:1]
         or [i for i, j in itertools.pairwise(plain) if numeric[j] and not numeric[i]][:1]
         or [index for index in named if index < first_numbers][-1:]
-        or [first_numbers - 1] * (first_numbers > 0)
+        or ([first_numbers - 1] if first_numbers else [])
     )
     if not candidates:
         raise InputError(f"{path} has no header. Name its columns, as in a,b,answer.")
@@ -151,6 +148,8 @@ def _json_lines(path: Path, text: str) -> Parsed:
     header = list(dict.fromkeys(key for _, record in records for key in record))
 
     def cells(record: dict[str, object]) -> list[str]:
-        return ["" if (x := record.get(key)) is None else str(x).strip() for key in header]
+        values = (record.get(key) for key in header)
+        texts = (" ".join(map(str, x)) if isinstance(x, list) else x for x in values)
+        return ["" if x is None else str(x).strip() for x in texts]
 
     return Parsed(header, [(number, cells(record)) for number, record in records])

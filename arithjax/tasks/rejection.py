@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from arithjax import backend
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks.carries import mix, some_of
+from arithjax.tasks.hashing import mix, some_of
 from arithjax.tasks.sampling import Source
 from arithjax.tasks.tokens import Problems
 

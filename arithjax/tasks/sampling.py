@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from numpy.typing import NDArray
 
-from arithjax.config.schema import DataConfig
+from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
 from arithjax.tasks.tokens import Problems, among
 
@@ -85,7 +85,7 @@ class PoolSource:
     def without(self, tested: Problems) -> "PoolSource":
         weights = self._weights * ~among(self._candidates.prompt, tested.prompt)
         rest = Distribution(weights, self._strata)
-        return PoolSource(self._candidates, rest, tested, self._data, self._note)
+        return type(self)(self._candidates, rest, tested, self._data, self._note)
 
     def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
         if self._strata is None:
@@ -110,6 +110,18 @@ class PoolSource:
         return (np.cumsum(self._weights) / self._weights.sum()).astype(np.float32)
 
 
+class SampledPool(PoolSource):
+    """A fixed set is what drawing by weight gives, once repeats are dropped."""
+
+    def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
+        if self._strata is None:
+            return self.draw(key, size)
+        noisy = jax.random.gumbel(key, self._weights.shape) + np.log(self._weights, dtype="f")
+        # Shuffled, since frequent problems come first, and any prefix must be a fair sample.
+        chosen = jax.random.permutation(jax.random.fold_in(key, 1), jnp.argsort(-noisy)[:size])
+        return _take(self._candidates, chosen)
+
+
 @dataclass(frozen=True, eq=False)
 class ListSource:
     """A training file's lines, repeats included."""
@@ -124,6 +136,14 @@ class ListSource:
 
     def can_draw(self, problems: Problems) -> NDArray[np.bool_]:
         return among(problems.prompt, self.problems.prompt)
+
+
+def require_held_out(data: DataConfig, distinct: int, task: str, note: str = "") -> None:
+    if data.held_out > distinct:
+        raise InputError(
+            f"data.held_out is {data.held_out:,}, but {task} has only {distinct:,} distinct "
+            f"problems to draw from.{note}"
+        )
 
 
 def _take(problems: Problems, index: jax.Array) -> Problems:

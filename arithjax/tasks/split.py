@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from arithjax import backend
 from arithjax.config.components import is_shipped
-from arithjax.config.schema import MAX_SET_SIZE, DataConfig
+from arithjax.config.groups import MAX_SET_SIZE, DataConfig
 from arithjax.errors import InputError, unknown
 from arithjax.programs import Program
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks.base import Task, pool
-from arithjax.tasks.given import problems_in
+from arithjax.tasks.base import TokenTask
+from arithjax.tasks.file_source import problems_in
 from arithjax.tasks.rejection import RejectingSource
 from arithjax.tasks.sampling import ListSource, PoolSource, Source
 from arithjax.tasks.streaming import StreamSource
@@ -33,7 +33,7 @@ class Split:
         `data.split`, or gives both files.
     """
 
-    def __init__(self, task: Task, data: DataConfig) -> None:
+    def __init__(self, task: TokenTask, data: DataConfig) -> None:
         self.task, self.data = task, data
         if data.distribution not in task.distributions:
             raise unknown("data.distribution", data.distribution, task.distributions)
@@ -75,13 +75,13 @@ _shared_program = functools.lru_cache(maxsize=8)(_program)
 
 
 @functools.lru_cache(maxsize=8)
-def _of_task(task: Task, data: DataConfig, digest: str) -> tuple[Source, Problems]:
+def _of_task(task: TokenTask, data: DataConfig, digest: str) -> tuple[Source, Problems]:
     """`digest` is part of the key, since equal settings need not give a user's task equal data."""
     own = task.source(data)
     return _streamed(task, data, own, own.held_out), own.held_out
 
 
-def _of_files(task: Task, data: DataConfig) -> tuple[Source, Problems]:
+def _of_files(task: TokenTask, data: DataConfig) -> tuple[Source, Problems]:
     """A set that has no file comes from the task."""
     if not data.test_file:
         assert data.train_file
@@ -102,16 +102,16 @@ def _of_files(task: Task, data: DataConfig) -> tuple[Source, Problems]:
     return _streamed(task, data, source, tested), held_out
 
 
-def _streamed(task: Task, data: DataConfig, pooled: Source, tested: Problems) -> Source:
+def _streamed(task: TokenTask, data: DataConfig, pooled: Source, tested: Problems) -> Source:
     if not data.stream:
         return pooled
     return StreamSource(task, pooled, tested if data.split == "disjoint" else tested.take(slice(0)))
 
 
-def _beside(training: Source, task: Task, data: DataConfig) -> Problems:
+def _beside(training: Source, task: TokenTask, data: DataConfig) -> Problems:
     """The task's test problems, less those that `training` has."""
     if data.held_out == MAX_SET_SIZE:
-        own = task.encode(pool(task))
+        own = task.encode(task.problem_pool())
     else:
         own = task.source(dataclasses.replace(data, size=1, split="independent")).held_out
     if (trained := training.can_draw(own)).all():

@@ -1,17 +1,19 @@
-"""Vocabularies, and the spelling of integers of any size as tokens."""
+"""Problems as tokens, and what the rest of the library knows about a task's tokens."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arithjax.errors import unknown
+from arithjax.errors import InputError, unknown
 
-BOS, EOI, EOS, MASK, PAD = "<bos>", "<eoi>", "<eos>", "<mask>", "<pad>"
-# Marks the unused cells of a row of tokens while it is put together.
-GAP = -1
+MARKS = PAD, BOS, EOS, EOI, MASK = "<pad>", "<bos>", "<eos>", "<eoi>", "<mask>"
+
+# One problem in its task's own terms: operands, or a prompt's tokens as text.
+Problem = tuple[Any, ...]
+# For each position, the tokens that can stand there.
+Choices = tuple[tuple[int, ...], ...]
 
 
 class Problems(NamedTuple):
@@ -37,58 +39,89 @@ def among(prompt: NDArray, others: NDArray) -> NDArray[np.bool_]:
     return np.array([bytes(row) in known for row in np.ascontiguousarray(prompt, np.int32)], bool)
 
 
-@dataclass(frozen=True)
-class Vocabulary:
-    """Digit d is token d; the symbols follow. <eoi> and <mask> come last, so that an
-    encoder-decoder, which uses neither, can do without them."""
+class Place(NamedTuple):
+    """A token of the answer: slot 0 is the first, and digit 1 an integer's ones digit."""
 
-    base: int
-    symbols: tuple[str, ...]
+    kind: Literal["slot", "digit"]
+    number: int
 
-    def __len__(self) -> int:
-        return self.base + len(self.symbols)
-
-    def __getitem__(self, symbol: str) -> int:
-        if symbol not in self.symbols:
-            raise unknown("symbol", symbol, self.symbols)
-        return self.base + self.symbols.index(symbol)
+    def __str__(self) -> str:
+        return f"{self.kind} {self.number}"
 
     @property
-    def names(self) -> list[str]:
-        return [*map(str, range(self.base)), *self.symbols]
+    def keyword(self) -> dict[str, Any]:
+        """As the methods of a run take it."""
+        return {self.kind: self.number}
+
+
+def place_of(digit: int | None, slot: int | None) -> Place | None:
+    if slot is None:
+        return None if digit is None else Place("digit", digit)
+    if digit is not None:
+        raise InputError("Give a digit or a slot, not both.")
+    return Place("slot", slot)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A task's own tokens, and then its marks. <eoi> and <mask> come last, so that an
+    encoder-decoder, which uses neither, can do without them."""
+
+    names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, name: str) -> int:
+        if name not in self.names:
+            raise unknown("token", name, self.names)
+        return self.names.index(name)
 
     def is_padding(self, tokens: Any) -> Any:
-        return tokens == (self[PAD] if PAD in self.symbols else GAP)
+        return tokens == (self[PAD] if PAD in self.names else -1)
 
 
-def digits_of(number: int, base: int) -> list[int]:
-    """The digits of a non-negative integer, lowest first. Zero has one digit."""
-    digits = [number % base]
-    while number := number // base:
-        digits.append(number % base)
-    return digits
+@dataclass(frozen=True)
+class TokenSpec:
+    """All that a model and a decoder know of a task.
 
+    Attributes:
+      prompt_choices: for each position of a prompt, the tokens that can stand there.
+      answer_alphabet: the tokens that a decoder may emit. If <eos> is one, answers vary in length.
+      start: the token that an encoder-decoder's decoder reads first.
+      hides_padding: whether a single stack skips a prompt's <pad>, or reads it like any token.
+      pads_per_unused_slot: where a prompt tells how long its answer is, how many of its <pad> stand
+        for one in the answer.
+    """
 
-def number_from(digits: Sequence[int], base: int) -> int:
-    """The inverse of `digits_of`."""
-    number = 0
-    for digit in reversed(digits):
-        number = number * base + int(digit)
-    return number
+    vocabulary: Vocabulary
+    prompt_choices: Choices
+    answer_alphabet: tuple[int, ...]
+    answer_length: int
+    start: str = BOS
+    hides_padding: bool = False
+    pads_per_unused_slot: int | None = None
 
+    @property
+    def prompt_length(self) -> int:
+        return len(self.prompt_choices)
 
-def spell(numbers: Sequence[int], base: int, width: int, *, zero_padded: bool) -> NDArray[np.int32]:
-    """Non-negative integers as rows of `width` digits, lowest first, ending in zeros or GAPs."""
-    rest = np.array(numbers, np.int64 if base**width < 2**63 else object)
-    digits = np.empty((len(rest), width), np.int32)
-    for place in range(width):
-        present = (rest > 0) | (zero_padded or place == 0)
-        digits[:, place] = np.where(present, rest % base, GAP)
-        rest = rest // base
-    return digits
+    @property
+    def is_padded(self) -> bool:
+        return PAD in self.vocabulary.names
 
+    @property
+    def has_marks(self) -> bool:
+        """Whether a sequence has <bos>, <eoi> and <eos>."""
+        return EOI in self.vocabulary.names
 
-def close_gaps(rows: NDArray[np.int32], pad: int) -> NDArray[np.int32]:
-    """Moves each row's GAPs to its end, as `pad`."""
-    rows = np.take_along_axis(rows, np.argsort(rows == GAP, axis=1, kind="stable"), axis=1)
-    return np.where(rows == GAP, np.int32(pad), rows)
+    @property
+    def answers_end(self) -> bool:
+        """Whether an answer brings its own <eos>, and then padding."""
+        return self.has_marks and self.vocabulary[EOS] in self.answer_alphabet
+
+    def answer_extent(self, prompt: Any) -> Any:
+        """For each prompt, how many of the answer's slots can hold anything but padding."""
+        pads = self.vocabulary.is_padding(prompt).sum(axis=-1)
+        unused = pads // self.pads_per_unused_slot if self.pads_per_unused_slot else 0 * pads
+        return self.answer_length - unused

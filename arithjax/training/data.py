@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from arithjax.config.schema import Config
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks import Problems
+from arithjax.tasks.tokens import Problems
 from arithjax.tasks.split import Split
 
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arithjax.config.fields import flatten
-from arithjax.config.schema import Config, TransformerConfig
+from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
 from arithjax.models.functions import Params
-from arithjax.models.model import Transformer
+from arithjax.models.transformer import Transformer
 from arithjax.storage import RunDirectory
 from arithjax.storage.lineage import Lineage
 from arithjax.storage.snapshots import digest
@@ -112,7 +112,7 @@ def _settings(config: Config) -> dict[str, Any]:
     settings, model = flatten(config.to_dict()), config.model
     settings["task.answer_order"] = config.task.answer_order or config.task.digit_order
     if isinstance(model, TransformerConfig) and model.architecture == "encoder_decoder":
-        settings |= flatten(vars(model.decoder_shape), "model.decoder.")
+        settings |= flatten(vars(model.of_decoder), "model.decoder.")
     return settings
 
 

@@ -166,7 +166,7 @@ class _Training:
             + f" and {len(others)} more" * bool(others)
             + f": {sharding.size} seed(s) of {parameters:,} parameters, for "
             f"{first.config.task.name}, on {len(sharding.devices)} x "
-            f"{sharding.devices[0].device_kind}, by {first.trainer.survey[0]} in {precision}, "
+            f"{sharding.devices[0].device_kind}, by {first.trainer.traced_loss[0]} in {precision}, "
             f"up to {capacity.readable_size(disk)} of disk."
         )
         if note := describe_problems(first.config, first.lineage.leaked):

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from arithjax import backend
 from arithjax.config.schema import Config
-from arithjax.tasks.given import files_of, problems_in
+from arithjax.tasks.file_source import files_of, problems_in
 
 _MOMENT_SECONDS = 0.5
 _LONG_WAIT_SECONDS = 20 * 60

@@ -13,17 +13,19 @@ from jaxtyping import Array
 
 from arithjax import backend
 from arithjax.config.components import is_shipped
-from arithjax.config.schema import CheckpointConfig, Config, InitConfig
+from arithjax.config.groups import CheckpointConfig, InitConfig
+from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
 from arithjax.models.functions import Params
-from arithjax.models.network import BoundModel, network_for
+from arithjax.models.network import BoundModel
+from arithjax.training.networks import network_for
 from arithjax.models.precision import widen
 from arithjax.optimizers.base import Hyperparameters, Packed
 from arithjax.programs import digest_of
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks import Problems
-from arithjax.tasks.given import files_of
+from arithjax.tasks.tokens import Problems
+from arithjax.tasks.file_source import files_of
 from arithjax.training.data import Data, FixedSet, Tested
 
 HEALTHY = -1
@@ -182,7 +184,7 @@ class Trainer:
         paths: set[str] | None = None,
     ) -> Array:
         """The training loss. `paths` is told which kernels served."""
-        form, key = self._trained.task.format, key_for(seed, Purpose.POSITIONS, step)
+        form, key = self._trained.task.format, key_for(seed, Purpose.MODEL, step)
         batch = Problems(
             batch.prompt[:, : form.prompt_length], batch.answer[:, : form.answer_length]
         )
@@ -280,7 +282,7 @@ class Trainer:
             return digest_of(jax.jit(update).lower(*shapes).as_text())
 
     @functools.cached_property
-    def survey(self) -> tuple[str, Any]:
+    def traced_loss(self) -> tuple[str, Any]:
         """Which path computes the loss, and the shapes that it keeps for the gradient."""
         form, paths = self.config.task.format, set[str]()
         lengths = form.prompt_length, form.answer_length

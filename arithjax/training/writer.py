@@ -41,8 +41,8 @@ class RunWriter:
     """Making a RunWriter checks everything and writes nothing."""
 
     def __init__(self, config: Config, workdir: str | os.PathLike[str]) -> None:
-        self.directory, self._named_files = RunDirectory(workdir), given.files_of(config.data)
-        self.config = config = self.directory.settle(config)
+        self.directory, self._named_files = RunDirectory(workdir), file_source.files_of(config.data)
+        self.config = config = self.directory.resolve_data(config)
         self.trainer = trainer_for(config)
         self.checkpoint_steps = checkpoint_steps(config)
         self.lock = Lock(self.directory.path)
@@ -169,10 +169,10 @@ class RunWriter:
         }
         there, here = (flatten(one.to_dict()) | dict.fromkeys(free) for one in (held, config))
         differences = stored.differences(there, here)
-        digests = given.digests(held), given.digests(config)
+        digests = file_source.digests(held.task, held.data), file_source.digests(config.task, config.data)
         differences += [
             f"data.{name} gives other problems"
-            for name in given.FILES
+            for name in file_source.FILES
             if len({x.get(name) for x in digests}) > 1
         ]
         if not differences and not self._has_same_parent(held):

@@ -9,7 +9,7 @@ from helpers import cli
 
 from arithjax.benchmark import h100
 from arithjax.benchmark.workloads import WORKLOADS
-from arithjax.models.network import network_for
+from arithjax.training.networks import network_for
 from arithjax.run import queries
 
 pytestmark = [pytest.mark.h100, pytest.mark.usefixtures("optimized")]

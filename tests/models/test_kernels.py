@@ -10,7 +10,6 @@ from helpers import KEY, assert_close, decode, draw, loss_of, random_params, tra
 
 from arithjax import backend
 from arithjax.benchmark import accuracy
-from arithjax.config.schema import TransformerConfig
 from arithjax.edits import add_direction, project_out
 from arithjax.ensemble import trees
 from arithjax.models import functions, kernels
@@ -306,7 +305,7 @@ def test_bfloat16_rounds_and_stays_near_float64(spec, overrides, platform):
 def test_bfloat16_keeps_small_activations_and_float32_weights_and_loss(spec, overrides, platform):
     def kept_bytes(one):
         # The weights are kept too, and do not shrink.
-        kept = [x for x in jax.tree.leaves(one.survey[1]) if x.size > 4 * 64 * 64 or "tiny" in spec]
+        kept = [x for x in jax.tree.leaves(one.traced_loss[1]) if x.size > 4 * 64 * 64 or "tiny" in spec]
         return sum(x.size * x.dtype.itemsize for x in kept)
 
     full, half = (

@@ -101,9 +101,9 @@ def test_greedy_decoding_sees_the_training_prefix_token_for_token(spec):
         draw(one, 16).prompt,
     )
     answer = np.asarray(backend.jit(lambda: decode(one, params, prompt).answer)())
-    first, alphabet = layout.first_prediction, np.array(layout.format.answer_alphabet)
+    first, alphabet = layout.first_prediction, np.array(layout.spec.answer_alphabet)
     forced = plain_logits(one, params)(prompt, answer)[:, first : first + answer.shape[1], alphabet]
-    real = ~layout.format.vocabulary.is_padding(answer)
+    real = ~layout.spec.vocabulary.is_padding(answer)
     np.testing.assert_array_equal(alphabet[forced.argmax(axis=-1)][real], answer[real])
 
 

@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 
 from arithjax import backend
 from arithjax.tasks import Addition
-from arithjax.tasks.carries import carry_count_shares
+from arithjax.tasks.integers.carries import carry_count_shares
 
 ALL_SHARES = [0.027681, 0.115298, 0.231838, 0.282381, 0.218334, 0.101821, 0.022648]
 LOOKBACK = [1, 1, 0.9241, 0.8019, 0.6569, 0.5074, 0.3666]

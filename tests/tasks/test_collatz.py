@@ -30,7 +30,7 @@ def test_exact_values():
 def test_the_vocabulary_has_three_symbols_and_padding_goes_only_as_far_as_needed():
     layout = trainer("collatz:tiny").network.layout
     assert layout.vocab_size == 8 + 3
-    assert (layout.format.prompt_length, layout.format.answer_length) == (5, 6)
+    assert (layout.spec.prompt_length, layout.spec.answer_length) == (5, 6)
 
 
 @given(st.integers(1, 24), st.integers(1, 5000))

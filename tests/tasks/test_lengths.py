@@ -25,7 +25,7 @@ from arithjax.config import resolve
 from arithjax.randomness import Purpose, key_for
 from arithjax.storage import RunDirectory
 from arithjax.tasks import Gcd, VariableAddition
-from arithjax.tasks.base import pool
+from arithjax.tasks.integers.task import pool
 from arithjax.training.data import Data
 
 orders = st.sampled_from(["msd_first", "lsd_first"])
@@ -100,7 +100,7 @@ def ids(one, problem, key=None):
     network, task = one.network, one.config.task
     prompt = jax.device_put(task.encode([problem] * 64).prompt)
     return np.array(
-        backend.jit(lambda: network.layout.as_read(network.prepare(prompt, key).ids, prompt))()
+        backend.jit(lambda: network.layout.to_right_padded(network.prepare(prompt, key).ids, prompt))()
     )
 
 
@@ -128,7 +128,7 @@ def test_training_leaves_out_the_room_for_test_lengths_and_changes_nothing(schem
     params, batch = random_params(one.network.shapes), draw(one, 16)
 
     def losses():
-        key = key_for(3, Purpose.POSITIONS, 5)
+        key = key_for(3, Purpose.MODEL, 5)
         return one.loss(params, batch, 3, 5), loss_of(one, params, batch, key=key)
 
     assert_close(*backend.jit(losses)())
@@ -169,7 +169,7 @@ def test_a_large_task_streams_unless_its_run_began_on_the_pool(tmp_path):
     )
 
     def drawn(directory):
-        data = Data(RunDirectory(directory).settle(config))
+        data = Data(RunDirectory(directory).resolve_data(config))
         first, again = (
             jax.device_get(backend.jit(lambda: data.source.draw(KEY, 20_000))()) for _ in range(2)
         )

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from arithjax import ArithjaxError, backend
 from arithjax.tasks import Addition, Collatz, Gcd, ModularAddition, Multiplication, Subtraction
-from arithjax.tasks.carries import sample_digits
+from arithjax.tasks.integers.carries import sample_digits
 
 bases, orders = st.integers(2, 1024), st.sampled_from(["msd_first", "lsd_first"])
 

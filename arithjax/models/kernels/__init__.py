@@ -6,18 +6,18 @@ from arithjax.models.kernels.general import General
 from arithjax.models.kernels.table_accelerator import AcceleratorTable
 from arithjax.models.kernels.table_cpu import CpuTable
 from arithjax.models.layout import Layout
-from arithjax.models.model import Model, Transformer
 from arithjax.models.precision import Precision
+from arithjax.models.transformer import Transformer
 
 __all__ = ["Kernel", "Plan", "Prompt", "Reader", "pick"]
 
 
 def pick(
-    model: Model, layout: Layout, precision: Precision, plan: Plan, hooks: Hooks
+    model: Transformer, layout: Layout, precision: Precision, plan: Plan, hooks: Hooks
 ) -> Kernel | None:
     """The fastest kernel that computes `model`, or None if only the Flax model does."""
-    # A subclass may have changed anything.
-    if type(model) is not Transformer:
+    # A kernel is another form of our attention.
+    if type(model).attention is not Transformer.attention:
         return None
     for kind in CpuTable if precision.platform == "cpu" else AcceleratorTable, General:
         if kind.computes(model) and kind.takes(layout) and hooks.fits_rows(kind.sites):

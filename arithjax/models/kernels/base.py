@@ -1,6 +1,7 @@
 """What a kernel is asked for, and how it says what it can compute."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from arithjax.config.schema import TransformerConfig
-from arithjax.models.functions import ACTIVATIONS, Params
+from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.layout import Layout
 from arithjax.models.precision import Precision
-from arithjax.tasks.format import Choices
+from arithjax.models.transformer import Transformer
+from arithjax.tasks.tokens import Choices
 
 # From the tokens in the answer's place, a function that gives the logits of some rows. None stands
 # for all of the plan's.
@@ -23,14 +24,10 @@ Stepper = Callable[[Any, Array, Array], tuple[Any, Float[Array, "batch vocab"]]]
 
 # Stands for every value of a setting.
 ANY = None
-# What all kernels compute: these shape the weights, or go through the shared functions.
-COMMON_SETTINGS: Mapping[str, Collection[Any] | None] = {
-    **dict.fromkeys(
-        ("d_model", "n_heads", "d_mlp", "max_length", "eoi_at_start", "initializer", "init_scale"),
-        ANY,
-    ),
-    "activation": ACTIVATIONS.keys(),
-}
+# These shape the weights, or go through the layers that work row by row.
+_OF_WEIGHTS = ("d_model", "n_heads", "d_mlp", "max_length", "eoi_at_start", "initializer", "init_scale")
+_ROW_WISE = ("activation", "norm_type", "biases", "gated_mlp", "tie_embeddings", "dropout")
+COMMON_SETTINGS: Mapping[str, Collection[Any] | None] = dict.fromkeys(_OF_WEIGHTS + _ROW_WISE, ANY)
 
 
 class Plan(NamedTuple):
@@ -83,14 +80,16 @@ class Kernel(abc.ABC):
     sites: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
-        self, config: TransformerConfig, layout: Layout, precision: Precision, plan: Plan
+        self, config: Transformer, layout: Layout, precision: Precision, plan: Plan
     ) -> None:
         self.config, self.layout, self.precision, self.plan = config, layout, precision, plan
 
     @classmethod
-    def computes(cls, config: TransformerConfig) -> bool:
+    def computes(cls, config: Transformer) -> bool:
         """False for any value that it does not list, and any setting that it has not heard of."""
-        listed = ((cls.settings.get(name, ()), value) for name, value in vars(config).items())
+        # A subclass's own settings can reach only its parts.
+        names = [field.name for field in dataclasses.fields(Transformer)]
+        listed = ((cls.settings.get(name, ()), getattr(config, name)) for name in names)
         return all(values is ANY or value in values for values, value in listed)
 
     @classmethod
@@ -106,6 +105,14 @@ class Kernel(abc.ABC):
 
     def stepper(self, params: Params, given: Prompt, hooks: Hooks) -> tuple[Any, Stepper]:
         return uncached(self.reader(params, given, hooks), self.layout)
+
+
+def with_biases(attention: Params) -> Params:
+    """Zeros, where `model.biases` is false. The compiler drops them."""
+    return {
+        name: {"bias": jnp.zeros(dense["kernel"].shape[1], dense["kernel"].dtype)} | dense
+        for name, dense in attention.items()
+    }
 
 
 def uncached(read: Reader, layout: Layout) -> tuple[Any, Stepper]:

@@ -31,15 +31,15 @@ class Embeddings:
         tokens: Int[Array, "position batch"],
         by_token: Float[Array, "vocab model"],
         by_position: Float[Array, "position model"],
-        *,
-        standardized: bool,
+        norm_type: str | None,
     ) -> "Embeddings":
         basis = jnp.concatenate([by_token, by_position])
         entries = by_token[None] + by_position[:, None]
-        if not standardized:
+        if norm_type is None:
             return cls(precision, tokens, basis, entries, jnp.ones_like(entries[..., :1]))
-        centered = basis - basis.mean(-1, keepdims=True)
-        return cls(precision, tokens, centered, *functions.standardize(entries, axis=-1))
+        centred = norm_type == "layer"
+        basis = basis - basis.mean(-1, keepdims=True) if centred else basis
+        return cls(precision, tokens, basis, *functions.standardize(entries, -1, centred))
 
     @staticmethod
     def pay_off(vocab: int, width: int, batch: int) -> bool:

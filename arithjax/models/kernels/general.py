@@ -14,8 +14,8 @@ from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.attention import by_head
 from arithjax.models.kernels.base import ANY, COMMON_SETTINGS, Kernel, Prompt, Reader, Stepper
-from arithjax.models.kernels.columns import Columns
-from arithjax.models.kernels.stack import Stack
+from arithjax.models.ops import Ops
+from arithjax.models.kernels.stack import KernelStack
 from arithjax.models.layout import Seq2Seq
 
 
@@ -25,28 +25,31 @@ class General(Kernel):
         **COMMON_SETTINGS,
         "architecture": ("single_stack", "encoder_decoder"),
         "n_layers": ANY,
+        "loops": ANY,
         "decoder": ANY,
         "norm": ("pre", "post", "none"),
         "positions": ("learned", "sinusoidal", "rotary", "none", "coupled", "abacus"),
     }
 
-    def encode(self, params: Params, prompt: Array) -> Float[Array, "batch source model"]:
+    def encode(
+        self, params: Params, prompt: Array, hooks: Hooks
+    ) -> Float[Array, "batch source model"]:
         assert isinstance(self.layout, Seq2Seq)
-        layers, weights = Columns(self.config, self.precision), params["encoder"]
-        present = self.layout.padding_mask(prompt)
-        stack = Stack(layers, weights, self.config.shape, self.layout.length, False, present)
+        parts, weights = self.config.parts(Ops(self.precision, 0)), params["encoder"]
+        where = self.layout.length, False, self.layout.padding_mask(prompt)
+        stack = KernelStack(parts, weights, hooks.within("encoder."), *where)
         x, _ = stack(prompt, np.arange(prompt.shape[1]), slice(None))
-        return layers.layer_norm(weights.get("final_norm"), x).T
+        return parts.final(weights, x).T
 
     def reader(self, params: Params, prompt: Prompt, hooks: Hooks) -> Reader:
-        stack, read = self._last_stack(params, prompt), self.plan.positions
+        stack, read = self._last_stack(params, prompt, hooks), self.plan.positions
 
         def reader(answer: Array) -> Callable[[Rows | None], Array]:
             tokens = self.layout.tokens(prompt.tokens, answer)
             # No causal row sees a later position.
             tokens = tokens[:, : read.stop] if self.layout.causal else tokens
             x, _ = stack(tokens, np.arange(tokens.shape[1]), slice(read.start, read.stop))
-            logits = stack.layers.unembed(stack.params, x)
+            logits = stack.parts.logits(stack.params, x)
             return lambda rows: (
                 logits[:, rows.position - read.start, rows.example].T
                 if rows
@@ -56,8 +59,8 @@ class General(Kernel):
         return reader
 
     def stepper(self, params: Params, given: Prompt, hooks: Hooks) -> tuple[Any, Stepper]:
-        stack, layout, prompt = self._last_stack(params, given), self.layout, given.tokens
-        first, shape = layout.first_prediction, stack.shape
+        stack, layout, prompt = self._last_stack(params, given, hooks), self.layout, given.tokens
+        first, shape = layout.first_prediction, stack.parts.config
         size = (
             shape.n_heads,
             shape.d_model // shape.n_heads,
@@ -65,9 +68,9 @@ class General(Kernel):
             len(prompt),
         )
         empty = self.precision.store(jnp.zeros(size, stack.params["embed"]["token"].dtype))
-        cache = [(empty, empty)] * shape.n_layers
+        cache = [(empty, empty)] * len(shape.layer_sequence)
         if first:
-            blank = jnp.zeros((len(prompt), layout.format.answer_length), prompt.dtype)
+            blank = jnp.zeros((len(prompt), layout.spec.answer_length), prompt.dtype)
             known = layout.tokens(prompt, blank)[:, :first]
             _, cache = stack(known, np.arange(first), slice(-1, None), cache=cache)
 
@@ -75,22 +78,23 @@ class General(Kernel):
             position = (first + index)[None]
             token = layout.tokens(prompt, answer)[:, position]
             x, cache = stack(token, position, slice(None), cache=cache)
-            return cache, stack.layers.unembed(stack.params, x)[:, 0].T
+            return cache, stack.parts.logits(stack.params, x)[:, 0].T
 
         return cache, step
 
-    def _last_stack(self, params: Params, given: Prompt) -> Stack:
+    def _last_stack(self, params: Params, given: Prompt, hooks: Hooks) -> KernelStack:
         prompt, ids, present, memory = given
-        config, layout, layers = self.config, self.layout, Columns(self.config, self.precision)
+        layout, parts = self.layout, self.config.of_decoder.parts(Ops(self.precision, 0))
         if not isinstance(layout, Seq2Seq):
-            return Stack(layers, params, config.shape, layout.length, layout.causal, present, ids)
-        states = (self.encode(params, prompt) if memory is None else memory).T
-        weights, shape = params["decoder"], config.decoder_shape
-        crossed = [weights[f"layer_{index}"]["cross_attention"] for index in range(shape.n_layers)]
+            return KernelStack(parts, params, hooks, layout.length, layout.causal, present, ids)
+        states = (self.encode(params, prompt, hooks) if memory is None else memory).T
+        weights = params["decoder"]
 
-        def project(part: Params) -> Array:
-            return by_head(layers.dense(part, states), shape.n_heads)
+        def project(layer: str, name: str) -> Array:
+            projected = parts.ops.dense(weights[layer]["cross_attention"][name], states)
+            return by_head(projected, parts.config.n_heads)
 
-        encoded = [(project(cross["key"]), project(cross["value"])) for cross in crossed]
-        mask = layout.padding_mask(prompt).T[:, None]
-        return Stack(layers, weights, shape, layout.length, True, memory=(encoded, mask))
+        layers = dict(parts.config.layer_sequence)
+        encoded = {layer: (project(layer, "key"), project(layer, "value")) for layer in layers}
+        crossed = encoded, layout.padding_mask(prompt).T[:, None]
+        return KernelStack(parts, weights, hooks.within("decoder."), layout.length, True, memory=crossed)

@@ -3,6 +3,7 @@
 The last layer attends to every position, and does all else only at those that are read.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from arithjax.config.schema import StackShape
 from arithjax.models.functions import Params, position_table, rotate
+from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.attention import attend, by_head
-from arithjax.models.kernels.circuits import Circuits
-from arithjax.models.kernels.columns import Columns, fold_norm, standardize
+from arithjax.models.kernels.base import with_biases
 from arithjax.models.kernels.embeddings import Embeddings
+from arithjax.models.kernels.qk_ov import QkOv
+from arithjax.models.layers import Norm, Normed
+from arithjax.models.parts import Parts
 
 # A layer's keys and values, each (head, channel, position, batch).
 KeysAndValues = tuple[Array, Array]
@@ -26,17 +29,17 @@ _EVERYWHERE = slice(None)
 
 
 @dataclass(frozen=True)
-class Stack:
+class KernelStack:
     """`memory` is each layer's keys and values of the encoder's states, and their mask."""
 
-    layers: Columns
+    parts: Parts
     params: Params
-    shape: StackShape
+    hooks: Hooks
     length: int
     causal: bool
     present: Bool[Array, "batch position"] | None = None
     ids: Int[Array, "batch position"] | None = None
-    memory: tuple[list[KeysAndValues], Array] | None = None
+    memory: tuple[dict[str, KeysAndValues], Array] | None = None
 
     def __call__(
         self,
@@ -46,40 +49,43 @@ class Stack:
         cache: list[KeysAndValues] | None = None,
     ) -> tuple[Float[Array, "model read batch"], list[KeysAndValues]]:
         """The residual stream at `positions[read]`; and `cache`, with these tokens written in."""
+        parts, sequence = self.parts, self.parts.config.layer_sequence
         (x, embeddings), written = self._embed(tokens, positions), []
-        for index in range(self.shape.n_layers):
-            layer = self.params[f"layer_{index}"]
-            kept = read if index == self.shape.n_layers - 1 else _EVERYWHERE
+        for index, (name, prefix) in enumerate(sequence):
+            layer, hooks = self.params[name], self.hooks.within(prefix)
+            kept = read if index == len(sequence) - 1 else _EVERYWHERE
+            add = functools.partial(self._add, layer, hooks, positions[kept])
             cached = cache[index] if cache else None
             update, cached = self._self_attention(layer, x, embeddings, positions, kept, cached)
             if cached:
                 written.append(cached)
-            x = self._added(layer, "attention", x[:, kept], update)
+            x = add("attention", x[:, kept], update)
             if self.memory is not None:
                 encoded, source_mask = self.memory
-                update = self._cross_attention(layer, x, encoded[index], source_mask)
-                x = self._added(layer, "cross_attention", x, update)
-            if "mlp" in layer:
-                update = self.layers.mlp(self._norm(layer, "mlp", "pre"), layer["mlp"], x)
-                x = self._added(layer, "mlp", x, update)
+                update = self._cross_attention(layer, x, encoded[name], source_mask)
+                x = add("cross_attention", x, update)
+            if parts.config.d_mlp:
+                x = add("mlp", x, parts.mlp_update(layer, x, hooks))
             # They describe only the first layer's input.
             embeddings = None
         return x, written
 
     def _embed(self, tokens: Array, positions: Any) -> tuple[Array, Embeddings | None]:
         """The embedded tokens; and where that pays, the few vectors that they are made of."""
-        precision, config, embed = self.layers.precision, self.layers.config, self.params["embed"]
+        precision, config, embed = self.parts.ops.precision, self.parts.config, self.params["embed"]
         by_token, by_id = embed["token"], position_table(config, embed, self.length)
         x = precision.look_up(by_token, tokens.T[..., None]).transpose(2, 0, 1)
         if self.ids is not None:
             added = precision.look_up(by_id, self.ids.T[positions][..., None]).transpose(2, 0, 1)
             return precision.store(x + added), None
         x = precision.store(x + by_id[positions].T[:, :, None])
+        norm = self.parts.norm if config.norm == "pre" else None
+        if norm and type(norm) is not Norm:
+            return x, None
         if not Embeddings.pay_off(len(by_token), len(x), len(tokens)):
             return x, None
-        return x, Embeddings.of(
-            precision, tokens.T, by_token, by_id[positions], standardized=config.norm == "pre"
-        )
+        norm_type = norm.config.norm_type if isinstance(norm, Norm) else None
+        return x, Embeddings.of(precision, tokens.T, by_token, by_id[positions], norm_type)
 
     def _self_attention(
         self,
@@ -91,23 +97,19 @@ class Stack:
         cached: KeysAndValues | None,
     ) -> tuple[Array, KeysAndValues | None]:
         """The update at `positions[kept]`; and `cached`, with these positions written in."""
-        norm = self._norm(layer, "attention", "pre")
-        attention = layer["attention"] | {
-            name: fold_norm(norm, layer["attention"][name]) for name in _PROJECTIONS
-        }
-        x = x if norm is None else standardize(x)
+        attention, x = self._reading(layer, "attention", x, _PROJECTIONS)
         mask = self._mask(positions[kept], (cached[0] if cached else x).shape[-2])
 
-        circuits = Circuits(
-            layers=self.layers,
+        circuits = QkOv(
+            ops=self.parts.ops,
             width=len(x),
-            heads=self.shape.n_heads,
+            heads=self.parts.config.n_heads,
             coordinates=len(embeddings.basis if embeddings else x),
             queries=len(positions[kept]),
             keys=x.shape[1],
             batch=x.shape[2],
         )
-        needs_keys = cached or self.layers.config.positions == "rotary"
+        needs_keys = cached or self.parts.config.positions == "rotary"
         if not needs_keys and circuits.pay_off(looked_up=embeddings is not None):
             if embeddings:
                 attention |= {name: embeddings.rebase(attention[name]) for name in _PROJECTIONS}
@@ -124,20 +126,20 @@ class Stack:
                 for old, new in zip(cached, (key, value), strict=True)
             )
             cached = key, value
-        mixed = attend(self.layers.precision, query, key, value, mask)
+        mixed = attend(self.parts.ops.precision, query, key, value, mask)
         return self._output(attention, mixed), cached
 
     def _project(
         self, attention: Params, name: str, x: Array | Embeddings, positions: Any, kept: slice
     ) -> Float[Array, "head channel position batch"]:
         """Queries, keys or values, ready to be compared and mixed."""
-        heads = self.shape.n_heads
+        heads = self.parts.config.n_heads
 
         def turned(y: Array, at: Any, axes: tuple[int, int]) -> Array:
-            return y if name == "value" else rotate(self.layers.config, y, at, self.length, axes)
+            return y if name == "value" else rotate(self.parts.config, y, at, self.length, axes)
 
         if not isinstance(x, Embeddings):
-            projected = by_head(self.layers.dense(attention[name], x[:, kept]), heads)
+            projected = by_head(self.parts.ops.dense(attention[name], x[:, kept]), heads)
             return turned(projected, positions[kept], (2, 1))
         table = x.table(attention[name])
         entries = turned(table.reshape(*table.shape[:2], heads, -1), positions, (0, 3))
@@ -146,9 +148,18 @@ class Stack:
     def _cross_attention(
         self, layer: Params, x: Array, encoded: KeysAndValues, mask: Array
     ) -> Array:
-        norm, attention = self._norm(layer, "cross_attention", "pre"), layer["cross_attention"]
-        query = by_head(self.layers.normed_dense(norm, attention["query"], x), self.shape.n_heads)
-        return self._output(attention, attend(self.layers.precision, query, *encoded, mask))
+        attention, x = self._reading(layer, "cross_attention", x, ("query",))
+        query = by_head(self.parts.ops.dense(attention["query"], x), self.parts.config.n_heads)
+        return self._output(attention, attend(self.parts.ops.precision, query, *encoded, mask))
+
+    def _reading(
+        self, layer: Params, part: str, x: Array, readers: tuple[str, ...]
+    ) -> tuple[Params, Array]:
+        """An attention's weights and its input, with the norm folded into those that read it."""
+        weights, normed = with_biases(layer[part]), self.parts.before(layer, part, x, fold=True)
+        if not isinstance(normed, Normed):
+            return weights, normed
+        return weights | {name: normed.fold(weights[name]) for name in readers}, normed.standard
 
     def _mask(self, asking: Any, keys: int) -> Bool[Array, "key query #batch"]:
         earlier = np.arange(keys)[:, None, None] <= asking[None, :, None]
@@ -156,10 +167,13 @@ class Stack:
         return mask if self.present is None else mask & self.present.T[:keys, None]
 
     def _output(self, attention: Params, mixed: Array) -> Array:
-        return self.layers.dense(attention["output"], mixed.reshape(-1, *mixed.shape[2:]))
+        return self.parts.ops.dense(attention["output"], mixed.reshape(-1, *mixed.shape[2:]))
 
-    def _added(self, layer: Params, part: str, x: Array, update: Array) -> Array:
-        return self.layers.layer_norm(self._norm(layer, part, "post"), x + update)
-
-    def _norm(self, layer: Params, part: str, place: str) -> Params | None:
-        return layer[f"{part}_norm"] if self.layers.config.norm == place else None
+    def _add(
+        self, layer: Params, hooks: Hooks, positions: Any, part: str, x: Array, update: Array
+    ) -> Array:
+        if self.parts.drops(hooks):
+            shift = 0 if self.present is None else self.present.argmax(axis=1)[None]
+            rows = Rows(np.arange(x.shape[2])[None], positions[:, None] - shift)
+            update = self.parts.dropout(part, update, hooks, rows)
+        return self.parts.after(layer, part, x + update)

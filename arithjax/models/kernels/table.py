@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from arithjax.config.schema import TransformerConfig
 from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.base import COMMON_SETTINGS, Kernel, Plan, Prompt, Reader
 from arithjax.models.layout import Layout, SingleStack
 from arithjax.models.precision import Precision
+from arithjax.models.parts import Parts
+from arithjax.models.transformer import Transformer
 from arithjax.tasks.tokens import MASK
 
 Logits = Callable[[Int[Array, "batch length"], Rows], Float[Array, "row vocab"]]
@@ -35,7 +36,8 @@ class Table(Kernel):
         **COMMON_SETTINGS,
         "architecture": ("single_stack",),
         "n_layers": (1,),
-        "decoder": (TransformerConfig().decoder,),
+        "loops": (1,),
+        "decoder": (Transformer.decoder,),
         "norm": ("pre", "none"),
         "positions": ("learned", "sinusoidal", "none"),
     }
@@ -44,13 +46,13 @@ class Table(Kernel):
     multiple: ClassVar[int] = 1
 
     def __init__(
-        self, config: TransformerConfig, layout: Layout, precision: Precision, plan: Plan
+        self, config: Transformer, layout: Layout, precision: Precision, plan: Plan
     ) -> None:
         super().__init__(config, layout, precision, plan)
         assert isinstance(layout, SingleStack)
-        mask, anything = layout.format.vocabulary[MASK], tuple(range(layout.vocab_size))
-        answers = plan.answers or (anything,) * layout.format.answer_length
-        choices = layout.choices(tuple((*tokens, *[mask] * plan.masked) for tokens in answers))
+        mask, anything = layout.spec.vocabulary[MASK], tuple(range(layout.vocab_size))
+        answers = plan.answers or (anything,) * layout.spec.answer_length
+        choices = layout.choices(tuple((*x, mask) if plan.masked else x for x in answers))
         # No causal row sees a later position.
         self.length = plan.positions.stop if layout.causal else layout.length
         entries = {
@@ -85,6 +87,22 @@ class Table(Kernel):
             return lambda rows: logits(tokens, rows or self.plan.all_rows())
 
         return read
+
+    def after_attention(
+        self, parts: Parts, params: Params, x: Array, hooks: Hooks, rows: Rows, *, fold: bool
+    ) -> Float[Array, "row vocab"]:
+        """The rest of the model, which works row by row."""
+        at_rows, own = hooks.on_rows(rows), hooks.within("layer_0.")
+
+        def hooked(name: str, x: Array) -> Array:
+            return at_rows(name, x.T).T if parts.ops.axis == 0 else at_rows(name, x)
+
+        x = hooked(POST_ATTENTION, x)
+        if self.config.d_mlp:
+            update = parts.mlp_update(params["layer_0"], x, own, fold=fold)
+            x = hooked(POST_MLP, x + parts.dropout("mlp", update, own, rows))
+        logits = parts.logits(params, x)
+        return at_rows(LOGITS, logits.T if parts.ops.axis == 0 else logits)
 
     def pays_off(self) -> bool:
         """Counts multiplications. Per FLOP, the table's few large matmuls run about twice as fast

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from arithjax.models.functions import MASK_VALUE, Params, activate, position_table
+from arithjax.models.functions import MASK_VALUE, Params, position_table
 from arithjax.models.hooks import Hooks, Rows
-from arithjax.models.kernels.columns import fold_norm, standardize
-from arithjax.models.kernels.table import LOGITS, POST_ATTENTION, POST_MLP, Logits, Table
+from arithjax.models.kernels.base import with_biases
+from arithjax.models.ops import Ops
+from arithjax.models.kernels.table import Logits, Table
 from arithjax.models.precision import widen
 
 
@@ -27,14 +28,11 @@ class AcceleratorTable(Table):
     def tabulate(self, params: Params, hooks: Hooks) -> Logits:
         precision, matmul = self.precision, self.precision.matmul
         layer, heads, width = params["layer_0"], self.config.n_heads, self.config.d_model
-        attention, embed, queried = (
-            layer["attention"],
-            params["embed"],
-            slice(-self.n_queries, None),
-        )
+        parts, attention = self.config.parts(Ops(precision)), with_biases(layer["attention"])
+        embed, queried = params["embed"], slice(-self.n_queries, None)
         vectors = jnp.concatenate([embed["token"], position_table(self.config, embed, self.length)])
         embedding = precision.store(precision.look_up(vectors, jnp.asarray(self.summands)))
-        normed = self._norm(layer.get("attention_norm"), embedding)
+        normed = parts.before(layer, "attention", embedding)
 
         def project(
             name: str, x: Array, *, bias: bool = True
@@ -48,24 +46,18 @@ class AcceleratorTable(Table):
         scores = matmul("hcq,hce->hqe", queries, keys, wide=True) * (width // heads) ** -0.5
         output = attention["output"]["kernel"].reshape(heads, -1, width)
         written = matmul("hce,hcm->hem", project("value", normed), output).reshape(-1, width)
-        residual = embedding[queried] + attention["output"]["bias"][None]
+        bias, drops = attention["output"]["bias"][None], parts.drops(hooks)
+        # The bias costs less here than in each row, unless dropout comes between.
+        residual = widen(embedding[queried]) if drops else embedding[queried] + bias
 
         def logits(tokens: Array, rows: Rows) -> Array:
-            where, at_rows = self._locate(tokens, rows), hooks.on_rows(rows)
+            where = self._locate(tokens, rows)
             x = matmul("re,em->rm", _pattern(self, scores, where), written)
-            x = at_rows(
-                POST_ATTENTION,
-                precision.store(x + precision.look_up(residual, where.query[:, None])),
-            )
-            if "mlp" in layer:
-                # Folding the norm into so large a matrix would cost more passes than it saves.
-                hidden = self._dense(layer["mlp"]["hidden"], self._norm(layer.get("mlp_norm"), x))
-                x = at_rows(
-                    POST_MLP, x + self._dense(layer["mlp"]["output"], activate(self.config, hidden))
-                )
-            norm = params.get("final_norm")
-            unembed, x = fold_norm(norm, params["unembed"]), standardize(x, 1) if norm else x
-            return at_rows(LOGITS, self._dense(unembed, x, wide=True))
+            if drops:
+                x = parts.dropout("attention", x + bias, hooks.within("layer_0."), rows)
+            x = precision.store(x + precision.look_up(residual, where.query[:, None]))
+            # Folding the norm into so large a matrix would cost more passes than it saves.
+            return self.after_attention(parts, params, x, hooks, rows, fold=False)
 
         return logits
 
@@ -74,17 +66,6 @@ class AcceleratorTable(Table):
         entries = jnp.asarray(self.index)[positions, tokens[:, : self.length]][rows.example]
         sees = (positions <= rows.position[:, None]) | (not self.layout.causal)
         return _Located(self.own_query(tokens, rows), entries, jnp.asarray(sees))
-
-    def _norm(self, norm: Params | None, x: Array) -> Array:
-        if norm is None:
-            return x
-        return self.precision.store(standardize(x, 1) * norm["scale"][None] + norm["bias"][None])
-
-    def _dense(
-        self, params: Params, x: Float[Array, "row inputs"], *, wide: bool = False
-    ) -> Float[Array, "row outputs"]:
-        y = self.precision.matmul("ri,io->ro", x, params["kernel"], wide=wide)
-        return (y + params["bias"][None]).astype(y.dtype)
 
 
 class _Located(NamedTuple):

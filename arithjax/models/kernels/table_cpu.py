@@ -10,26 +10,27 @@ from jaxtyping import Array, Bool, Float
 
 from arithjax.models.functions import MASK_VALUE, Params, position_table
 from arithjax.models.hooks import Hooks, Rows
-from arithjax.models.kernels.columns import Columns
-from arithjax.models.kernels.table import LOGITS, POST_ATTENTION, POST_MLP, Logits, Table
+from arithjax.models.kernels.base import with_biases
+from arithjax.models.ops import Ops
+from arithjax.models.kernels.table import Logits, Table
 from arithjax.models.precision import FLOAT32
 
 
 class CpuTable(Table):
     def tabulate(self, params: Params, hooks: Hooks) -> Logits:
-        layers, matmul = Columns(self.config, self.precision), self.precision.matmul
+        ops, matmul = Ops(self.precision, 0), self.precision.matmul
         layer, heads, n_queries = params["layer_0"], self.config.n_heads, self.n_queries
-        attention = layer["attention"]
+        parts, attention = self.config.parts(ops), with_biases(layer["attention"])
         # The queries are embedded again, since the gradient of a slice is a slow, padded sum.
         embedding, residual = (
             self._embed(params["embed"], n) for n in (len(self.token), n_queries)
         )
         normed, asking = (
-            self.precision.store(layers.layer_norm(layer.get("attention_norm"), x))
+            self.precision.store(parts.before(layer, "attention", x))
             for x in (embedding, residual)
         )
-        values = layers.dense(attention["value"], normed).reshape(heads, -1, len(self.token))
-        queries = layers.dense(attention["query"], asking).reshape(heads, -1, n_queries)
+        values = ops.dense(attention["value"], normed).reshape(heads, -1, len(self.token))
+        queries = ops.dense(attention["query"], asking).reshape(heads, -1, n_queries)
         # Queries are fewer than keys, so the key matrix is applied to them. The key bias adds the
         # same to all of a query's scores, which a softmax ignores.
         key_kernel = attention["key"]["kernel"].reshape(len(normed), heads, -1)
@@ -45,12 +46,10 @@ class CpuTable(Table):
             own = jax.nn.one_hot(
                 self.own_query(tokens, rows), n_queries, axis=0, dtype=embedding.dtype
             )
-            at_rows, mixed = hooks.on_rows(rows), attend(scores, values, tokens, rows, own)
+            update = ops.dense(attention["output"], attend(scores, values, tokens, rows, own))
             x = self.precision.store(self._look_up(residual, own, rows))
-            x = at_rows(POST_ATTENTION, (x + layers.dense(attention["output"], mixed)).T).T
-            if "mlp" in layer:
-                x = at_rows(POST_MLP, (x + layers.mlp(layer.get("mlp_norm"), layer["mlp"], x)).T).T
-            return at_rows(LOGITS, layers.unembed(params, x).T)
+            x += parts.dropout("attention", update, hooks.within("layer_0."), rows)
+            return self.after_attention(parts, params, x, hooks, rows, fold=True)
 
         return logits
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
 from arithjax.analysis.samples import answer_input
-from arithjax.models.model import Transformer
+from arithjax.models.transformer import Transformer
 from arithjax.reporting import style
 from arithjax.reporting.figures import draw_theory
 from arithjax.reporting.plots import curve, share_axis, step_axis

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from arithjax.config.fields import bounded
-from arithjax.tasks.base import Features, Task
+from arithjax.tasks.base import Features
+from arithjax.tasks.integers.task import Task
 
 
 class Subtraction(Task):

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from arithjax.config.fields import bounded
-from arithjax.tasks.base import Features, Task
-from arithjax.tasks.tokens import digits_of
+from arithjax.tasks.base import Features
+from arithjax.tasks.integers.task import Task
+from arithjax.tasks.integers.digits import digits_of
 
 
 class Multiplication(Task):

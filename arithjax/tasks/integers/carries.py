@@ -13,6 +13,8 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 from numpy.typing import NDArray
 
+from arithjax.tasks.hashing import mix
+
 # One problem in this many is kept out of training.
 HELD_OUT_ODDS = 8
 
@@ -71,13 +73,6 @@ def sample_digits(
     return Digits(a, b, carry_out)
 
 
-def mix(x: Any) -> Any:
-    """MurmurHash3's finalizer, on NumPy's or JAX's uint32."""
-    x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
-    x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
-    return x ^ x >> 16
-
-
 def fingerprint(a: Any, b: Any) -> Any:
     """A hash of each problem's digits, on the host or a device. Held-out sets depend on it."""
     place = np.arange(1, a.shape[1] + 1)[None]
@@ -95,11 +90,6 @@ def is_first(hashes: Array) -> Array:
     order = jnp.argsort(hashes, stable=True)
     first = jnp.concatenate([jnp.ones(1, bool), jnp.diff(hashes[order]) != 0])
     return jnp.zeros_like(first).at[order].set(first)
-
-
-def some_of(usable: Array, size: int) -> Array:
-    """The indices of the first usable rows. In the unlikely event of too few, they repeat."""
-    return jnp.flatnonzero(usable, size=size)[jnp.arange(size) % usable.sum()]
 
 
 def deal(groups: list[np.ndarray], total: int) -> np.ndarray:

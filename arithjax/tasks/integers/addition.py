@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from arithjax import backend
 from arithjax.config.fields import bounded
-from arithjax.config.schema import DataConfig
+from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks.base import POOL_LIMIT, Features, Task, pool
-from arithjax.tasks.carries import (
+from arithjax.tasks.base import POOL_LIMIT, Features
+from arithjax.tasks.integers.task import Task
+from arithjax.tasks.integers.carries import (
     HELD_OUT_ODDS,
     Digits,
     carry_count_shares,
@@ -27,11 +28,13 @@ from arithjax.tasks.carries import (
     is_first,
     is_reserved,
     sample_digits,
-    some_of,
 )
-from arithjax.tasks.format import Choices, Format
+from arithjax.tasks.tokens import Choices
+from arithjax.tasks.integers.format import Format
+from arithjax.tasks.hashing import some_of
 from arithjax.tasks.sampling import Distribution, PoolSource, TaskSource
-from arithjax.tasks.tokens import Problems, number_from
+from arithjax.tasks.integers.digits import number_from
+from arithjax.tasks.tokens import Problems
 
 
 class Addition(Task):
@@ -107,8 +110,8 @@ class Addition(Task):
         if self._is_plain and self.base ** (2 * self.digits) > POOL_LIMIT:
             return CarrySource(self, data)
         # So few problems can be listed, and a hash might hold out none of some carry count.
-        problems = self.encode(pool(self))
-        n_carry = np.array([Addition.features(self, *row)["n_carry"] for row in pool(self)])
+        problems = self.encode(self.problem_pool())
+        n_carry = np.array([Addition.features(self, *row)["n_carry"] for row in self.problem_pool()])
         groups = [np.flatnonzero(n_carry == count) for count in range(self.digits + 1)]
         held_out = deal(
             [group[: -(-len(group) // HELD_OUT_ODDS)] for group in groups], data.held_out

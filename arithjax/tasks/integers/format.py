@@ -4,28 +4,14 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arithjax.tasks.tokens import (
-    BOS,
-    EOI,
-    EOS,
-    GAP,
-    MASK,
-    PAD,
-    Problems,
-    Vocabulary,
-    close_gaps,
-    number_from,
-    spell,
-)
+from arithjax.tasks.integers.digits import GAP, close_gaps, number_from, spell
+from arithjax.tasks.tokens import BOS, EOS, MARKS, MASK, PAD, Choices, Problems, TokenSpec, Vocabulary
 
 Operands = tuple[int, ...]
-# For each position, the tokens that can stand there.
-Choices = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -54,11 +40,27 @@ class Format:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        if self.bare:
-            return Vocabulary(self.base, ("=", MASK))
+        """Digit d is token d."""
         symbols = [self.symbol, "="] if self.symbol else []
-        symbols += ["-"] * self.signed + [PAD] * (not self.zero_padded) + [BOS, EOS, EOI, MASK]
-        return Vocabulary(self.base, tuple(dict.fromkeys(symbols)))
+        if self.signed:
+            symbols.append("-")
+        symbols += MARKS[1:] if self.zero_padded else MARKS
+        others = ("=", MASK) if self.bare else dict.fromkeys(symbols)
+        return Vocabulary((*map(str, range(self.base)), *others))
+
+    @cached_property
+    def token_spec(self) -> TokenSpec:
+        emitted = ["-"] if self.signed else []
+        emitted += [] if self.zero_padded else [EOS, PAD]
+        return TokenSpec(
+            self.vocabulary,
+            self._prompt_choices(),
+            (*range(self.base), *(self.vocabulary[symbol] for symbol in emitted)),
+            self.answer_length,
+            start="=" if self.bare else BOS,
+            hides_padding=self.aligned,
+            pads_per_unused_slot=len(self.operand_widths) if self.aligned else None,
+        )
 
     @property
     def prompt_length(self) -> int:
@@ -68,18 +70,11 @@ class Format:
     def answer_length(self) -> int:
         return self.signed + self.answer_width + (not self.zero_padded)
 
-    @property
-    def answer_alphabet(self) -> tuple[int, ...]:
-        """The tokens that a decoder may emit."""
-        symbols = ["-"] * self.signed + [EOS, PAD] * (not self.zero_padded)
-        return (*range(self.base), *(self.vocabulary[symbol] for symbol in symbols))
-
-    @cached_property
-    def prompt_choices(self) -> Choices:
+    def _prompt_choices(self) -> Choices:
         digits = tuple(range(self.base))
         choices: list[tuple[int, ...]] = []
         for width, mark in zip(self.operand_widths, self._marks, strict=True):
-            choices += [digits] * width + [(mark,)] * (mark != GAP)
+            choices += [digits] * width + ([] if mark == GAP else [(mark,)])
         if self.zero_padded:
             return tuple(choices)
         anything = tuple(sorted({self.vocabulary[PAD]}.union(*choices)))
@@ -138,11 +133,6 @@ class Format:
         operands = (self.base ** max(length - 1, 0),) * len(self.operand_widths)
         spelled = self.encode([operands], [number]).answer[0]
         return number if spelled.tolist() == list(answer) else None
-
-    def answer_extent(self, prompt: Any) -> Any:
-        """For each prompt, how many of the answer's slots can hold anything but padding."""
-        unused = self.vocabulary.is_padding(prompt).sum(axis=-1) // len(self.operand_widths)
-        return self.answer_length - unused * self.aligned
 
     def is_digit(self, answer: NDArray[np.int32]) -> NDArray[np.bool_]:
         """Which tokens of answers (..., token) are digits of the number."""

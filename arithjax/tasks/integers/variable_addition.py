@@ -1,5 +1,6 @@
 """Addition of operands of varying length, tested on longer ones than it trains on."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import ClassVar
@@ -12,14 +13,17 @@ from numpy.typing import NDArray
 
 from arithjax import backend
 from arithjax.config.fields import bounded
-from arithjax.config.schema import DataConfig
+from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks.base import Features, Task
-from arithjax.tasks.carries import HELD_OUT_ODDS, deal, fingerprint, is_first, is_reserved, some_of
-from arithjax.tasks.format import Format
+from arithjax.tasks.base import Features
+from arithjax.tasks.integers.task import Task
+from arithjax.tasks.integers.carries import HELD_OUT_ODDS, deal, fingerprint, is_first, is_reserved
+from arithjax.tasks.hashing import some_of
+from arithjax.tasks.integers.format import Format
 from arithjax.tasks.sampling import TaskSource
-from arithjax.tasks.tokens import EOS, PAD, Problems, digits_of, spell
+from arithjax.tasks.integers.digits import digits_of, spell
+from arithjax.tasks.tokens import EOS, PAD, Problems
 
 
 class VariableAddition(Task):
@@ -53,6 +57,12 @@ class VariableAddition(Task):
     @functools.cached_property
     def format(self) -> Format:
         return self._format(self.test_digits + 1, aligned=True)
+
+    def for_training(self) -> "VariableAddition":
+        # A subclass may have used `test_digits` in any way.
+        if type(self) is not VariableAddition:
+            return self
+        return dataclasses.replace(self, test_digits=self.digits)
 
     def split_sizes(self, train_fraction: float) -> dict[str, int]:
         raise InputError(f"{self.name} has no pool to divide. Set data.size and data.held_out.")

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from arithjax.config.fields import bounded
-from arithjax.tasks.base import Features, Task
+from arithjax.tasks.base import Features
+from arithjax.tasks.integers.task import Task
 
 
 class Gcd(Task):

@@ -11,7 +11,8 @@ from ml_collections import ConfigDict, FieldReference
 from arithjax.config import components
 from arithjax.config.components import Component
 from arithjax.config.fields import build, coerce, flatten, is_none, normalize_name
-from arithjax.config.schema import DEFAULT_COMPONENTS, MAX_SET_SIZE, Config
+from arithjax.config.groups import MAX_SET_SIZE
+from arithjax.config.schema import DEFAULT_COMPONENTS, Config
 from arithjax.errors import InputError
 
 _SIZES = ("data.size", "data.held_out")
@@ -53,8 +54,7 @@ def overlay(*layers: Any) -> ConfigDict:
     for field in dataclasses.fields(Config)[1:]:
         default: Any = field.default
         if field.name in DEFAULT_COMPONENTS:
-            name, settings = DEFAULT_COMPONENTS[field.name]
-            values[field.name] = {"name": name, **dataclasses.asdict(settings())}
+            values[field.name] = _default_settings(field.name)
         else:
             values[field.name] = default if field.name == "seeds" else dataclasses.asdict(default)
     for layer in layers:
@@ -70,6 +70,10 @@ def overlay(*layers: Any) -> ConfigDict:
     return _editable(values)
 
 
+def _default_settings(kind: str) -> dict[str, Any]:
+    return components.settings_of(components.find(kind, DEFAULT_COMPONENTS[kind])())
+
+
 def _editable(values: dict[str, Any]) -> Editable:
     groups = {name: _editable(x) if isinstance(x, dict) else x for name, x in values.items()}
     # Types are checked once, when the config is used, with better messages than ConfigDict's.
@@ -82,7 +86,7 @@ def check(config: ConfigDict) -> Config:
         group = values[kind]
         if kind == "task" and (not isinstance(group, dict) or "name" not in group):
             known = ", ".join(components.registered(kind))
-            raise InputError(f"task.name must be set ({known}), or pass --task=FILE.")
+            raise InputError(f"task.name must be set ({known}), or pass --import=FILE.")
         if not isinstance(group, dict):
             raise InputError(f"{kind} is a group of settings; to choose one, set {kind}.name.")
         cls = components.find(kind, group.pop("name"))
@@ -153,8 +157,8 @@ def _without_leftovers(cls: Any, group: dict[str, Any]) -> dict[str, Any]:
     were set on purpose, and are refused."""
     if cls.kind not in DEFAULT_COMPONENTS:
         return group
-    usual = dataclasses.asdict(DEFAULT_COMPONENTS[cls.kind][1]())
-    foreign = usual.keys() - {field.name for field in dataclasses.fields(cls)}
+    usual = _default_settings(cls.kind)
+    foreign = usual.keys() - {"name", *(field.name for field in dataclasses.fields(cls))}
     if not foreign <= group.keys():
         return group
     if changed := [f"{cls.kind}.{key}" for key in sorted(foreign) if group[key] != usual[key]]:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from arithjax.errors import InputError
-from arithjax.tasks.format import Format
+from arithjax.tasks.integers.format import Format
 
 
 def number_digits(
@@ -29,7 +29,7 @@ def number_digits(
             "zero_padded = True or, if it has no sign, set task.answer_order=lsd_first."
         )
     slot = np.arange(form.answer_length)[None]
-    extent = jnp.asarray(form.answer_extent(prompt))[:, None]
+    extent = jnp.asarray(form.token_spec.answer_extent(prompt))[:, None]
     if by_significance and form.answer_highest_first:
         answer = extent - (not form.zero_padded) - slot
     else:

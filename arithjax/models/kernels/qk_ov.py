@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from arithjax.models.functions import MASK_VALUE, Params
-from arithjax.models.kernels.columns import Columns
+from arithjax.models.ops import Ops
 
 # A multiplication in one example's small matmul costs about as much as this many in a large one.
 _SMALL_MATMUL_COST = 3
@@ -20,10 +20,10 @@ _FEWEST_KEYS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Circuits:
+class QkOv:
     """For one layer. `queries` and `keys` count positions, and an input has `coordinates`."""
 
-    layers: Columns
+    ops: Ops
     width: int
     heads: int
     coordinates: int
@@ -48,7 +48,7 @@ class Circuits:
         attention_mask: Bool[Array, "#key #query #batch"],
     ) -> Float[Array, "model query batch"]:
         """What the layer adds to the residual stream at the positions that are `asking`."""
-        precision, inputs = self.layers.precision, self._by_example(x)
+        precision, inputs = self.ops.precision, self._by_example(x)
         # All heads read the same inputs, so an example takes one matmul.
         asked = self._qk(attention, x[:, asking]).reshape(self.batch, -1, self.coordinates)
         scores = precision.matmul("bqi,bki->bqk", asked, inputs, wide=True)
@@ -60,21 +60,21 @@ class Circuits:
 
     def _qk(self, attention: Params, x: Array) -> Float[Array, "batch head query coordinate"]:
         """The keys' bias adds the same to all of a query's scores, and so drops out."""
-        matmul, query = self.layers.precision.matmul, attention["query"]
+        matmul, query = self.ops.precision.matmul, attention["query"]
         key = self._split(attention["key"]["kernel"])
         if self._factored:
-            queries = self.layers.dense(query, x).reshape(self.heads, -1, self.queries * self.batch)
+            queries = self.ops.dense(query, x).reshape(self.heads, -1, self.queries * self.batch)
             asked = matmul("hct,ihc->hti", queries, key)
             return asked.reshape(self.heads, self.queries, self.batch, -1).transpose(2, 0, 1, 3)
         with_bias = self._split(jnp.vstack([query["kernel"], query["bias"]]))
         qk = matmul("jhc,ihc->hji", with_bias, key, wide=True)
         qk = qk.swapaxes(0, 1).reshape(len(with_bias), -1)
-        asked = self.layers.dense({"kernel": qk[:-1], "bias": qk[-1]}, x)
+        asked = self.ops.dense({"kernel": qk[:-1], "bias": qk[-1]}, x)
         return asked.reshape(self.heads, -1, self.queries, self.batch).transpose(3, 0, 2, 1)
 
     def _ov(self, attention: Params, mixed: Float[Array, "batch head query coordinate"]) -> Array:
         """The values' bias passes whole, since a pattern sums to one."""
-        matmul, output = self.layers.precision.matmul, attention["output"]
+        matmul, output = self.ops.precision.matmul, attention["output"]
         value = self._split(attention["value"]["kernel"])
         passed = jnp.matmul(attention["value"]["bias"], output["kernel"], precision="highest")
         if self._factored:
@@ -85,10 +85,10 @@ class Circuits:
             kernel = matmul("ihc,hco->hio", value, by_head, wide=True)
             x = mixed.transpose(1, 3, 2, 0)
         dense = {"kernel": kernel.reshape(-1, self.width), "bias": output["bias"] + passed}
-        return self.layers.dense(dense, x.reshape(-1, self.queries, self.batch))
+        return self.ops.dense(dense, x.reshape(-1, self.queries, self.batch))
 
     def _by_example(self, x: Array) -> Float[Array, "batch key coordinate"]:
-        if self.layers.precision.platform != "cpu":
+        if self.ops.precision.platform != "cpu":
             return x.T
         # A position at a time stays in the cache.
         return jax.lax.map(jnp.transpose, x.swapaxes(0, 1)).swapaxes(0, 1)

@@ -1,0 +1,57 @@
+"""A run's problems, where `data.train_file` or `data.test_file` gives them."""
+
+import dataclasses
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from arithjax.config.groups import MAX_SET_SIZE, DataConfig
+from arithjax.config.schema import Config
+from arithjax.errors import InputError
+from arithjax.tasks.base import TokenTask
+from arithjax.tasks.files import read_set
+from arithjax.tasks.tokens import Problems
+
+# Each file's setting, and that of how many of its problems are used.
+FILES = {"train_file": "size", "test_file": "held_out"}
+
+
+def files_of(data: DataConfig) -> dict[str, str]:
+    return {name: path for name in FILES if (path := getattr(data, name))}
+
+
+def problems_in(path: str, task: TokenTask) -> Problems:
+    file = Path(path).expanduser().absolute()
+    facts = file.stat() if file.exists() else None
+    return _read(
+        file, facts and (facts.st_ino, facts.st_size, facts.st_ctime_ns), task, task.digest
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _read(path: Path, stamp: object, task: TokenTask, digest: str) -> Problems:
+    return task.encode(task.read_file(read_set(path, MAX_SET_SIZE)))
+
+
+def with_files(task: TokenTask, data: DataConfig, paths: dict[str, str]) -> DataConfig:
+    """`data` reading those files, with the sizes that it left open filled in."""
+    changes: dict[str, Any] = dict(paths)
+    for name, path in paths.items():
+        count, asked = problems_in(path, task).size, getattr(data, FILES[name])
+        if count < asked < MAX_SET_SIZE:
+            raise InputError(f"data.{FILES[name]} is {asked:,}, and {path} has {count:,} problems.")
+        changes[FILES[name]] = min(count, asked)
+    return dataclasses.replace(data, **changes)
+
+
+def digests(task: TokenTask, data: DataConfig) -> dict[str, str]:
+    return {
+        name: hashlib.sha256(problems_in(path, task).prompt.tobytes()).hexdigest()
+        for name, path in files_of(data).items()
+    }
+
+
+def as_csv(path: str, task: TokenTask) -> str:
+    """The file's problems alone, for a run to keep."""
+    return task.file_text(task.decode(problems_in(path, task)), ".csv")

@@ -1,0 +1,1 @@
+"""Tasks about integers. Nothing outside this package knows of digits, bases or signs."""
