@@ -1,7 +1,7 @@
 """Interventions: pure functions on named activations, for `edits=` of a `Run`'s methods."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike
 from numpy.typing import NDArray
 
 from arithjax.errors import InputError
+from arithjax.tasks.tokens import Place, place_of
 
 __all__ = ["Edit", "ablate_head", "ablate_mean", "add_direction", "patch", "project_out"]
 
@@ -24,8 +25,8 @@ class Edit:
     Attributes:
       function: written in `jax.numpy`, for one seed and one problem.
       values: arrays with a seed axis and a problem axis first; either may have length 1.
-      digit: if given, only the position that predicts this answer digit is changed. The
-        function then gets no position axis.
+      digit, slot: if one is given, only the position that predicts that token of the answer is
+        changed. The function then gets no position axis.
       position, head: if given, only these are changed: an index, or several. The function still
         gets them all. A pattern's position is its query's.
 
@@ -44,10 +45,15 @@ class Edit:
     digit: int | None = None
     position: Indices = None
     head: Indices = None
+    slot: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         # Copies, so that an edit does not follow later changes to what it was made from.
         vars(self)["values"] = tuple(map(np.array, self.values))
+
+    @property
+    def place(self) -> Place | None:
+        return place_of(self.digit, self.slot)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,14 +64,14 @@ class Patch(Edit):
 
 
 def ablate_head(
-    head: int, name: str = "head_output", *, digit: int | None = None, position: Indices = None
+    head: int, name: str = "head_output", *, digit: int | None = None, slot: int | None = None, position: Indices = None
 ) -> Edit:
     """Zeroes what a head writes.
 
     Args:
       head: its index, from 0.
       name: picks the layer, as in "layer_1.head_output".
-      digit, position: as for `Edit`.
+      digit, slot, position: as for `Edit`.
 
     Example:
       >>> run.predict("15+27", edits=arithjax.edits.ablate_head(0)).shape
@@ -73,7 +79,7 @@ def ablate_head(
     """
     if not name.endswith("head_output") or not isinstance(head, int | np.integer) or head < 0:
         raise InputError("ablate_head takes a head's index from 0, and a name in 'head_output'.")
-    return Edit(name, jnp.zeros_like, (), digit, position, head)
+    return Edit(name, jnp.zeros_like, (), digit, position, head, slot=slot)
 
 
 def ablate_mean(
@@ -81,6 +87,7 @@ def ablate_mean(
     activations: ArrayLike,
     *,
     digit: int | None = None,
+    slot: int | None = None,
     position: Indices = None,
     head: Indices = None,
 ) -> Edit:
@@ -89,8 +96,8 @@ def ablate_mean(
 
     Args:
       name: the activation.
-      activations: (seed, problem, ...), from `Run.activations` with the same `name` and `digit`.
-      digit, position, head: as for `Edit`.
+      activations: (seed, problem, ...), from `Run.activations` with the same name, digit or slot.
+      digit, slot, position, head: as for `Edit`.
 
     Example:
       >>> usual = run.activations(run.held_out, "head_mix")["head_mix"]
@@ -98,7 +105,7 @@ def ablate_mean(
       (2, 1)
     """
     mean = np.asanyarray(activations).mean(axis=1, keepdims=True, dtype=np.float32)
-    return patch(name, mean, digit=digit, position=position, head=head, every_step=True)
+    return patch(name, mean, digit=digit, slot=slot, position=position, head=head, every_step=True)
 
 
 def patch(
@@ -106,6 +113,7 @@ def patch(
     activation: ArrayLike,
     *,
     digit: int | None = None,
+    slot: int | None = None,
     position: Indices = None,
     head: Indices = None,
     every_step: bool = False,
@@ -114,8 +122,8 @@ def patch(
 
     Args:
       name: the activation.
-      activation: (seed, problem, ...), taken with the same `name` and `digit`.
-      digit, position, head: as for `Edit`.
+      activation: (seed, problem, ...), taken with the same name, digit or slot.
+      digit, slot, position, head: as for `Edit`.
       every_step: for masked diffusion, allows an activation that later attention reads. That has
         another value at every step of decoding, and is then held at this one.
 
@@ -127,7 +135,7 @@ def patch(
     """
     given: Any = np.ma.asarray(activation)
     values = (given.data, ~given.mask) if np.ma.is_masked(given) else (given.data,)
-    return Patch(name, _replace, values, digit, position, head, every_step)
+    return Patch(name, _replace, values, digit, position, head, every_step, slot=slot)
 
 
 def project_out(
@@ -135,6 +143,7 @@ def project_out(
     direction: ArrayLike,
     *,
     digit: int | None = None,
+    slot: int | None = None,
     position: Indices = None,
     head: Indices = None,
 ) -> Edit:
@@ -143,14 +152,14 @@ def project_out(
     Args:
       name: the activation.
       direction: (width,), (seed, width) or (seed, problem, width), of any length.
-      digit, position, head: as for `Edit`.
+      digit, slot, position, head: as for `Edit`.
 
     Example:
       >>> edit = arithjax.edits.project_out("final", np.eye(16)[3])
       >>> bool(run.activations("1+2", "final", edits=edit)["final"][..., 3].any())
       False
     """
-    return Edit(name, _project_out, (_per_problem(direction),), digit, position, head)
+    return Edit(name, _project_out, (_per_problem(direction),), digit, position, head, slot=slot)
 
 
 def add_direction(
@@ -158,6 +167,7 @@ def add_direction(
     direction: ArrayLike,
     *,
     digit: int | None = None,
+    slot: int | None = None,
     position: Indices = None,
     head: Indices = None,
 ) -> Edit:
@@ -166,14 +176,14 @@ def add_direction(
     Args:
       name: the activation.
       direction: (width,), (seed, width) or (seed, problem, width).
-      digit, position, head: as for `Edit`.
+      digit, slot, position, head: as for `Edit`.
 
     Example:
       >>> sevens = arithjax.edits.add_direction("logits", 100 * np.eye(16)[7])
       >>> run.predict("1+2", edits=sevens).tolist()
       [['77777777'], ['77777777']]
     """
-    return Edit(name, _add, (_per_problem(direction),), digit, position, head)
+    return Edit(name, _add, (_per_problem(direction),), digit, position, head, slot=slot)
 
 
 def _per_problem(direction: ArrayLike) -> NDArray[np.float32]:

@@ -8,7 +8,7 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, ClassVar, dataclass_transform
@@ -25,7 +25,7 @@ _SHIPPED_IN = {
     "model": "arithjax.models.transformer",
     "objective": "arithjax.objectives",
     "optimizer": "arithjax.optimizers",
-    "study": "arithjax.studies.shipped",
+    "study": "arithjax.papers",
 }
 _REGISTRY: dict[str, dict[str, Any]] = collections.defaultdict(dict)
 
@@ -60,8 +60,8 @@ class _Name(str):
 yaml.add_representer(_Name, lambda dumper, name: dumper.represent_str(str(name)))
 
 
-def is_shipped(cls: type) -> bool:
-    return cls.__module__.startswith("arithjax.")
+def is_shipped(code: type | Callable[..., Any]) -> bool:
+    return code.__module__.startswith("arithjax.")
 
 
 def registered(kind: str) -> Mapping[str, Any]:

@@ -14,7 +14,7 @@ from arithjax.models.functions import Params
 from arithjax.run import PathLike, Run
 from arithjax.storage.directory import origin
 from arithjax.storage.snapshots import digest
-from arithjax.training import capacity
+from arithjax.training import capacity, checks
 from arithjax.training.ensemble import Ensemble
 from arithjax.training.logbook import Logbook
 from arithjax.training.machine import MachineSettings
@@ -55,6 +55,7 @@ def from_params(config: Any, params: Params, workdir: PathLike) -> Run:
         )
 
     if not writer.finished:
+        checks.require_sound(trainer.network)
         sharding = capacity.plan_sharding(trainer, seeds, MachineSettings())
         writer.parent = parent
         with contextlib.ExitStack() as stack:

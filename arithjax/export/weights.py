@@ -7,7 +7,6 @@ import numpy as np
 import safetensors.numpy
 
 from arithjax.ensemble import trees
-from arithjax.training.networks import network_for
 from arithjax.run import PathLike, Run
 from arithjax.storage import files
 
@@ -38,12 +37,12 @@ def to_safetensors(
     """
     seed, step = run.seeds[run.index_of(seed)], run.checkpoint(step)
     if not output:
-        run._require_stored("default folder for an export")
+        run.require_stored("default folder for an export")
     folder = files.absolute(output or run.path / "export" / f"seed_{seed}_step_{step}")
-    vocabulary = run.task.format.vocabulary.names[: network_for(run.config).layout.vocab_size]
+    vocabulary = run.task.token_spec.vocabulary.names[: run.network.layout.vocab_size]
     described = {
         "seed": seed,
-        "step": None if run._stand_in else step,
+        "step": step if run.is_stored else None,
         "vocabulary": vocabulary,
         "config": run.config.to_dict(),
     }

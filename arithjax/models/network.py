@@ -82,6 +82,11 @@ class Network:
         model = replace(model, max_length=model.max_length or self.layout.length)
         return replace(self, model=model, task=task)
 
+    def trim(self, problems: Problems) -> Problems:
+        """Without the padding that only a longer network has room for."""
+        (prompt, answer), spec = problems, self.layout.spec
+        return Problems(prompt[:, : spec.prompt_length], answer[:, : spec.answer_length])
+
     @functools.cached_property
     def reference(self) -> "Network":
         """The same function in plain `jax.numpy`, which has gradients of any order and mode."""

@@ -48,7 +48,7 @@ class Parts:
     def normalize(self, params: Params, name: str, x: Array, *, fold: bool = False) -> Any:
         """By the norm `name` of a layer or a stack. With `fold`, `Normed` if the norm is ours."""
         options = {"fold": fold} if is_built_in(self.norm) else {}
-        return self._apply(self.norm, params.get(name, {}), x, NO_HOOKS, **options)
+        return self.apply(self.norm, params.get(name, {}), x, NO_HOOKS, **options)
 
     def before(self, layer: Params, part: str, x: Array, *, fold: bool = False) -> Any:
         """What a sublayer reads."""
@@ -65,7 +65,7 @@ class Parts:
 
     def mlp_update(self, layer: Params, x: Array, hooks: Hooks, *, fold: bool = True) -> Array:
         inputs = self.before(layer, "mlp", x, fold=fold and is_built_in(self.mlp))
-        return self._apply(self.mlp, layer.get("mlp", {}), inputs, hooks.silenced())
+        return self.apply(self.mlp, layer.get("mlp", {}), inputs, hooks.silenced())
 
     def logits(self, stack: Params, x: Array) -> Array:
         table = stack["embed"]["token"]
@@ -81,8 +81,24 @@ class Parts:
             return update
         return dropout(update, self.config.dropout, _key(hooks, part), *rows, self.ops.axis)
 
-    def _apply(
-        self, module: nn.Module, params: Params, x: Array | Normed, hooks: Hooks, **options: Any
+    def in_float32(self) -> "Parts":
+        """With the features last, and in plain `jax.numpy`."""
+        return replace(self, ops=Ops())
+
+    def init(self, module: nn.Module, key: Array, x: Array) -> Params:
+        """The weights of a user's MLP or norm."""
+        found: Params = {}
+
+        def call(*arguments: Any, **named: Any) -> Any:
+            result, variables = module.init_with_output(key, *arguments, **named)
+            found.update(variables.get("params", {}))
+            return result
+
+        self._users(module, call, x, NO_HOOKS)
+        return found
+
+    def apply(
+        self, module: nn.Module, params: Params, x: Array | Normed, hooks: Hooks = NO_HOOKS, **options: Any
     ) -> Any:
         variables = {"params": params}
         if is_built_in(module):

@@ -1,7 +1,7 @@
 """The transformer's settings. docs/configuration.md describes them."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal, Self
 
 from arithjax.config.fields import bounded, implied
@@ -74,3 +74,11 @@ class TransformerSettings(Model):
         passes = [f"pass_{n}." for n in range(self.loops)] if self.loops > 1 else [""]
         names = [f"layer_{index}" for index in range(self.n_layers)]
         return [(name, f"{one}{name}.") for one in passes for name in names]
+
+
+# These decide which weights there are and how they train, and so a graft may change them.
+_FREE_IN_A_GRAFT = (
+    *("n_layers", "d_model", "n_heads", "d_mlp", "decoder", "max_length", "tie_embeddings"),
+    *("loops", "initializer", "init_scale", "dropout"),
+)
+SETTINGS_OF_MEANING = [x.name for x in fields(TransformerSettings) if x.name not in _FREE_IN_A_GRAFT]

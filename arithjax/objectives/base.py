@@ -10,13 +10,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from arithjax.config.components import Component
 from arithjax.config.fields import bounded
 from arithjax.errors import InputError
-from arithjax.models.layout import Layout
 from arithjax.models.network import BoundModel
 from arithjax.objectives import decoding
 from arithjax.objectives.decoding import Decoded
 from arithjax.objectives.masking import Masks, draw_masks
 from arithjax.tasks.tokens import Problems
-from arithjax.tasks.tokens import MASK
+from arithjax.tasks.tokens import MASK, TokenSpec
 
 
 class Objective(Component):
@@ -89,10 +88,10 @@ class Objective(Component):
         decoded = self.decode(model, problems.prompt, key, self.decoders[0])
         return (decoded.answer == problems.answer).all(axis=1)
 
-    def default_input(self, layout: Layout, answer: np.ndarray) -> np.ndarray:
+    def default_input(self, spec: TokenSpec, answer: np.ndarray) -> np.ndarray:
         """What stands in the answer's place in `Run.tokens` and the analyses. Without a causal
         mask, a visible lower digit would give the carry away."""
-        return answer if self.causal else np.full_like(answer, layout.spec.vocabulary[MASK])
+        return answer if self.causal else np.full_like(answer, spec.vocabulary[MASK])
 
     def masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Masks:
         return draw_masks(key, shape, "count")

@@ -1,7 +1,7 @@
-"""One seed's model as a pure function, inside the user's own transformations."""
+"""One seed's model and loss as pure functions, inside the user's own transformations."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,37 +14,70 @@ from arithjax.errors import InputError
 from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks
 from arithjax.models.layout import Seq2Seq
-from arithjax.models.network import Network
+from arithjax.models.network import BoundModel, Network
+from arithjax.randomness import Purpose, key_for
 from arithjax.run.arguments import site_of
 from arithjax.tasks.tokens import Problems
+from arithjax.training.step import Trainer
 
 Hook = Callable[[Array], Array | None]
 
 
-def apply(network: Network, params: Params, tokens: Any, hooks: Mapping[str, Hook]) -> Array:
-    trees.require_fit(params, network.shapes)
-    edits = {
-        site_of(name, network, digit=None): functools.partial(_call, name, hook)
-        for name, hook in hooks.items()
-    }
+def apply(
+    network: Network, params: Params, tokens: Any, hooks: Mapping[str, Hook], keep: Sequence[str]
+) -> tuple[Array, dict[str, Array]]:
+    edits = {site_of(name, network): functools.partial(_call, name, x) for name, x in hooks.items()}
     if len(edits) < len(hooks):
         raise InputError(f"Two of these hooks name one activation: {', '.join(hooks)}.")
-    layout, params = network.layout, jax.tree.map(jnp.asarray, params)
+    sites, params = {name: site_of(name, network) for name in keep}, _weights(network, params)
+    own = Hooks(tuple(sites.values()), edits)
     if isinstance(tokens, Problems):
-        if not isinstance(tokens.prompt, jax.core.Tracer):
-            layout.check(Problems(*map(np.asarray, tokens)))
-        prompt, answer = jax.device_put(tokens)
-        return network.forward(params, prompt, answer, Hooks(edits=edits))
+        logits = network.reference.forward(params, *_problems(network, tokens), own)
+    else:
+        logits = network.reference.forward_tokens(params, _sequences(network, tokens), own)
+    return logits, {name: own.seen[site] for name, site in sites.items()}
+
+
+def loss(trainer: Trainer, params: Params, problems: Problems, key: Array | None) -> Array:
+    whole, trained = trainer.network, trainer.trained
+    params, batch = _weights(whole, params), _problems(whole, problems)
+    model_key, mask_key = (None, key_for(0, Purpose.MASKS)) if key is None else jax.random.split(key)
+
+    def on(network: Network) -> Array:
+        model = BoundModel(network.reference, params, Hooks(key=model_key))
+        return trainer.config.objective.loss(model, network.trim(batch), mask_key)
+
+    if trained is whole:
+        return on(whole)
+    # Training has room only for its own lengths, and a loss may count the padding.
+    spec = trained.layout.spec
+    fits = spec.vocabulary.is_padding(batch.prompt[:, spec.prompt_length :]).all()
+    return jax.lax.cond(fits, lambda: on(trained), lambda: on(whole))
+
+
+def _weights(network: Network, params: Params) -> Params:
+    trees.require_fit(params, network.shapes)
+    return jax.tree.map(jnp.asarray, params)
+
+
+def _problems(network: Network, problems: Problems) -> Problems:
+    if np.ndim(problems.prompt) != 2:
+        raise InputError("This is for one seed, and these problems have a seed axis: use take(0).")
+    if not any(isinstance(part, jax.core.Tracer) for part in problems):
+        network.layout.check(Problems(*map(np.asarray, problems)))
+    return Problems(*(jnp.asarray(part, jnp.int32) for part in problems))
+
+
+def _sequences(network: Network, tokens: Any) -> Array:
+    layout = network.layout
     if isinstance(layout, Seq2Seq):
-        raise InputError("This model has two inputs: give problems, such as task.encode(operands).")
+        raise InputError("This model has two inputs: give problems, as run.encode gives them.")
     if np.ndim(tokens) != 2 or np.shape(tokens)[1] != layout.length:
         raise InputError(f"tokens must be (problem, {layout.length}), as run.tokens gives them.")
-    if (
-        not isinstance(tokens, jax.core.Tracer)
-        and not np.isin(tokens, range(layout.vocab_size)).all()
-    ):
+    is_traced = isinstance(tokens, jax.core.Tracer)
+    if not is_traced and not np.isin(tokens, range(layout.vocab_size)).all():
         raise InputError(f"tokens must lie between 0 and {layout.vocab_size - 1}.")
-    return network.forward_tokens(params, jnp.asarray(tokens, jnp.int32), Hooks(edits=edits))
+    return jnp.asarray(tokens, jnp.int32)
 
 
 def _call(name: str, hook: Hook, activation: Array) -> Array:

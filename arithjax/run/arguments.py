@@ -1,6 +1,5 @@
 """Checks the problems, edits and names that a `Run`'s methods are given, and batches them."""
 
-import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,36 +12,27 @@ from arithjax.models.hooks import is_of_source, position_axis
 from arithjax.models.network import Network
 from arithjax.run.interventions import TracedEdit, confined, trace
 from arithjax.run.queries import Batch
-from arithjax.tasks.tokens import Problems
+from arithjax.tasks.tokens import Place, Problems
 from arithjax.tasks.files import ProblemFile
 
-# Decimal text ("12+345"), numbers or tuples of them; tokens, perhaps by seed; or a file's.
-ProblemsLike = str | int | Iterable[str | int | Iterable[int]] | Problems | ProblemFile
+# Text ("12+345"), numbers or tuples; tokens, perhaps by seed; or a file's.
+ProblemsLike = str | int | Iterable[Any] | Problems | ProblemFile
 Edits = Edit | Iterable[Edit]
 
 
 def tokens_of(problems: ProblemsLike, network: Network, seeds: int) -> Problems:
     """Checked tokens, (seed or 1, problem, position)."""
-    if isinstance(problems, ProblemFile):
-        problems = network.task.encode(problems.operands(network.task))
-    elif not isinstance(problems, Problems):
-        listed: Any = [problems] if _is_one(problems, network) else problems
-        operands = [network.task.parse(problem) for problem in listed]
-        if not operands:
+    if not isinstance(problems, Problems):
+        task, given = network.task, problems
+        parsed = task.read_file(given) if isinstance(given, ProblemFile) else task.parse_all(given)
+        if not parsed:
             raise InputError("Give at least one problem.")
-        problems = network.task.encode(operands)
+        problems = task.encode(parsed)
     problems = Problems(*(np.array(part, ndmin=3) for part in problems))
     network.layout.check(problems)
     if {len(part) for part in problems} - {1, seeds}:
         raise InputError(f"The problems' seed axis must have length {seeds}.")
     return Problems(*(part.astype(np.int32) for part in problems))
-
-
-def _is_one(problems: Any, network: Network) -> bool:
-    """(12, 30) is one problem, unless the task has one operand."""
-    if isinstance(problems, tuple) and len(network.task.format.operand_widths) > 1:
-        return bool(problems) and all(isinstance(x, numbers.Number) for x in problems)
-    return isinstance(problems, str | numbers.Number)
 
 
 def listed_edits(edits: Edits) -> list[Edit]:
@@ -63,7 +53,7 @@ def require_one_value(edits: Sequence[Edit], network: Network) -> None:
     last_read = (values or mixed or [len(names) - 2])[-1]
     for edit in edits:
         if isinstance(edit, Patch) and not edit.every_step:
-            index = names.index(name := site_of(edit.name, network, digit=None))
+            index = names.index(name := site_of(edit.name, network))
             is_last_query = name.endswith("query") and index == last_read - 2
             if index <= last_read and not is_last_query:
                 raise InputError(
@@ -83,31 +73,31 @@ def full_name(name: str, names: Sequence[str]) -> str:
     return matches[0]
 
 
-def site_of(name: str, network: Network, *, digit: int | None, pooled: bool = False) -> str:
+def site_of(name: str, network: Network, place: Place | None = None, *, pooled: bool = False) -> str:
     """The full name of an activation that is to be read or edited."""
     full, layout = full_name(name, tuple(network.activation_shapes)), network.layout
-    if digit is not None and is_of_source(full):
-        raise InputError(f"No position of {full} predicts a digit: leave `digit` out.")
+    if place and is_of_source(full):
+        raise InputError(f"No position of {full} predicts a {place.kind}: leave `{place.kind}` out.")
     shape, axis = network.activation_shapes[full], position_axis(full)
     lengths = layout.length, layout.spec.prompt_length, layout.spec.answer_length
-    if (digit is not None or pooled) and (len(shape) <= axis or shape[axis] not in lengths):
+    if (place or pooled) and (len(shape) <= axis or shape[axis] not in lengths):
         raise InputError(f"{full} has shape {shape} for a problem, and so no axis of positions.")
     return full
 
 
 def batch_of(
-    tokens: Problems, edits: Edits, digit: int | None, network: Network, seeds: int
+    tokens: Problems, edits: Edits, place: Place | None, network: Network, seeds: int
 ) -> tuple[tuple[TracedEdit, ...], Batch]:
     """What is static about the edits, and the arrays of the problems and the edits."""
     given = listed_edits(edits)
-    names = [site_of(edit.name, network, digit=edit.digit) for edit in given]
+    names = [site_of(edit.name, network, edit.place) for edit in given]
     edits = [
         confined(edit, name, network.activation_shapes[name])
         for edit, name in zip(given, names, strict=True)
     ]
     values = [_values(edit, (seeds, tokens.prompt.shape[1])) for edit in edits]
-    digits = {wanted for wanted in (digit, *(edit.digit for edit in edits)) if wanted is not None}
-    positions = {wanted: network.layout.position_of(wanted, tokens) for wanted in digits}
+    places = filter(None, (place, *(edit.place for edit in edits)))
+    positions = {wanted: network.position_of(wanted, tokens) for wanted in places}
     traced = [
         trace(edit, name, network.activation_shapes[name], own)
         for edit, name, own in zip(edits, names, values, strict=True)
@@ -120,7 +110,7 @@ def batch_of(
 def _require_no_gap(edit: Edit, name: str, extent: np.ndarray) -> None:
     """A patch has nothing where its own problems had padding. Past an answer's end that is so of
     a problem's own too, but within a prompt it would leave the edit half done."""
-    if not isinstance(edit, Patch) or len(edit.values) < 2 or edit.digit is not None:
+    if not isinstance(edit, Patch) or len(edit.values) < 2 or edit.place:
         return
     known = np.moveaxis(edit.values[1], 2 + position_axis(name), 2)
     positions = np.arange(known.shape[2])

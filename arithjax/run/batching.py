@@ -1,5 +1,6 @@
-"""Applies a query to every seed and any number of problems, in bounded memory."""
+"""Applies a function to every seed and any number of problems, in bounded memory."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,42 +9,12 @@ import jax
 import numpy as np
 
 from arithjax import backend
-from arithjax.ensemble.sharding import Chunks, SeedSharding
+from arithjax.ensemble.sharding import Chunks, SeedSharding, Vectorized
+from arithjax.errors import InputError
 
 # Two sizes, so that a few problems answer at once and little is ever compiled.
 _SMALL_BATCH, _LARGE_BATCH = 32, 512
 _MOST_AT_ONCE = 32
-
-
-def map_seeds(
-    query: Callable[..., Any],
-    params: Chunks,
-    seeds: tuple[int, ...],
-    batch: Any,
-    shared: tuple[Any, ...] = (),
-) -> Any:
-    """`query`'s results, (seed, problem, ...). `batch` is a tree with a `prompt`, whose arrays have
-    those axes too, or length 1. The query gets `shared` after it."""
-    count = batch.prompt.shape[1]
-    size = _SMALL_BATCH if count <= _LARGE_BATCH // 2 else _LARGE_BATCH
-    sharding, compiled = sharding_for(len(seeds)), _compile(query, len(seeds))
-    own = params, sharding.spread(np.array(seeds, np.int32))
-
-    results = None
-    for start in range(0, count, size):
-
-        def piece(leaf: Any, start: int = start) -> Any:
-            rows = np.minimum(np.arange(start, start + size), leaf.shape[1] - 1)
-            return np.broadcast_to(leaf[:, rows], (len(seeds), size, *leaf.shape[2:]))
-
-        chunks = sharding.spread(jax.tree.map(piece, batch))
-        more = (count - start - 1) // size
-        part = sharding.gather(compiled(*own, chunks, shared=shared, more=more))
-        if results is None:
-            results = jax.tree.map(lambda x: np.empty((len(x), count, *x.shape[2:]), x.dtype), part)
-        for whole, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
-            whole[:, start : start + size] = leaf[:, : count - start]
-    return results
 
 
 def sharding_for(seeds: int) -> SeedSharding:
@@ -51,6 +22,88 @@ def sharding_for(seeds: int) -> SeedSharding:
     return SeedSharding.over(seeds, jax.local_devices(), most_held=seeds, most_at_once=at_once)
 
 
+def ask(
+    query: Callable[..., Any],
+    params: Chunks,
+    seeds: tuple[int, ...],
+    batch: Any,
+    shared: tuple[Any, ...] = (),
+) -> Any:
+    """`query(params, seed, batch, *shared)`, as (seed, problem, ...)."""
+    compiled = _compile(query, len(seeds))
+    own = params, compiled.sharding.spread(np.array(seeds, np.int32))
+    return _by_problem(functools.partial(compiled, *own, shared=shared), compiled.sharding, batch)
+
+
+class SeedMapper:
+    """Applies users' functions to one run's seeds."""
+
+    def __init__(self, seeds: int) -> None:
+        self._sharding = sharding_for(seeds)
+        self._kept = functools.lru_cache(maxsize=16)(self._vectorize)
+
+    def __call__(
+        self, function: Callable[..., Any], params: Chunks, arrays: Any, *, by_problem: bool
+    ) -> Any:
+        sharding, arrays = self._sharding, jax.tree.map(np.asarray, arrays)
+        leaves = jax.tree.leaves(arrays)
+        lengths = {"seed": sharding.size}
+        if by_problem:
+            lengths["problem"] = max((x.shape[1] for x in leaves if x.ndim > 1), default=0)
+            if not lengths["problem"]:
+                raise InputError("by_problem needs an array of shape (seed, problem, ...).")
+        for leaf in leaves:
+            fitting = (n in (1, m) for n, m in zip(leaf.shape, lengths.values(), strict=False))
+            if leaf.ndim < len(lengths) or not all(fitting):
+                axes = ", ".join(f"{name} ({length})" for name, length in lengths.items())
+                raise InputError(
+                    f"An array has shape {leaf.shape}, and must start with the axes {axes}. For "
+                    "one that all seeds share, give array[None]."
+                )
+        compiled = (self._kept if _is_value(function) else self._vectorize)(function)
+        if by_problem:
+            return _by_problem(functools.partial(compiled, params), sharding, arrays)
+        whole = jax.tree.map(lambda x: np.broadcast_to(x, (sharding.size, *x.shape[1:])), arrays)
+        return sharding.gather(compiled(params, sharding.spread(whole)))
+
+    def _vectorize(self, function: Callable[..., Any]) -> Vectorized:
+        def mapped(params: Any, arrays: Any) -> Any:
+            return function(params, *arrays)
+
+        return self._sharding.vectorize(mapped)
+
+
+def _is_value(function: Any) -> bool:
+    """Whether it is a frozen dataclass of hashable fields."""
+    try:
+        hash(function)
+    except TypeError:
+        return False
+    facts = getattr(function, "__dataclass_params__", None)
+    return dataclasses.is_dataclass(function) and bool(facts and facts.frozen and facts.eq)
+
+
+def _by_problem(call: Callable[..., Chunks], sharding: SeedSharding, batch: Any) -> Any:
+    """`batch` is a tree of arrays (seed, problem, ...), where either length may be 1."""
+    count = max(leaf.shape[1] for leaf in jax.tree.leaves(batch))
+    size, results = _SMALL_BATCH if count <= _LARGE_BATCH // 2 else _LARGE_BATCH, None
+    for start in range(0, count, size):
+
+        def piece(leaf: Any, start: int = start) -> Any:
+            rows = np.minimum(np.arange(start, start + size), leaf.shape[1] - 1)
+            return np.broadcast_to(leaf[:, rows], (sharding.size, size, *leaf.shape[2:]))
+
+        chunks = sharding.spread(jax.tree.map(piece, batch))
+        part = sharding.gather(call(chunks, more=(count - start - 1) // size))
+        if any(leaf.shape[1:2] != (size,) for leaf in jax.tree.leaves(part)):
+            raise InputError("With by_problem, every result must start with the axis of problems.")
+        if results is None:
+            results = jax.tree.map(lambda x: np.empty((len(x), count, *x.shape[2:]), x.dtype), part)
+        for whole, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
+            whole[:, start : start + size] = leaf[:, : count - start]
+    return results
+
+
 @functools.lru_cache(maxsize=64)
-def _compile(query: Callable[..., Any], seeds: int) -> Callable[..., Any]:
+def _compile(query: Callable[..., Any], seeds: int) -> Vectorized:
     return sharding_for(seeds).vectorize(query)

@@ -16,6 +16,7 @@ from arithjax.edits import Edit, Indices
 from arithjax.errors import InputError
 from arithjax.models.hooks import Hooks, Rows, head_axis, position_axis
 from arithjax.programs import digest_of
+from arithjax.tasks.tokens import Place
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class TracedEdit:
     """Two are equal if they compute the same, whichever Python functions they came from."""
 
     name: str
-    digit: int | None
+    place: Place | None
     fingerprint: str
     function: Callable[..., Any] = field(compare=False)
 
@@ -33,8 +34,8 @@ def confined(edit: Edit, name: str, shape: tuple[int, ...]) -> Edit:
     compiles once."""
     if edit.position is None and edit.head is None:
         return edit
-    if edit.position is not None and edit.digit is not None:
-        raise InputError(f"The edit of {name} takes a digit or a position, not both.")
+    if edit.position is not None and edit.place:
+        raise InputError(f"The edit of {name} takes a {edit.place.kind} or a position, not both.")
     mask = np.ones([1] * len(shape), bool)
     for kind, axis in ("position", position_axis(name)), ("head", head_axis(name)):
         if (indices := getattr(edit, kind)) is None:
@@ -43,13 +44,13 @@ def confined(edit: Edit, name: str, shape: tuple[int, ...]) -> Edit:
             raise InputError(f"{name} has no {kind}s: leave `{kind}` out.")
         others = [other for other in range(len(shape)) if other != axis]
         mask = mask & np.expand_dims(_chosen(indices, shape[axis], kind), others)
-    if edit.digit is not None:
+    if edit.place:
         mask = mask.squeeze(position_axis(name))
 
     def function(before: Array, mask: Array, *values: Array) -> Array:
         return jnp.where(mask, _edited(edit, name, before, *values), before)
 
-    return Edit(edit.name, function, (mask[None, None], *edit.values), edit.digit)
+    return Edit(edit.name, function, (mask[None, None], *edit.values), edit.digit, slot=edit.slot)
 
 
 def _chosen(indices: Indices, count: int, kind: str) -> np.ndarray:
@@ -74,7 +75,7 @@ def trace(
     edit: Edit, name: str, shape: tuple[int, ...], values: Sequence[np.ndarray]
 ) -> TracedEdit:
     """Runs `edit`'s function now, on one problem's activation `name` of `shape`."""
-    if edit.digit is not None:
+    if edit.place:
         shape = tuple(np.delete(shape, position_axis(name)).tolist())
 
     # A new function at each call, since JAX keeps the traces of one that it has seen.
@@ -92,7 +93,7 @@ def trace(
         program = jax.jit(function, keep_unused=True).lower(constants, *inputs).as_text()
     return TracedEdit(
         name,
-        edit.digit,
+        edit.place,
         digest_of(program, constants),
         lambda *arguments: function(constants, *arguments)[0],
     )
@@ -102,33 +103,33 @@ def hooks_for(
     keep: Sequence[str],
     edits: Sequence[TracedEdit],
     values: Sequence[tuple[Array, ...]],
-    positions: dict[int, Array],
+    positions: dict[Place, Array],
 ) -> Hooks:
-    """`values` has each edit's arrays, and `positions[digit]` predicts that digit, by problem."""
+    """`values` has each edit's arrays, and `positions[place]` predicts that token, by problem."""
 
     def edits_of(name: str) -> list[tuple[TracedEdit, tuple[Array, ...]]]:
         return [pair for pair in zip(edits, values, strict=True) if pair[0].name == name]
 
     def on_sequences(name: str, activation: Array) -> Array:
         for edit, own in edits_of(name):
-            position = None if edit.digit is None else positions[edit.digit]
+            position = None if edit.place is None else positions[edit.place]
             activation = jax.vmap(functools.partial(_apply_at, edit))(activation, position, own)
         return activation
 
     def on_rows(name: str, rows: Rows, vectors: Array) -> Array:
         for edit, own in edits_of(name):
-            assert edit.digit is not None
+            assert edit.place
             edited = jax.vmap(edit.function)(vectors, *(value[rows.example] for value in own))
-            at_digit = rows.position == positions[edit.digit][rows.example]
-            vectors = jnp.where(at_digit[:, None], edited, vectors)
+            at_place = rows.position == positions[edit.place][rows.example]
+            vectors = jnp.where(at_place[:, None], edited, vectors)
         return vectors
 
     names = {edit.name for edit in edits}
-    at_digits = names - {edit.name for edit in edits if edit.digit is None}
+    at_places = names - {edit.name for edit in edits if edit.place is None}
     return Hooks(
         keep,
         {name: functools.partial(on_sequences, name) for name in names},
-        {name: functools.partial(on_rows, name) for name in at_digits},
+        {name: functools.partial(on_rows, name) for name in at_places},
     )
 
 

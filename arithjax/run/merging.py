@@ -21,7 +21,7 @@ from arithjax.storage.directory import origin
 from arithjax.storage.lineage import Ancestor, Lineage
 from arithjax.storage.lock import Lock
 from arithjax.storage.snapshots import Snapshots, digest
-from arithjax.tasks import given
+from arithjax.tasks import file_source
 from arithjax.training import probes
 from arithjax.training.grafting import load_graft
 from arithjax.training.writer import RunWriter
@@ -45,7 +45,7 @@ def merge(runs: Iterable[Run | PathLike], workdir: PathLike) -> Run:
     listed = [runs] if isinstance(runs, str | os.PathLike | Run) else runs
     sources = [run if isinstance(run, Run) else Run(run) for run in listed]
     for run in sources:
-        run._require_stored("checkpoints to merge")
+        run.require_stored("checkpoints to merge")
     config, target = _joint_config(sources), files.absolute(workdir)
     with files.writing(target):
         taken = target.exists() and (not target.is_dir() or any(target.iterdir()))
@@ -94,14 +94,15 @@ def _joint_config(sources: Sequence[Run]) -> Config:
         free = dict.fromkeys(("seeds", *stored.LENGTH_SETTINGS, *stored.FILE_SETTINGS))
         facts = {
             "the number of steps": run.config.total_steps,
-            "imported": run._directory.is_imported,
+            "imported": RunDirectory(run.path).is_imported,
         }
         digests = {f"data.{name}'s digest": x[:8] for name, x in file_source.digests(run.config.task, run.config.data).items()}
         return flatten(stored.stored(run.config)) | free | facts | digests
 
     first, *others = sources
+    recorded = RunDirectory(first.path).description()["probes"]
     for other in others:
-        probes.require_unchanged(other._directory, first._directory.description().get("probes", {}))
+        probes.require_unchanged(RunDirectory(other.path), recorded)
         if differences := stored.differences(settings(first), settings(other)):
             raise InputError(
                 f"Only seeds may differ. Between {first.path} (there) and {other.path} (here): "
@@ -136,10 +137,11 @@ def _joint_log(sources: Sequence[Run]) -> pd.DataFrame:
 
 
 def _description(sources: Sequence[Run], config: Config) -> dict[str, Any]:
-    descriptions = [run._directory.description() for run in sources]
+    directories = [RunDirectory(run.path) for run in sources]
+    descriptions = [directory.description() for directory in directories]
     parent = descriptions[0]["parent"]
-    if sources[0]._directory.is_imported:
-        checkpoints = [run._directory.checkpoints for run in sources]
+    if directories[0].is_imported:
+        checkpoints = [directory.checkpoints for directory in directories]
         parent = parent | {
             "digest": digest(_joined(x.read(config.total_steps) for x in checkpoints))
         }

@@ -15,14 +15,15 @@ from arithjax.objectives import Decoded, Objective
 from arithjax.objectives.decoding import Order, unmask
 from arithjax.randomness import Purpose, key_for
 from arithjax.run.interventions import TracedEdit, hooks_for
+from arithjax.tasks.tokens import Place
 
 
 class Batch(NamedTuple):
-    """`positions[digit]` predicts that digit; `edit_values` has each edit's own arrays."""
+    """`positions[place]` predicts that token; `edit_values` has each edit's own arrays."""
 
     prompt: Any
     answer: Any
-    positions: dict[int, Any]
+    positions: dict[Place, Any]
     edit_values: list[tuple[Any, ...]]
 
 
@@ -82,16 +83,16 @@ class Observe:
     network: Network
     edits: tuple[TracedEdit, ...]
     names: tuple[str, ...]
-    digit: int | None
+    place: Place | None
     pooled: bool
 
     def __call__(self, params: Params, seed: Array, batch: Batch) -> Observed:
         hooks = hooks_for(self.names, self.edits, batch.edit_values, batch.positions)
-        if self.digit is None:
+        if self.place is None:
             self.network.forward(params, batch.prompt, batch.answer, hooks)
             seen = hooks.seen
         else:
-            position = batch.positions[self.digit]
+            position = batch.positions[self.place]
             seen = self.network.observe_at(params, batch.prompt, batch.answer, position, hooks)
         layout, given = self.network.layout, (batch.prompt, batch.answer)
         names = {is_of_source(name): name for name in self.network.activation_shapes}
@@ -108,7 +109,7 @@ class Observe:
                 [_pool(n, seen[n], counted[is_of_source(n)]) for n in self.names], {}, None
             )
         values = [seen[name] for name in self.names]
-        return Observed(values, {} if layout.spec.zero_padded else padding, counted[False])
+        return Observed(values, padding if layout.spec.is_padded else {}, counted[False])
 
 
 def _pool(name: str, activation: Array, counted: Array) -> Array:

@@ -6,27 +6,23 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike, NDArray
 
 from arithjax import backend
-from arithjax.config import Config, resolve
-from arithjax.config.components import import_file
-from arithjax.config.fields import build, coerce, normalize_name
-from arithjax.config.naming import default_workdir
+from arithjax.config import Config
+from arithjax.config.fields import coerce, normalize_name
 from arithjax.ensemble import trees
-from arithjax.errors import InputError, NotEnoughData, NotStored, unknown
+from arithjax.errors import InputError, NotEnoughData, NotStored, StorageError, unknown
 from arithjax.models.functions import Params
 from arithjax.models.hooks import is_of_source
-from arithjax.training.networks import network_for
 from arithjax.objectives import Decoded
-from arithjax.run import observing, queries
-from arithjax.run.applying import apply
+from arithjax.run import applying, batching, observing, queries
 from arithjax.run.arguments import (
     Edits,
     ProblemsLike,
@@ -36,18 +32,16 @@ from arithjax.run.arguments import (
     site_of,
     tokens_of,
 )
-from arithjax.run.batching import map_seeds
 from arithjax.run.checkpoints import Checkpoints, Weights
+from arithjax.run.roles import Roles, roles_at
 from arithjax.storage import RunDirectory
 from arithjax.storage.lineage import Lineage
 from arithjax.storage.metrics import BOUNDS
-from arithjax.tasks import Problems, Task
-from arithjax.tasks.tokens import MASK
+from arithjax.tasks.base import TokenTask
+from arithjax.tasks.tokens import MASK, Problems, place_of
 from arithjax.training import probes
-from arithjax.training.loop import train_runs
-from arithjax.training.machine import MachineSettings
+from arithjax.training.networks import network_for
 from arithjax.training.step import Trainer, trainer_for
-from arithjax.training.writer import RunWriter
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,89 +49,51 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def train(config: Any, workdir: PathLike | None = None, **machine: Any) -> "Run":
-    """Trains every seed of `config`, going on from whatever `workdir` already holds.
-
-    Args:
-      config: a preset's name ("c2:mdm,quick"), or a ConfigDict such as `arithjax.preset` gives.
-      workdir: by default a readable name under runs/.
-      **machine: `seeds_at_once`, `memory_gb`, `progress` and `tensorboard`.
-
-    Returns:
-      The finished run.
-
-    Example:
-      >>> arithjax.train("c2:ar,tiny", "runs/first").steps
-      (0, 1, 10, 20)
-    """
-    backend.initialize()
-    settings, checked = build(MachineSettings, machine), resolve(config)
-    spec = config if isinstance(config, str | os.PathLike) else None
-    writer = RunWriter(checked, default_workdir(checked, spec) if workdir is None else workdir)
-    train_runs([writer], settings)
-    return Run(writer.directory.path, _trained=checked)
-
-
-def load(workdir: PathLike, task: PathLike | None = None) -> "Run":
-    """Opens a run. Components of your own must have been imported.
-
-    Args:
-      workdir: the run's directory.
-      task: a Python file to import first, which defines the run's task or other components.
-
-    Returns:
-      The run, which may still be training.
-
-    Example:
-      >>> arithjax.load(run.path).seeds
-      (0, 1)
-    """
-    if isinstance(task, str | os.PathLike):
-        import_file(task)
-    return Run(workdir)
-
-
 class Run:
     """One config's seeds, from `train` or `load`. Every array has the seed axis first.
 
-    Wherever a method takes `problems`, they are decimal text ("12+345"), numbers, tuples of
-    operands, tokens such as `held_out`, or from `read_problems`.
-    `step=None` is the last checkpoint.
+    Wherever a method takes `problems`, they are text ("12+345", "a b c"), numbers, tuples, tokens
+    such as `held_out`, or from `read_problems`. `step=None` is the last checkpoint. `digit` counts
+    an integer answer's digits from 1, the ones digit; `slot` counts any answer's tokens from 0.
 
     Attributes:
       path: the run's directory.
       config: its checked settings.
       task: its task, which spells and reads problems.
       seeds: the seeds' values, in the order of the seed axis.
+      lineage: `knows_training` is false for weights that were trained on unknown problems, and
+        `ancestors` lists the runs that it was grafted from.
+      is_stored: false once other weights stand in for the run's own.
 
     Example:
       >>> run.task.name, run.config.model.d_model
       ('addition', 16)
     """
 
+    is_stored: ClassVar[bool] = True
+
     def __init__(self, workdir: PathLike, *, _trained: Config | None = None) -> None:
         backend.initialize()
         self._directory = RunDirectory(workdir)
         self.path: Path = self._directory.path
         self.config: Config = self._directory.config(_trained)
-        self.task: Task = self.config.task
+        self.task: TokenTask = self.config.task
         self.seeds: tuple[int, ...] = self.config.seeds
         self.network = network_for(self.config)
         if _trained is None:
             probes.require_unchanged(self._directory, probes.of_answers(self.config))
         self.lineage = Lineage(self._directory, self.config)
         self._checkpoints = Checkpoints(self._directory, self.config, self.network.shapes)
-        self._stand_in: Weights | None = None
-        self._given: Problems | None = None
+        self._mapper = batching.SeedMapper(len(self.seeds))
 
     def __repr__(self) -> str:
-        weights = "other weights" if self._stand_in else f"steps {self.steps}"
+        weights = f"steps {self.steps}" if self.is_stored else "other weights"
         return f"<Run {self.path}: {self.task.name}, {len(self.seeds)} seeds, {weights}>"
 
     def _repr_html_(self) -> str | None:
         from arithjax.run.display import as_html
 
-        if self._stand_in:
+        if not self.is_stored:
             return None
         return as_html(self.path, self.config, self.steps, self.lineage.log()[0])
 
@@ -149,7 +105,7 @@ class Run:
     @property
     def metrics(self) -> "pd.DataFrame":
         """The training log: seed, step, metric, value. Warns if part of it is missing."""
-        self._require_stored("training log")
+        self.require_stored("training log")
         log, gap = self.lineage.log()
         if gap:
             warnings.warn(gap, stacklevel=2)
@@ -159,8 +115,6 @@ class Run:
     @property
     def diverged(self) -> dict[int, int]:
         """For each seed whose loss or weights stopped being finite, the step at which they did."""
-        if self._stand_in:
-            return dict.fromkeys(np.array(self.seeds)[~self._stand_in.finite].tolist(), 0)
         log = self._directory.metrics.table()
         entries = log[log["metric"] == "diverged_at"]
         return dict(zip(entries["seed"].tolist(), map(int, entries["value"]), strict=True))
@@ -176,15 +130,77 @@ class Run:
         return tuple(self.network.activation_shapes)
 
     @property
+    def activation_shapes(self) -> dict[str, tuple[int, ...]]:
+        """By name, each activation's shape for one seed and one problem."""
+        return dict(self.network.activation_shapes)
+
+    @property
     def held_out(self) -> Problems:
         """The test problems, which all seeds share, as tokens (problem, position)."""
-        return Problems(*map(np.array, self._given or self.lineage.split.held_out))
+        return Problems(*map(np.array, self._held_out))
 
     @property
     def training_set(self) -> Problems:
         """Each seed's fixed set, as tokens (seed, problem, position). For a resampled run, the
         set that it would have had."""
         return Problems(*map(np.array, self._fixed_sets))
+
+    def batch(self, step: int) -> Problems:
+        """The problems that each seed trained on at a step.
+
+        Args:
+          step: from 0. Its batch took the weights of `step` to those of the next.
+
+        Returns:
+          Tokens (seed, problem, position).
+
+        Example:
+          >>> run.batch(0).prompt.shape == (2, run.config.batch_size, 14)
+          True
+        """
+        number, last = coerce(step, int, "step"), self.config.total_steps - 1
+        if self._directory.is_imported:
+            raise NotEnoughData(f"{self.path} was trained elsewhere, on unknown batches.")
+        if not 0 <= number <= last:
+            raise InputError(f"step must be between 0 and {last:,}, not {step}.")
+        kept = self._fixed_sets if self.config.data.resample == "never" else None
+        each = (
+            self._batch_at(np.int32(seed), kept and kept.take(index), np.int32(number))
+            for index, seed in enumerate(self.seeds)
+        )
+        return Problems(*map(np.stack, zip(*each, strict=True)))
+
+    def metrics_until(self, step: int) -> "pd.DataFrame":
+        """The training log up to a step, which is refused if any part of it is missing.
+
+        Args:
+          step: the last to take.
+
+        Example:
+          >>> sorted(set(run.metrics_until(10).step))
+          [0, 10]
+        """
+        self.require_stored("training log")
+        if self._directory.is_imported:
+            raise NotEnoughData(f"{self.path} was trained elsewhere, and has no training log.")
+        log, gap = self.lineage.log(step)
+        if gap:
+            raise StorageError(f"{gap} Restore it, or train in a new workdir.")
+        return log[log["step"] <= step]
+
+    def healthy(self, step: int | None = None) -> NDArray[np.bool_]:
+        """Which seeds have not diverged.
+
+        Args:
+          step: the checkpoint.
+
+        Example:
+          >>> run.healthy().tolist()
+          [True, True]
+        """
+        step, diverged = self.checkpoint(step), self.diverged
+        in_time = np.array([diverged.get(seed, step + 1) > step for seed in self.seeds])
+        return self._weights(step).finite & in_time
 
     def trained_on(self, problems: ProblemsLike) -> NDArray[np.bool_]:
         """Which problems each seed has trained on, here or in a run that it was grafted from.
@@ -236,6 +252,61 @@ class Run:
             raise InputError(f"This run has no seed {seed}. Seeds: {list(self.seeds)}.")
         return self.seeds.index(number)
 
+    def encode(self, problems: ProblemsLike) -> Problems:
+        """Problems as tokens, once they have been checked.
+
+        Args:
+          problems: one or more.
+
+        Returns:
+          `prompt` and `answer`, each (problem, position), after the seed axis if they have one.
+
+        Example:
+          >>> run.encode("15+27").answer.tolist()
+          [[0, 0, 0, 0, 0, 0, 4, 2]]
+        """
+        tokens = self._tokens(problems)
+        return tokens if _has_seed_axis(problems) else tokens.take(0)
+
+    def position(
+        self, problems: ProblemsLike, digit: int | None = None, *, slot: int | None = None
+    ) -> NDArray[np.int32]:
+        """Where the model predicts one token of each answer.
+
+        Args:
+          problems: one or more.
+          digit, slot: one of them names the token.
+
+        Returns:
+          An index into the positions of the logits, for each problem.
+
+        Example:
+          >>> run.position("15+27", digit=2).tolist(), run.position("15+27", slot=0).tolist()
+          ([21], [15])
+        """
+        if (place := place_of(digit, slot)) is None:
+            raise InputError("Give position a digit or a slot.")
+        return self.network.position_of(place, self.encode(problems))
+
+    def roles(self, problems: ProblemsLike, name: str | None = None) -> Roles:
+        """Lines up the positions of problems, whatever their lengths.
+
+        Args:
+          problems: one or more, without a seed axis.
+          name: as for `token_labels`.
+
+        Returns:
+          `labels`, such as "a2" for the tens digit of a; and `at` (problem, position), the index of
+          each position's label, or -1 at padding.
+
+        Example:
+          >>> run.roles(["15+27", "36+48"]).labels[5:8]
+          ['a2', 'a1', '+']
+        """
+        site, tokens = site_of(name or self.activation_names[0], self.network), self._shared(problems)
+        shown = self.config.objective.default_input(self.task.token_spec, tokens.answer)
+        return roles_at(self.network, site, tokens, shown)
+
     def tokens(self, problems: ProblemsLike) -> NDArray[np.int32]:
         """The model's input; an encoder's, if it has one. In the answer's place stands the true
         answer for a next-token model, and masks for masked diffusion.
@@ -251,8 +322,7 @@ class Run:
           (2, 25)
         """
         tokens = self._tokens_at(self.activation_names[0], problems)
-        by_seed = isinstance(problems, Problems) and np.ndim(problems.prompt) == 3
-        return tokens if by_seed else tokens[0]
+        return tokens if _has_seed_axis(problems) else tokens[0]
 
     def token_labels(self, problem: ProblemsLike, name: str | None = None) -> list[str]:
         """Names for an activation's positions, such as a plot's ticks.
@@ -265,11 +335,11 @@ class Run:
           >>> " ".join(run.token_labels("15+27")[:9])
           '<bos> 0 0 0 0 1 5 + 0'
         """
-        site = site_of(name or self.activation_names[0], self.network, digit=None)
+        site = site_of(name or self.activation_names[0], self.network)
         tokens, *others = np.concatenate(self._tokens_at(site, problem))
         if others:
             raise InputError(f"token_labels takes one problem, not {len(others) + 1}.")
-        names = self.task.format.vocabulary.names
+        names = self.task.token_spec.vocabulary.names
         return [names[token] for token in tokens]
 
     def untrained(self) -> "Run":
@@ -296,17 +366,45 @@ class Run:
           >>> run.with_params(params).predict("1+2").tolist()
           [['77777777'], ['77777777']]
         """
+        return OtherWeights(self, trees.fitted(params, self.network.shapes, len(self.seeds)))
+
+    def with_held_out(self, problems: ProblemsLike) -> "Run":
+        """This run, for code that reads `held_out`.
+
+        Args:
+          problems: what `held_out` is to give. The log and `trained_on` stay as they are.
+
+        Example:
+          >>> run.with_held_out(["1+2", "3+4"]).held_out.size
+          2
+        """
         other = copy.copy(self)
-        other._stand_in = Weights(trees.fitted(params, self.network.shapes, len(self.seeds)))
+        vars(other)["_held_out"] = self._shared(problems)
         return other
+
+    def require_stored(self, needed: str) -> None:
+        """Refuses other weights than the run's own.
+
+        Args:
+          needed: what they lack, for the message.
+
+        Example:
+          >>> run.require_stored("log")
+        """
+        if not self.is_stored:
+            raise NotStored(
+                f"Weights from with_params or untrained have no {needed}. Use the run itself, or "
+                "make a run of them with from_params."
+            )
 
     def apply(
         self,
         params: Params,
         tokens: ArrayLike | Problems,
         hooks: Mapping[str, Callable[[Array], Array | None]] | None = None,
-    ) -> Array:
-        """One seed's model as a pure function, for `jax.grad` and `jax.vmap`.
+        keep: str | Sequence[str] | None = None,
+    ) -> Any:
+        """One seed's model as a pure function, with gradients of any order and mode.
 
         Args:
           params: one seed's weights: `params()` without the seed axis.
@@ -314,17 +412,65 @@ class Run:
             the answer as it stands; a model with an encoder takes only those.
           hooks: by activation, a function of it (problem, ...) that gives what to go on with, or
             None to leave it.
+          keep: activations to give too.
 
         Returns:
-          Logits (problem, position, vocab).
+          Logits (problem, position, vocab); with `keep`, those and a dict of the activations.
 
         Example:
+          >>> tens, four = run.position("15+27", digit=2)[0], 4
           >>> def logit(params):
-          ...     return run.apply(params, run.tokens("15+27"))[0, 21, 4]
-          >>> jax.vmap(jax.grad(logit))(run.params())["unembed"]["bias"][:, 4].tolist()
+          ...     return run.apply(params, run.tokens("15+27"))[0, tens, four]
+          >>> jax.vmap(jax.grad(logit))(run.params())["unembed"]["bias"][:, four].tolist()
           [1.0, 1.0]
         """
-        return apply(self.network, params, tokens, hooks or {})
+        names = [keep] if isinstance(keep, str) else list(keep or ())
+        logits, kept = applying.apply(self.network, params, tokens, hooks or {}, names)
+        return logits if keep is None else (logits, kept)
+
+    def loss(
+        self, params: Params, problems: ProblemsLike, key: PRNGKeyArray | None = None
+    ) -> Array:
+        """One seed's training loss as a pure function, with gradients of any order and mode.
+
+        Args:
+          params: as for `apply`.
+          problems: one batch, without a seed axis.
+          key: draws what training would: masks, dropout and the start of position ids. Without
+            one, there is no dropout, ids are those of tests, and the masks are always the same.
+
+        Example:
+          >>> run.map_seeds(run.loss, run.batch(0), step=0).shape
+          (2,)
+        """
+        batch = problems if isinstance(problems, Problems) else self.encode(problems)
+        return applying.loss(self._trainer, params, batch, key)
+
+    def map_seeds(
+        self,
+        function: Callable[..., Any],
+        *arrays: Any,
+        step: int | None = None,
+        by_problem: bool = False,
+    ) -> Any:
+        """Compiles a function of one seed, and applies it to every seed, on all devices.
+
+        Args:
+          function: is called as `function(params, *arrays)`, without their seed axes. It is traced
+            at every call, unless it is a frozen dataclass, whose fields must then be all it reads.
+          *arrays: arrays or trees of them, with the seed axis first. That may have length 1.
+          step: the checkpoint.
+          by_problem: whether the next axis, of the arrays and the results, is one of problems that
+            can be taken a few hundred at a time.
+
+        Returns:
+          What `function` gives, as NumPy arrays with the seed axis first.
+
+        Example:
+          >>> run.map_seeds(run.apply, run.tokens(["1+2", "3+4", "5+6"])[None]).shape
+          (2, 3, 25, 16)
+        """
+        return self._mapper(function, self._weights(step).on_devices, arrays, by_problem=by_problem)
 
     def params(self, step: int | None = None) -> Params:
         """The weights.
@@ -358,22 +504,24 @@ class Run:
           edits: one or more from `arithjax.edits`, which act at every step of decoding.
 
         Returns:
-          Decimal text (seed, problem); "?" where no number came out.
+          Text (seed, problem); "?" where no answer is spelled as the model spelled it.
 
         Example:
           >>> run.predict(["1+2", (30, 4), "5+6"]).shape
           (2, 3)
         """
-        step = self.checkpoint(step)
-        answers = self.decode(problems, step=step, decoder=decoder, edits=edits).answer
+        step, tokens, spec = self.checkpoint(step), self._tokens(problems), self.task.token_spec
+        answers = self.decode(tokens, step=step, decoder=decoder, edits=edits).answer
         distinct, inverse = np.unique(
             answers.reshape(-1, answers.shape[2]), axis=0, return_inverse=True
         )
-        numbers = map(self.task.format.read_answer, distinct.tolist())
-        texts = np.array(["?" if number is None else str(number) for number in numbers])
-        return np.where(
-            self._weights(step).finite[:, None], texts[inverse].reshape(answers.shape[:2]), "?"
-        )
+        read = map(self.task.read_answer, distinct.tolist())
+        texts = np.array(["?" if text is None else text for text in read])
+        readable = self._weights(step).finite[:, None]
+        if spec.pads_per_unused_slot:
+            length = (~spec.vocabulary.is_padding(answers)).sum(axis=2)
+            readable = readable & (length == spec.answer_extent(tokens.prompt))
+        return np.where(readable, texts[inverse].reshape(answers.shape[:2]), "?")
 
     def decode(
         self,
@@ -413,6 +561,7 @@ class Run:
         step: int | None = None,
         *,
         digit: int | None = None,
+        slot: int | None = None,
         pooled: bool = False,
         edits: Edits = (),
         answer_input: ArrayLike | Literal["decoded", "true", "masked"] | None = None,
@@ -423,7 +572,7 @@ class Run:
         Args:
           problems, step, edits: as for `predict`.
           names: from `activation_names`, or unambiguous endings of them. By default all.
-          digit: keeps only the position that predicts this answer digit (1 is the ones digit).
+          digit, slot: keeps only the position that predicts that token of the answer.
           pooled: averages over the positions that are not padding.
           answer_input: the tokens in the answer's place. By default "decoded", which gives each
             position what it saw while the model decoded. Or "true", "masked", or any tokens.
@@ -431,23 +580,23 @@ class Run:
 
         Returns:
           By name, arrays (seed, problem, position, ...); patterns are (..., head, query, key).
-          With `digit` or `pooled` they have no position axis. Where there is padding they are
+          With one of those three they have no position axis. Where there is padding they are
           NumPy's masked arrays, so that it enters no mean.
 
         Example:
           >>> run.activations("15+27", "post_mlp", digit=2)["post_mlp"].shape
           (2, 1, 16)
         """
-        network, step = self.network, self.checkpoint(step)
-        if digit is not None and pooled:
-            raise InputError("Ask for one digit's position or for the pooled mean, not both.")
+        network, step, place = self.network, self.checkpoint(step), place_of(digit, slot)
+        if place and pooled:
+            raise InputError(f"Ask for one {place.kind}'s position or for the pooled mean, not both.")
         if names is None:
-            names = [n for n in self.activation_names if digit is None or not is_of_source(n)]
+            names = [n for n in self.activation_names if place is None or not is_of_source(n)]
         names = [names] if isinstance(names, str) else list(names)
         tokens, edits = self._tokens(problems), listed_edits(edits)
-        traced, batch = batch_of(tokens, edits, digit, network, len(self.seeds))
-        sites = tuple(site_of(name, network, digit=digit, pooled=pooled) for name in names)
-        query = queries.Observe(network, traced, sites, digit, pooled)
+        traced, batch = batch_of(tokens, edits, place, network, len(self.seeds))
+        sites = tuple(site_of(name, network, place, pooled=pooled) for name in names)
+        query = queries.Observe(network, traced, sites, place, pooled)
         ask = functools.partial(self._ask, step=step)
         given = "decoded" if answer_input is None else answer_input
         decodes = isinstance(given, str) and given == "decoded"
@@ -455,12 +604,10 @@ class Run:
             raise InputError('decoder is only for answer_input="decoded".')
         if not decodes:
             batch = batch._replace(answer=self._answer_input(given, tokens))
-        # An encoder never sees the answer, and a one-token answer is never an input.
-        if (
-            not decodes
-            or all(map(is_of_source, sites))
-            or (network.causal and self.task.format.bare)
-        ):
+        # An encoder never sees the answer, and a bare one-token answer is never an input.
+        spec = self.task.token_spec
+        is_unread = network.causal and not spec.has_marks and spec.answer_length == 1
+        if not decodes or is_unread or all(map(is_of_source, sites)):
             values = observing.as_given(ask, query, batch)
         else:
             decoded = self.decode(tokens, step=step, decoder=decoder, edits=edits)
@@ -475,47 +622,66 @@ class Run:
             raise unknown("answer_input", given, words)
         if given == "true":
             return tokens.answer
-        return np.full_like(tokens.answer, self.task.format.vocabulary[MASK])
+        return np.full_like(tokens.answer, self.task.token_spec.vocabulary[MASK])
 
     def _ask(
         self, query: Callable[..., Any], batch: Any, step: int | None, shared: tuple[Any, ...] = ()
     ) -> Any:
-        return map_seeds(query, self._weights(step).on_devices, self.seeds, batch, shared)
+        return batching.ask(query, self._weights(step).on_devices, self.seeds, batch, shared)
 
     def _tokens_at(self, name: str, problems: ProblemsLike) -> NDArray[np.int32]:
         """(seed or 1, problem, position)."""
         layout, tokens = self.network.layout, self._tokens(problems)
         prompt, answer = (x.reshape(-1, x.shape[2]) for x in tokens)
-        given = map(jnp.asarray, (prompt, self.config.objective.default_input(layout, answer)))
+        given = map(jnp.asarray, (prompt, self.config.objective.default_input(layout.spec, answer)))
         found = np.array(layout.tokens_at(name, *given), np.int32)
         return found.reshape(*tokens.prompt.shape[:2], -1)
 
-    def _require_stored(self, needed: str) -> None:
-        if self._stand_in:
-            raise NotStored(
-                f"Weights from with_params or untrained have no {needed}. Use the run itself, or "
-                "make a run of them with from_params."
-            )
+    @functools.cached_property
+    def _held_out(self) -> Problems:
+        return self.lineage.split.held_out
 
     @functools.cached_property
     def _fixed_sets(self) -> Problems:
         return self.lineage.split.fixed_sets(self.seeds)
 
-    def _tested_on(self, problems: ProblemsLike) -> "Run":
-        """This run, with `problems` in place of `held_out`."""
-        other, tokens = copy.copy(self), self._tokens(problems)
-        if tokens.size > 1:
-            raise InputError("An analysis takes the same problems for all seeds: no seed axis.")
-        other._given = tokens.take(0)
-        return other
-
     @functools.cached_property
     def _trainer(self) -> Trainer:
         return trainer_for(self.config)
 
+    @functools.cached_property
+    def _batch_at(self) -> Callable[..., Problems]:
+        return backend.jit(self._trainer.data.batch_at)
+
     def _weights(self, step: int | None) -> Weights:
-        step = self.checkpoint(step)
-        return self._stand_in or self._checkpoints.weights(step)
+        return self._checkpoints.weights(self.checkpoint(step))
 
     def _tokens(self, problems: ProblemsLike) -> Problems:
         return tokens_of(problems, self.network, len(self.seeds))
+
+    def _shared(self, problems: ProblemsLike) -> Problems:
+        if (tokens := self._tokens(problems)).size > 1:
+            raise InputError("This takes the same problems for all seeds: no seed axis.")
+        return tokens.take(0)
+
+
+class OtherWeights(Run):
+    """A run's task and model, with the same given weights at every step. It has no log."""
+
+    is_stored = False
+
+    def __init__(self, run: Run, params: Params) -> None:
+        vars(self).update(vars(run))
+        self._own = Weights(params)
+
+    @property
+    def diverged(self) -> dict[int, int]:
+        return dict.fromkeys(np.array(self.seeds)[~self._own.finite].tolist(), 0)
+
+    def _weights(self, step: int | None) -> Weights:
+        self.checkpoint(step)
+        return self._own
+
+
+def _has_seed_axis(problems: ProblemsLike) -> bool:
+    return isinstance(problems, Problems) and np.ndim(problems.prompt) == 3

@@ -18,8 +18,7 @@ from arithjax.storage import files, migrate
 from arithjax.storage.metrics import MetricsFile
 from arithjax.storage.migrate import FORMAT
 from arithjax.storage.snapshots import Snapshots
-from arithjax.tasks import given
-from arithjax.tasks.files import as_text
+from arithjax.tasks import file_source
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,10 +61,10 @@ class RunDirectory:
                 path.unlink()
 
     def config(self, own: Config | None = None) -> Config:
-        """What run.json says, once it has been held against what trained the weights.
+        """What run.json says, once it has been checked against what trained the weights.
 
         Args:
-          own: a config whose components serve, where run.json names them.
+          own: a config whose components are used, where run.json names them.
         """
         values = self.description()["config"]
         for kind, part in vars(own).items() if own else ():
@@ -79,8 +78,10 @@ class RunDirectory:
         recorded = migrate.origin(self.checkpoints.origin())
         now = json.loads(json.dumps(origin(config)))
         # Settings that a component has gained since are no edit, and a graft's source may move.
-        then = recorded["settings"] | {"init.run": config.init.run} if recorded else now["settings"]
-        if edited := stored.differences(then, now["settings"], only_known=True):
+        implied = stored.implied_by(vars(config))
+        then = implied | (recorded or now)["settings"] | {"init.run": config.init.run}
+        here = {path: x for path, x in (implied | now["settings"]).items() if path in then}
+        if edited := stored.differences(then, here):
             raise StorageError(
                 f"{self.path / _DESCRIPTION} has been edited, and no longer describes the "
                 f"checkpoints: {'; '.join(edited)}. Put their values back."
@@ -88,8 +89,7 @@ class RunDirectory:
         if recorded and recorded["data"] != now["data"]:
             raise InputError(
                 f"The task {config.task.name!r} now gives other problems or answers than "
-                f"{self.path} was trained on. Restore its operands() and answer(), or train in "
-                "another workdir."
+                f"{self.path} was trained on. Restore its code, or train in another workdir."
             )
         for name in file_source.FILES:
             if recorded and recorded.get(name) != now.get(name):
@@ -102,7 +102,7 @@ class RunDirectory:
         """Fills in what `config` leaves to its files, and to what this directory already holds.
 
         Args:
-          own_copies: whether the run's copies of the files serve even if the files are still there.
+          own_copies: whether the run's copies of the files are read even if those are there.
         """
         held = None
         if self.exists:
@@ -124,27 +124,26 @@ class RunDirectory:
             # A run that began on the pool stays on it.
             stream = held is None or bool(held.get("stream"))
         data = dataclasses.replace(config.data, stream=stream)
-        return file_source.with_files(dataclasses.replace(config, data=data), paths)
+        return dataclasses.replace(config, data=file_source.with_files(config.task, data, paths))
 
     def keep_problems(self, config: Config) -> None:
         """So that the run opens and resumes without the user's files."""
         for name, path in file_source.files_of(config.data).items():
             if not self._copy(name).exists():
-                operands = config.task.decode(file_source.problems_in(path, config.task))
-                files.write_file(self._copy(name), as_text(config.task, operands, ".csv"))
+                files.write_file(self._copy(name), file_source.as_csv(path, config.task))
 
     def _copy(self, setting: str) -> Path:
         return self.path / "problems" / f"{setting.removesuffix('_file')}.csv"
 
     def gap(self, log: "pd.DataFrame", config: Config, last: int) -> str | None:
         """What the training log lacks, up to the checkpoint `last`."""
-        due = [*range(0, last + 1, config.eval.every), *[last] * (last == config.total_steps)]
+        due = [*range(0, last + 1, config.eval.every), *([last] if last == config.total_steps else [])]
         return None if self.is_imported else self.metrics.gap(log, config.seeds, due)
 
     def read_state(self, step: int, config: Config) -> dict[str, Any]:
         """All that training needs to go on from `step`."""
         state, made_by = self.resume.read(step), self.resume.origin(step)
-        return migrate.resume_state(state, made_by, config.optimizer)
+        return migrate.resume_state(state, made_by, config.optimizer, step)
 
     def write_state(self, step: int, state: dict[str, Any]) -> None:
         self.resume.write(step, state, {"format": FORMAT})

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,10 +16,10 @@ from arithjax.config.schema import Config
 from arithjax.errors import ArithjaxError, InputError
 from arithjax.storage import files, migrate
 from arithjax.storage.directory import RunDirectory
-from arithjax.tasks import Problems, Task, given
-from arithjax.tasks.base import within
-from arithjax.tasks.files import as_text
+from arithjax.tasks import file_source
+from arithjax.tasks.base import TokenTask
 from arithjax.tasks.split import Split
+from arithjax.tasks.tokens import Problems
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +29,8 @@ Ancestor = dict[str, Any]
 
 
 class Lineage:
+    """What each seed of a run is known to have been trained on."""
+
     def __init__(self, directory: RunDirectory, config: Config) -> None:
         self._directory, self._config = directory, config
 
@@ -72,18 +73,9 @@ class Lineage:
         """The training log, and what it lacks up to `step`, by default the last checkpoint's."""
         # The log is written before the checkpoint, so it is read after it.
         last = max(self._directory.checkpoints.steps, default=-1) if step is None else step
-        table = self._table()
-        return table, self._directory.gap(table, self._config, last)
-
-    def _table(self) -> "pd.DataFrame":
-        """In which a score is called held-out only if it is."""
-        table, config = self._directory.metrics.table(), self._config
-        description = self._directory.description()
-        from_files = config.data.test_file or config.data.split != "disjoint"
-        if description["format"] == migrate.FORMAT or not (from_files or description["parent"]):
-            return table
-        leaky = self.leaked[:, : config.eval.size].any(axis=1) | ~self.holds_out
-        return migrate.log(table, np.array(config.seeds)[leaky], has_training=self.knows_training)
+        directory, config = self._directory, self._config
+        table = migrate.log(directory.metrics.table(), directory.description(), config, self)
+        return table, directory.gap(table, config, last)
 
     @functools.cached_property
     def ancestors(self) -> list[Ancestor]:
@@ -93,19 +85,7 @@ class Lineage:
             return [self._with_copies(*numbered) for numbered in enumerate(parent["ancestors"])]
         if "run" not in parent:
             return []
-        # Formats 1 and 2 record only the source's path. A study may have moved with its runs.
-        beside = self._directory.path.with_name(Path(parent["run"]).name)
-        for path in self._config.init.run or parent["run"], parent["run"], beside:
-            source = RunDirectory(path)
-            if source.exists and source.path != self._directory.path:
-                steps = [copied["step"] for copied in parent["copied"]]
-                return Lineage(source, source.config(self._config)).handed_down(steps)
-        warnings.warn(
-            f"{self._directory.path} was grafted from {parent['run']}, which is gone. What that "
-            "trained on is not known, and cannot be left out of held-out scores.",
-            stacklevel=1,
-        )
-        return []
+        return migrate.ancestors(parent, self._directory.path, self._config, self._at)
 
     def handed_down(self, steps: Sequence[int]) -> list[Ancestor]:
         """The ancestors of a run that copies weights of these checkpoints."""
@@ -118,9 +98,13 @@ class Lineage:
         for index, ancestor in enumerate(ancestors):
             for name in file_source.FILES:
                 if (path := ancestor["data"][name]) and not self._copy(index, name).exists():
-                    task = self._task_of(ancestor)
-                    operands = task.decode(file_source.problems_in(path, task))
-                    files.write_file(self._copy(index, name), as_text(task, operands, ".csv"))
+                    text = file_source.as_csv(path, self._task_of(ancestor))
+                    files.write_file(self._copy(index, name), text)
+
+    def _at(self, path: str | Path) -> "Lineage | None":
+        other = RunDirectory(path)
+        is_run = other.exists and other.path != self._directory.path
+        return Lineage(other, other.config(self._config)) if is_run else None
 
     def _copy(self, index: int, setting: str) -> Path:
         name = f"ancestor_{index}_{setting.removesuffix('_file')}.csv"
@@ -134,32 +118,24 @@ class Lineage:
     def _split_of(self, ancestor: Ancestor) -> Split:
         return Split(self._task_of(ancestor), build(DataConfig, ancestor["data"]))
 
-    def _task_of(self, ancestor: Ancestor) -> Task:
+    def _task_of(self, ancestor: Ancestor) -> TokenTask:
         settings, own = dict(ancestor["task"]), self._config.task
         name, source = settings.pop("name"), f"{self._directory.path} was grafted from a run"
         try:
-            task: Task = build(type(own) if name == own.name else find("task", name), settings)
+            task: TokenTask = build(type(own) if name == own.name else find("task", name), settings)
         except ArithjaxError as error:
             raise InputError(f"{source} whose problems cannot be told: {error}") from error
         if task.digest != ancestor["digest"]:
             raise InputError(
                 f"{source} of the task {name!r}, which now gives other problems or answers. "
-                "Restore its operands() and answer()."
+                "Restore its code."
             )
         return task
 
 
-def _shared(problems: Problems, task: Task, other: Task) -> tuple[list[int], Problems]:
+def _shared(problems: Problems, task: TokenTask, other: TokenTask) -> tuple[list[int], Problems]:
     """Which of `task`'s problems `other` has too, with the same answer; and its tokens of them."""
     if other == task:
         return list(range(problems.size)), problems
-    shared = {
-        index: operands
-        for index, operands in enumerate(
-            task.decode(problems) if task.symbol == other.symbol else ()
-        )
-        if within(other, operands)
-        and other.answer(*operands) == (answer := task.answer(*operands))
-        and other.format.holds(answer)
-    }
+    shared = {i: x for i, x in enumerate(task.decode(problems)) if other.shares_problem(x, task)}
     return list(shared), other.encode(list(shared.values()))

@@ -4,7 +4,6 @@ import os
 
 import pandas as pd
 
-from arithjax.config import stored
 from arithjax.config.fields import flatten
 from arithjax.errors import StorageError
 from arithjax.storage import files
@@ -23,7 +22,7 @@ def runs_under(folder: str | os.PathLike[str]) -> pd.DataFrame:
         inside.clear()
         directory, name = RunDirectory(here), os.path.relpath(here, root)
         try:
-            settings[name] = stored.with_implied(flatten(directory.description()["config"]))
+            settings[name] = flatten(directory.description()["config"])
             rows[name] = _progress(directory, settings[name])
         except StorageError as error:
             rows[name] = {"differs in": str(error)}
@@ -53,7 +52,7 @@ def _progress(directory: RunDirectory, settings: dict) -> dict[str, str]:
         "seeds": ",".join(map(str, seeds))
         if len(seeds) <= _MOST_SEEDS_LISTED
         else f"{len(seeds):,} seeds",
-        "step": f"{reached:,}" + f" of {total or 0:,}" * bool(total),
+        "step": f"{reached:,} of {total:,}" if total else f"{reached:,}",
         "held-out": f"{last['value'].mean():.3f}" if len(last) else "",
     }
 

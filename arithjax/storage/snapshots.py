@@ -42,7 +42,7 @@ class Snapshots:
         return sorted(int(name) for name in names if name.isascii() and name.isdigit())
 
     def write(self, step: int, tree: Tree, origin: dict[str, Any] | None = None) -> None:
-        """`origin` says what made the tree, for `run.json` to be held against."""
+        """`origin` says what made the tree, for `run.json` to be checked against."""
         target, partial = self.folder / str(step), self.folder / f"{step}{PARTIAL}"
         shutil.rmtree(partial, ignore_errors=True)
         try:
@@ -89,7 +89,7 @@ class Snapshots:
             raise StorageError(f"{path} is damaged: it is not a manifest.") from error
 
     def origin(self, step: int | None = None) -> dict[str, Any] | None:
-        """By default that of the newest snapshot with a readable manifest. Early runs have none."""
+        """By default that of the newest snapshot with a readable manifest."""
         for one in reversed(self.steps) if step is None else [step]:
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 return json.loads((self.folder / str(one) / _MANIFEST).read_bytes()).get("origin")

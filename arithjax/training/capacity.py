@@ -43,7 +43,8 @@ def working_bytes(trainer: Trainer) -> int:
     """An estimate of what one seed's step or evaluation needs beyond its state."""
     config, kept = trainer.config, size_in_bytes(trainer.traced_loss[1])
     # Evaluation keeps nothing for a gradient: about one layer's activations are alive at a time.
-    evaluated = config.eval.size / config.batch_size / getattr(config.model, "n_layers", 1)
+    depth = max((len(x.config.layer_sequence) for x in trainer.network.parts), default=1)
+    evaluated = config.eval.size / config.batch_size / depth
     return int(kept * max(2, evaluated)) + 2 * size_in_bytes(trainer.network.shapes)
 
 

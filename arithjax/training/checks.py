@@ -1,5 +1,9 @@
 """What must hold of a model and a device before anything is trained or written."""
 
+import functools
+
+import flax
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +12,9 @@ from jaxtyping import Array
 from arithjax import backend
 from arithjax.config.components import is_shipped
 from arithjax.errors import InputError
+from arithjax.models.functions import Params
 from arithjax.models.network import Network
+from arithjax.models.parts import Parts, is_built_in
 from arithjax.randomness import Purpose, key_for
 
 _AMPERE = 8
@@ -32,23 +38,56 @@ def require_precision(name: str) -> str:
     return name
 
 
-def require_causal(network: Network) -> None:
-    """A model that sees the token it is to predict would log a perfect accuracy."""
-    if not network.causal or is_shipped(type(network.model)):
+def require_sound(network: Network) -> None:
+    """Refuses a user's model that would give wrong numbers."""
+    if is_shipped(type(network.model)):
         return
-    form, positions = network.task.format, np.array(network.layout.answer_positions)
+    for parts in network.parts:
+        for method, module in ("mlp", parts.mlp), ("normalization", parts.norm):
+            if not is_built_in(module) and not _is_row_wise(parts, module):
+                raise InputError(
+                    f"The {method}() of {network.model.name!r} must treat each row of its input on "
+                    "its own, whatever the shape. Mix positions in attention()."
+                )
+    if network.causal:
+        _require_causal(network)
+
+
+def _is_row_wise(parts: Parts, module: nn.Module) -> bool:
+    """A kernel gives it only some rows, in another order."""
+    parts = parts.in_float32()
 
     @backend.jit
     def change() -> Array:
         key = key_for(0, Purpose.WEIGHTS)
-        # Noise, since a zero among the initial weights could hide a leak.
-        params = jax.tree.map(
-            lambda x: x + 0.1 * jax.random.normal(key, x.shape), network.init(key)
-        )
-        prompt = jnp.zeros((form.answer_length, form.prompt_length), jnp.int32)
+        x = jax.random.normal(key, (2, 3, parts.config.d_model))
+        apply = functools.partial(parts.apply, module, _with_noise(parts.init(module, key, x), key))
+        alone = jax.vmap(apply)(x.reshape(6, 1, -1)).reshape(x.shape)
+        return jnp.abs(apply(x) - alone).max() / jnp.abs(alone).max()
+
+    try:
+        return not change() > 1e-3
+    except flax.errors.ScopeParamShapeError:
+        return False
+
+
+def _with_noise(params: Params, key: Array) -> Params:
+    """A zero among the initial weights could hide a leak."""
+    return jax.tree.map(lambda x: x + 0.1 * jax.random.normal(key, x.shape), params)
+
+
+def _require_causal(network: Network) -> None:
+    """A model that sees the token it is to predict would log a perfect accuracy."""
+    spec, positions = network.layout.spec, np.array(network.layout.answer_positions)
+
+    @backend.jit
+    def change() -> Array:
+        key = key_for(0, Purpose.WEIGHTS)
+        params = _with_noise(network.init(key), key)
+        prompt = jnp.zeros((spec.answer_length, spec.prompt_length), jnp.int32)
         # Row j differs from the first answer in token j and all after it.
-        later = jnp.triu(jnp.ones((form.answer_length,) * 2, jnp.int32))
-        rows = np.arange(form.answer_length), positions
+        later = jnp.triu(jnp.ones((spec.answer_length,) * 2, jnp.int32))
+        rows = np.arange(spec.answer_length), positions
         one, other = (
             network.forward(params, prompt, answer)[rows] for answer in (0 * later, later)
         )

@@ -36,7 +36,7 @@ class Data:
         self.source, self.held_out = self.split.source, self.split.held_out
         # A full batch needs no shuffling, except for MDM, whose mask count depends on the row.
         self._in_order = config.train.batch_size == "full" and config.objective.causal
-        self._compact = np.min_scalar_type(len(config.task.format.vocabulary))
+        self._compact = np.min_scalar_type(len(config.task.token_spec.vocabulary))
 
     def kept(self, seeds: Sequence[int]) -> Problems | None:
         """The sets that stay on the device, unless problems are resampled."""
@@ -84,6 +84,11 @@ class Data:
         taken = slice(None) if self._in_order else rows
         problems, memory = jax.tree.map(lambda x: x[taken], fixed) if fixed else (rows, None)
         return _cast(problems, jnp.int32), memory
+
+    def batch_at(self, seed: Array, kept: Problems | None, step: Array) -> Problems:
+        """`batch`, outside the training loop."""
+        epoch = self.epoch(seed, step // self._config.steps_per_epoch)
+        return self.batch(seed, FixedSet(kept, None) if kept else None, epoch, step)[0]
 
     def seen(self, seed: Array, fixed: FixedSet | None, epoch: Any, step: Array) -> Problems:
         """The problems on which training accuracy is measured after `step` steps."""

@@ -10,6 +10,7 @@ from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
 from arithjax.models.functions import Params
+from arithjax.models.settings import SETTINGS_OF_MEANING
 from arithjax.models.transformer import Transformer
 from arithjax.storage import RunDirectory
 from arithjax.storage.lineage import Lineage
@@ -19,14 +20,10 @@ from arithjax.training import probes
 # Weights of the right shape would still mean something else if one of these differed.
 _MEANING = (
     "model.name",
-    "model.architecture",
-    "model.activation",
     "task.digit_order",
     "task.answer_order",
-    "model.norm",
-    "model.positions",
-    "model.eoi_at_start",
     "objective.name",
+    *(f"model.{name}" for name in SETTINGS_OF_MEANING),
 )
 # The transformer's weights that have a row or a column for each token.
 _BY_TOKEN = ("embed.token", "unembed.kernel", "unembed.bias")
@@ -99,10 +96,10 @@ def _meaning(config: Config, wanted: list[str]) -> list[str]:
 
 def _require_vocabulary(config: Config, source: Config, wanted: list[str]) -> None:
     """Only what depends on no token may cross to another vocabulary, such as another base's."""
-    if config.task.format.vocabulary == source.task.format.vocabulary:
+    if config.task.token_spec.vocabulary == source.task.token_spec.vocabulary:
         return
     # Any weight of a user's model might.
-    built_in = type(config.model) is Transformer
+    built_in = type(config.model).module is Transformer.module
     if tied := [path for path in wanted if path.endswith(_BY_TOKEN) or not built_in]:
         why = f"init.copy takes {tied[0]}, and the tasks' vocabularies differ"
         _refuse(config, source, "task", why)
@@ -110,8 +107,8 @@ def _require_vocabulary(config: Config, source: Config, wanted: list[str]) -> No
 
 def _settings(config: Config) -> dict[str, Any]:
     settings, model = flatten(config.to_dict()), config.model
-    settings["task.answer_order"] = config.task.answer_order or config.task.digit_order
-    if isinstance(model, TransformerConfig) and model.architecture == "encoder_decoder":
+    settings["task.answer_order"] = settings.get("task.answer_order") or settings.get("task.digit_order")
+    if isinstance(model, Transformer) and model.architecture == "encoder_decoder":
         settings |= flatten(vars(model.of_decoder), "model.decoder.")
     return settings
 

@@ -49,7 +49,8 @@ class Logbook:
             self._events.close()
 
     def _entries(self, step: int, metrics: Mapping[str, Any]) -> Iterator[LogEntry]:
-        measured = [name for name in _OF_STEPS * (step > 0) + _OF_WEIGHTS if name in metrics]
+        due = _OF_STEPS + _OF_WEIGHTS if step else _OF_WEIGHTS
+        measured = [name for name in due if name in metrics]
         for index, seed in enumerate(self._seeds):
             for name in measured if metrics["diverged_at"][index] == HEALTHY else ["diverged_at"]:
                 value = metrics[name][index]

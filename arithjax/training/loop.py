@@ -71,7 +71,7 @@ class _Training:
         trainer, seeds = lead.trainer, sum(len(writer.config.seeds) for writer in writers)
         precision = checks.require_precision(lead.config.train.precision)
         sharding = capacity.plan_sharding(trainer, seeds, machine)
-        checks.require_causal(trainer.network)
+        checks.require_sound(trainer.network)
         if not self._start:
             trainer.network.require_inputs()
         saves = len(self._checkpoint_steps) + 1
@@ -160,11 +160,11 @@ class _Training:
 
     def _announce(self, sharding: SeedSharding, precision: str, disk: int) -> None:
         first, *others = self._writers
+        more = f" and {len(others)} more" if others else ""
         parameters = capacity.size_in_bytes(first.trainer.network.shapes) // 4
         say(
-            f"{'Resuming' if self._start else 'Training'} {first.directory.path}"
-            + f" and {len(others)} more" * bool(others)
-            + f": {sharding.size} seed(s) of {parameters:,} parameters, for "
+            f"{'Resuming' if self._start else 'Training'} {first.directory.path}{more}"
+            f": {sharding.size} seed(s) of {parameters:,} parameters, for "
             f"{first.config.task.name}, on {len(sharding.devices)} x "
             f"{sharding.devices[0].device_kind}, by {first.trainer.traced_loss[0]} in {precision}, "
             f"up to {capacity.readable_size(disk)} of disk."

@@ -16,13 +16,14 @@ from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
 from arithjax.models.functions import Params
+from arithjax.models.hooks import Hooks
 from arithjax.models.network import BoundModel, Network
 from arithjax.models.precision import Precision
 from arithjax.objectives import Objective
 from arithjax.randomness import Purpose, key_for
 from arithjax.storage import RunDirectory
-from arithjax.tasks import Problems, Task
 from arithjax.tasks.split import Split
+from arithjax.tasks.tokens import Problems
 
 # By what is probed, such as "model's logits".
 Probes = dict[str, list[float]]
@@ -34,7 +35,7 @@ _TOLERANCE = 1e-3
 
 def of_answers(config: Config) -> Probes:
     """Of what decides a checkpoint's answers."""
-    own_ids = type(config.task).position_ids is not Task.position_ids
+    own_ids = not is_shipped(type(config.task).position_ids)
     network, objective, probes = _network(config), config.objective, {}
 
     def logits(params: Params, batch: Problems) -> Array:
@@ -65,7 +66,11 @@ def of_training(config: Config) -> Probes:
         value, grads = loss(params)
         return value, jax.tree.map(jnp.linalg.norm, grads)
 
+    def with_dropout(params: Params, batch: Problems) -> Array:
+        return BoundModel(network, params, Hooks(key=key_for(0, Purpose.MODEL))).logits(*batch)
+
     if not is_shipped(type(config.model)):
+        probes["model's logits in training"] = _measure(with_dropout, network, config)
         initial = jax.tree.leaves(jax.device_get(network.initializer(np.int32(0))))
         probes["model's initial weights"] = _some([np.square(x).mean() ** 0.5 for x in initial])
     if not is_shipped(type(config.objective)):
@@ -76,7 +81,7 @@ def of_training(config: Config) -> Probes:
 
 
 def require_unchanged(directory: RunDirectory, now: Probes) -> None:
-    recorded = directory.description().get("probes", {})
+    recorded = directory.description()["probes"]
     for what in (what for what in now if what in recorded):
         old, new = np.array(recorded[what]), np.array(now[what])
         if old.shape != new.shape or abs(old - new).max() > _TOLERANCE * abs(old).max():
@@ -88,7 +93,7 @@ def require_unchanged(directory: RunDirectory, now: Probes) -> None:
 
 def _network(config: Config) -> Network:
     """At full precision, and with no kernel, so that all machines agree."""
-    precision = Precision("float32", backend.platform())
+    precision = Precision("float32", backend.platform(), plain=True)
     return Network(config.model, config.task, config.objective.causal, precision, fast_path=False)
 
 

@@ -18,6 +18,7 @@ from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
 from arithjax.models.functions import Params
+from arithjax.models.hooks import Hooks
 from arithjax.models.network import BoundModel
 from arithjax.training.networks import network_for
 from arithjax.models.precision import widen
@@ -75,7 +76,7 @@ class Trainer:
         self.config, self.data = config, Data(config)
         self.network = network_for(config, platform)
         # A file's problems may have any length.
-        self._trained = self.network if config.data.train_file else self.network.shortened
+        self.trained = self.network if config.data.train_file else self.network.shortened
         self.trainable_shapes, _ = trees.split(self.network.shapes, config.init.freeze)
         if not self.trainable_shapes:
             raise InputError("init.freeze must leave some weights to train.")
@@ -183,15 +184,10 @@ class Trainer:
         memory: Array | None = None,
         paths: set[str] | None = None,
     ) -> Array:
-        """The training loss. `paths` is told which kernels served."""
-        form, key = self._trained.task.format, key_for(seed, Purpose.MODEL, step)
-        batch = Problems(
-            batch.prompt[:, : form.prompt_length], batch.answer[:, : form.answer_length]
-        )
-        served = set() if paths is None else paths
-        model = BoundModel(
-            self._trained, params, encoded=(batch.prompt, memory), key=key, paths=served
-        )
+        """The training loss. `paths` is told which kernels were used."""
+        batch, hooks = self.trained.trim(batch), Hooks(key=key_for(seed, Purpose.MODEL, step))
+        used = set() if paths is None else paths
+        model = BoundModel(self.trained, params, hooks, (batch.prompt, memory), used)
         return self.config.objective.loss(model, batch, key_for(seed, Purpose.MASKS, step))
 
     def evaluated(self, carry: Carry, constants: Constants, step: Array) -> Params:
@@ -284,8 +280,8 @@ class Trainer:
     @functools.cached_property
     def traced_loss(self) -> tuple[str, Any]:
         """Which path computes the loss, and the shapes that it keeps for the gradient."""
-        form, paths = self.config.task.format, set[str]()
-        lengths = form.prompt_length, form.answer_length
+        spec, paths = self.config.task.token_spec, set[str]()
+        lengths = spec.prompt_length, spec.answer_length
         batch = Problems(
             *(jax.ShapeDtypeStruct((self.config.batch_size, n), "int32") for n in lengths)
         )

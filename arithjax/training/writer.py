@@ -19,7 +19,7 @@ from arithjax.storage import RunDirectory
 from arithjax.storage.directory import origin
 from arithjax.storage.lineage import Lineage
 from arithjax.storage.lock import Lock
-from arithjax.tasks import given
+from arithjax.tasks import file_source
 from arithjax.training import probes
 from arithjax.training.grafting import Graft, load_graft
 from arithjax.training.progress import say
