@@ -16,7 +16,8 @@ from arithjax.config.naming import default_workdir, settings_name
 from arithjax.config.schema import Config
 from arithjax.ensemble import cluster
 from arithjax.errors import InputError
-from arithjax.reporting import saved, style
+from arithjax.toolkit import style
+from arithjax.reporting import saved
 from arithjax.reporting.logs import sweep_curves
 from arithjax.reporting.phases import phase_diagram
 from arithjax.run import PathLike, Run

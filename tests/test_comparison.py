@@ -6,9 +6,9 @@ from scipy import stats
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.analysis.differences import difference, holm, seeds_needed
+from arithjax.comparison.significance import difference, holm, seeds_needed
 from arithjax.reporting.phases import phases
-from arithjax.reporting.plots import select
+from arithjax.toolkit.plots import select
 
 
 def table(values, seeds=None, step=100, metric="score", **groups):

@@ -15,7 +15,7 @@ from helpers import ROOT, assert_close, assert_same, cli, code_blocks, planted, 
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.analysis.registry import applies
+from arithjax.toolkit.analyzing import applies
 from arithjax.config import components, resolve
 from arithjax.edits import Edit
 

@@ -7,7 +7,7 @@ from helpers import draw, random_params, start_state, train, trainer
 
 import arithjax
 from arithjax import backend
-from arithjax.reporting.plots import select
+from arithjax.toolkit.plots import select
 
 pytestmark = pytest.mark.long
 

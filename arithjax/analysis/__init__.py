@@ -1,4 +1,4 @@
-"""Each module holds one analysis: functions of plain arrays, and a `measure` for a run."""
+"""Each module holds one analysis: functions of plain arrays, and the class that applies them."""
 
 import importlib
 import importlib.util

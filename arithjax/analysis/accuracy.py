@@ -2,19 +2,14 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from arithjax.analysis import shipped
-from arithjax.analysis.features import choose_features
-from arithjax.analysis.registry import ADDED_COLUMNS, COLUMNS
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, each_seed, records
-from arithjax.analysis.statistics import clopper_pearson
-from arithjax.tasks.base import FEATURE_PREFIX
+from arithjax import Run
+from arithjax.toolkit import (GREY, POSITIVE, SHARE, LineStyle, MakePanels, Panel, Record, Samples, WithFeatures, WithSize, against, choose_features, clopper_pearson, draw_panel, each_seed, grouping_for, nth_line, option, records, select, share_axis)
 
 # A metric's suffix, the problems that it covers, and the grouping that names them.
 Split = tuple[str, NDArray[np.bool_], dict[str, Any]]
@@ -25,17 +20,6 @@ def exact_match(predicted: NDArray, target: NDArray) -> NDArray[np.bool_]:
     return (predicted == target).all(axis=-1)
 
 
-def digit_accuracy(predicted: NDArray, target: NDArray, is_digit: NDArray[np.bool_]) -> float:
-    """The share of the targets' digits that were decoded in their own position."""
-    return float((predicted == target)[is_digit].mean())
-
-
-def column_of(feature: str) -> str:
-    """A feature's column. The prefix keeps it apart from ours and other features'."""
-    taken = feature in (*COLUMNS, *ADDED_COLUMNS, "decoder") or feature.startswith(FEATURE_PREFIX)
-    return FEATURE_PREFIX * taken + feature
-
-
 def splits(features: pd.DataFrame) -> Iterator[Split]:
     """The first feature splits the plain metric; each other one has a metric of its own."""
     everything = np.ones(len(features), bool)
@@ -44,82 +28,104 @@ def splits(features: pd.DataFrame) -> Iterator[Split]:
     elif pd.api.types.is_numeric_dtype(first := features.iloc[:, 0]) or (first == "all").any():
         yield "_overall", everything, {}
     else:
-        yield "", everything, {column_of(features.columns[0]): "all"}
+        yield "", everything, {grouping_for(features.columns[0]): "all"}
     for index, name in enumerate(features):
         for value in sorted(features[name].dropna().unique()):
             chosen = (features[name] == value).to_numpy()
-            yield f"_by_{name}" if index else "", chosen, {column_of(name): value}
+            yield f"_by_{name}" if index else "", chosen, {grouping_for(name): value}
 
 
-def measure(options: shipped.Accuracy, samples: Samples, step: int) -> list[Record]:
-    run, task, problems = samples.run, samples.task, samples.test_problems
-    features = samples.test_features
-    names = choose_features(options.features or task.accuracy_by, features, gaps=True)
-    parts, decoders = (
-        list(splits(features[list(dict.fromkeys(names))])),
-        tuple(dict.fromkeys(options.decoders)) or run.decoders,
-    )
+class Accuracy(WithSize, WithFeatures):
+    """exact match by decoder and feature"""
 
-    trained_on, baselines = _trained_on(samples), _baselines(samples)
-    # A user who gives problems asks for the score on all of them.
-    scored = np.ones_like(trained_on) if run._given else ~trained_on
+    name = "accuracy"
+    bounds: ClassVar = {"trained_on": POSITIVE, "*": SHARE}
+    held_out = ("exact_match", "exact_match_by_*", "*_overall", "*_accuracy", "*_baseline*")
+    chance: ClassVar = {"exact_match": 0}
 
-    def held_out_records(
-        decoder: str, predicted: NDArray, seen: NDArray, counts: NDArray
-    ) -> Iterator[Record]:
-        right, where = exact_match(predicted, problems.answer), {"decoder": decoder}
-        if seen.any() and not seen.all():
-            yield from records({"exact_match_unseen": right[~seen].mean()}, where)
-        if not counts.all():
-            yield from records({"exact_match_with_trained_on": right.mean()}, where)
-        for suffix, chosen, group in _among(parts, counts):
-            metrics = {f"exact_match{suffix}": right[chosen].mean()}
-            if decoder == decoders[0] and not suffix.startswith("_by_"):
-                low, high = clopper_pearson(right[chosen].sum(), int(chosen.sum()))
-                metrics |= {f"interval_low{suffix}": low, f"interval_high{suffix}": high}
-            yield from records(metrics, where | group)
-        if counts.any():
-            is_digit = task.format.is_digit(problems.answer) & counts[:, None]
-            share = digit_accuracy(predicted, problems.answer, is_digit)
-            yield from records({"digit_accuracy": share}, where)
+    decoders: tuple[str, ...] = option((), "decoding orders (default: all that the run has)")
 
-    def training_records(predicted: NDArray, target: NDArray) -> list[Record]:
-        return records(
-            {"train_exact_match": exact_match(predicted, target).mean()}, {"decoder": decoders[0]}
-        )
+    def measure(self, run: Run, step: int) -> list[Record]:
+        samples, task = self.samples(run), run.task
+        problems, features = samples.test_problems, samples.test_features
+        names = choose_features(self.features or task.accuracy_by, features, gaps=True)
+        parts = list(splits(features[list(dict.fromkeys(names))]))
+        decoders = tuple(dict.fromkeys(self.decoders)) or run.decoders
+        trained_on, baselines = samples.once(_trained_on), samples.once(_baselines)
+        # A user who gives problems asks for the score on all of them.
+        scored = np.ones_like(trained_on) if samples.given else ~trained_on
 
-    def other_records(seen: NDArray, counts: NDArray) -> Iterator[Record]:
-        for name, right in baselines.items():
+        def held_out_records(
+            decoder: str, predicted: NDArray, seen: NDArray, counts: NDArray
+        ) -> Iterator[Record]:
+            right, where = exact_match(predicted, problems.answer), {"decoder": decoder}
+            if seen.any() and not seen.all():
+                yield from records({"exact_match_unseen": right[~seen].mean()}, where)
+            if not counts.all():
+                yield from records({"exact_match_with_trained_on": right.mean()}, where)
             for suffix, chosen, group in _among(parts, counts):
-                yield from records({f"{name}_baseline{suffix}": right[chosen].mean()}, group)
-        if run.lineage.knows_training:
-            yield from records({"trained_on": seen.sum()})
+                metrics = {f"exact_match{suffix}": right[chosen].mean()}
+                if decoder == decoders[0] and not suffix.startswith("_by_"):
+                    low, high = clopper_pearson(right[chosen].sum(), int(chosen.sum()))
+                    metrics |= {f"interval_low{suffix}": low, f"interval_high{suffix}": high}
+                yield from records(metrics, where | group)
+            if (own := task.is_unit(problems.answer) & counts[:, None]).any():
+                share = (predicted == problems.answer)[own].mean()
+                yield from records({f"{task.unit}_accuracy": share}, where)
 
-    found = []
-    for decoder in decoders:
-        predicted = run.decode(problems, step=step, decoder=decoder).answer
-        of_decoder = functools.partial(held_out_records, decoder)
-        found += each_seed(run, step, of_decoder, predicted, trained_on, scored)
-    if run.config.data.resample == "never" and run.lineage.knows_training:
-        trained = run.training_set
-        predicted = run.decode(trained, step=step, decoder=decoders[0]).answer
-        found += each_seed(run, step, training_records, predicted, trained.answer)
-    return found + each_seed(run, step, other_records, trained_on, scored)
+        def training_records(predicted: NDArray, target: NDArray) -> list[Record]:
+            share = exact_match(predicted, target).mean()
+            return records({"train_exact_match": share}, {"decoder": decoders[0]})
+
+        def other_records(seen: NDArray, counts: NDArray) -> Iterator[Record]:
+            for name, right in baselines.items():
+                for suffix, chosen, group in _among(parts, counts):
+                    yield from records({f"{name}_baseline{suffix}": right[chosen].mean()}, group)
+            if run.lineage.knows_training:
+                yield from records({"trained_on": seen.sum()})
+
+        found = []
+        for decoder in decoders:
+            predicted = run.decode(problems, step=step, decoder=decoder).answer
+            of_decoder = functools.partial(held_out_records, decoder)
+            found += each_seed(run, step, of_decoder, predicted, trained_on, scored)
+        if run.config.data.resample == "never" and run.lineage.knows_training:
+            trained = run.training_set
+            predicted = run.decode(trained, step=step, decoder=decoders[0]).answer
+            found += each_seed(run, step, training_records, predicted, trained.answer)
+        return found + each_seed(run, step, other_records, trained_on, scored)
+
+    def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
+        (axes,), metrics = panels(), set(table["metric"])
+        trained_on = select(table, "trained_on")["value"]
+        left_out = {"exact_match_with_trained_on", "exact_match"} <= metrics
+        held_out = len(trained_on) and (left_out or not trained_on.any())
+        if "exact_match" not in metrics:
+            table = table.replace({"metric": {"exact_match_with_trained_on": "exact_match"}})
+        matches = select(table, "exact_match").dropna(axis="columns", how="all")
+        feature = next(iter(matches.columns[4:].drop("decoder")), None)
+        if table["step"].nunique() > 1:
+            first = select(table, "exact_match", decoder=matches["decoder"].iloc[0])
+            draw_panel(axes, first, Panel("", ("exact_match",), feature))
+        elif feature is None:
+            draw_panel(axes, matches, Panel("", ("exact_match",), "decoder"))
+        else:
+            by_decoder = enumerate(matches.groupby("decoder", sort=False))
+            series = {str(name): (rows, nth_line(i)) for i, (name, rows) in by_decoder}
+            for metric in sorted(x for x in metrics if x.endswith("_baseline")):
+                series[metric.replace("_", " ")] = select(table, metric), LineStyle(GREY, ":")
+            against(axes, series, feature)
+        share_axis(axes, "held-out exact match" if held_out else "exact match")
 
 
 def _among(parts: list[Split], counts: NDArray[np.bool_]) -> list[Split]:
     return [(x, chosen & counts, group) for x, chosen, group in parts if (chosen & counts).any()]
 
 
-@functools.lru_cache(maxsize=1)
 def _trained_on(samples: Samples) -> NDArray[np.bool_]:
     return samples.run.lineage.trained_on(samples.test_problems)
 
 
-@functools.lru_cache(maxsize=1)
 def _baselines(samples: Samples) -> pd.DataFrame:
     task = samples.task
-    return pd.DataFrame(
-        {name: guess == task.answer(*operands) for name, guess in task.baselines(*operands).items()}
-        for operands in task.decode(samples.test_problems)
-    )
+    return pd.DataFrame(map(task.baseline_scores, task.decode(samples.test_problems)))

@@ -1,19 +1,14 @@
 """Linear alignment of the carry within each pair group (addition: Definition 6.1, Tables 4, 5)."""
 
-import functools
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from arithjax.analysis import shipped
-from arithjax.analysis.features import Contrast
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, each_seed, records
-from arithjax.analysis.sites import choose_site
+from arithjax import Run
 from arithjax.errors import NotEnoughData
-from arithjax.run import Run
+from arithjax.toolkit import POSITIVE, SHARE, Contrast, OfVectors, Panel, Record, Samples, WithContrast, choose_site, each_seed, records
 
 FEWEST_A_LABEL = 3
 
@@ -70,7 +65,7 @@ def require_groups(by_seed: list[list[Group]]) -> list[list[Group]]:
     if not any(by_seed):
         raise NotEnoughData(
             f"No group has {FEWEST_A_LABEL} or more training examples on each side of the "
-            "contrast. Train on a larger data.size, or choose another digit."
+            "contrast. Train on a larger data.size, or choose another digit or slot."
         )
     return by_seed
 
@@ -95,28 +90,39 @@ def groups_by_seed(
     return by_seed if run else require_groups(by_seed)
 
 
-def measure(options: shipped.Alignment, samples: Samples, step: int) -> list[Record]:
-    def one_seed(groups: list[Group], untrained: list[Group]) -> list[Record]:
-        if not groups:
-            return records({"groups_used": 0})
-        metrics, shuffle = _average(groups)._asdict(), np.random.default_rng(0).permutation
-        shuffled = [x._replace(labels=shuffle(x.labels)) for x in groups]
-        if shuffled := [group for group in shuffled if group.difference.any()]:
-            _, cosine, share, _ = _average(shuffled)
-            metrics |= {"shuffled_pc1_cosine": cosine, "shuffled_direction_share": share}
-        if untrained:
-            metrics["untrained_linear_alignment"] = _average(untrained).linear_alignment
-        return records(metrics)
+class LinearAlignment(OfVectors, WithContrast):
+    """linear alignment"""
 
-    by_seed = groups_by_seed(samples, step, options.site, options.contrast)
-    return each_seed(samples.run, step, one_seed, by_seed, _untrained(options, samples))
+    name = "alignment"
+    bounds: ClassVar = {"groups_used": POSITIVE, "*": SHARE}
+    chance: ClassVar = {"linear_alignment": "untrained_linear_alignment"}
+    figure = (
+        Panel("PC1's share of variance", ("linear_alignment", "untrained_linear_alignment")),
+        Panel("the direction's share of variance", ("direction_share", "shuffled_direction_share")),
+        Panel("cosine of the two", ("pc1_cosine", "shuffled_pc1_cosine")),
+    )
+
+    def measure(self, run: Run, step: int) -> list[Record]:
+        def one_seed(groups: list[Group], untrained: list[Group]) -> list[Record]:
+            if not groups:
+                return records({"groups_used": 0})
+            metrics, shuffle = _average(groups)._asdict(), np.random.default_rng(0).permutation
+            shuffled = [x._replace(labels=shuffle(x.labels)) for x in groups]
+            if shuffled := [group for group in shuffled if group.difference.any()]:
+                _, cosine, share, _ = _average(shuffled)
+                metrics |= {"shuffled_pc1_cosine": cosine, "shuffled_direction_share": share}
+            if untrained:
+                metrics["untrained_linear_alignment"] = _average(untrained).linear_alignment
+            return records(metrics)
+
+        samples, where = self.samples(run), (self.site, self.contrast)
+        by_seed = groups_by_seed(samples, step, *where)
+        return each_seed(run, step, one_seed, by_seed, samples.once(_untrained, *where))
 
 
-@functools.lru_cache(maxsize=1)
-def _untrained(options: shipped.Alignment, samples: Samples) -> list[list[Group]]:
+def _untrained(samples: Samples, site: str | None, contrast: str | None) -> list[list[Group]]:
     """The same groups under each seed's random initial weights, before any graft."""
-    run = samples.run
-    return groups_by_seed(samples, run.steps[0], options.site, options.contrast, run.untrained())
+    return groups_by_seed(samples, samples.run.steps[0], site, contrast, samples.run.untrained())
 
 
 def _average(groups: list[Group]) -> Alignment:

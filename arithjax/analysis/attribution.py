@@ -1,101 +1,129 @@
 """Direct logit attribution, and the logit lens."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import collections
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 from numpy.typing import NDArray
 
-from arithjax.analysis import shipped
-from arithjax.analysis.heads import Heads
-from arithjax.analysis.pairs import digit_tokens
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, each_seed, records
-from arithjax.analysis.sites import has_encoder, output_stack
-from arithjax.models.functions import NORM_EPS, Params
+from arithjax import Run
+from arithjax.toolkit import SHARE, OfHeads, OutputStack, Panel, Record, WithSize, each_seed, records
 
 _PROBLEMS = 500
 _BIASES = "biases"
-# Each sublayer's name, and the activation that has what it writes.
-_SUBLAYERS = {
-    "attention": "head_output",
-    "cross_attention": "cross_head_output",
-    "mlp": "mlp_output",
-}
+# Each sublayer, and what its heads are called.
+_SUBLAYERS = {"attention": "head_", "cross_attention": "cross_head_", "mlp": None}
+# As a share of a vector's size. A norm's gain is not read off smaller entries.
+_LEAST_ENTRY = 1e-3
 
 # Summands of the residual stream by name, each (problem, model).
-Parts = dict[str, NDArray[np.float64]]
+Parts = dict[str, Array]
 
 
-def through_norm(parts: Parts, norm: Params | None) -> Parts:
-    """At the scale that it has for their sum, a norm is linear in each part."""
-    if norm is None:
-        return parts
-    centred = {name: x - x.mean(axis=1, keepdims=True) for name, x in parts.items()}
-    variance = np.square(np.sum(list(centred.values()), axis=0)).mean(axis=1, keepdims=True)
-    normed = {name: x / np.sqrt(variance + NORM_EPS) * norm["scale"] for name, x in centred.items()}
-    return normed | {_BIASES: normed[_BIASES] + norm["bias"]}
+def through_norm(parts: Parts, norm: Callable[[Array], Array]) -> Parts:
+    """Any norm multiplies each entry of their sum, perhaps centred, by some gain. With that gain
+    held, it is linear in each part."""
+    whole = sum(parts.values(), jnp.zeros_like(parts[_BIASES]))
+    size, normed = jnp.abs(whole).mean(axis=1, keepdims=True) + 1e-12, norm(whole)
+    moved, zero = norm(whole + size) - normed, norm(0 * whole)
+    centres = jnp.abs(moved).max(axis=1) < 1e-3 * jnp.abs(normed - zero).max(axis=1)
+
+    def centred(x: Array) -> Array:
+        return jnp.where(centres[:, None], x - x.mean(axis=1, keepdims=True), x)
+
+    least = _LEAST_ENTRY * size
+    probe = centred(jnp.where(jnp.abs(centred(whole)) < least, least, centred(whole)))
+    scaled = {name: centred(x) * (norm(probe) - zero) / probe for name, x in parts.items()}
+    return scaled | {_BIASES: scaled[_BIASES] + normed - sum(scaled.values())}
 
 
-def streams(
-    stack: Params, seen: Mapping[str, NDArray], *, post_norm: bool
-) -> Iterator[tuple[str, Parts]]:
-    """The residual stream's parts, at the embedding and after each sublayer."""
-    embedding = seen["embedding"].astype(float)
-    yield "embedding", (parts := {_BIASES: 0 * embedding, "embedding": embedding})
-    for layer in (f"layer_{index}" for index in range(sum("layer_" in name for name in stack))):
-        for sublayer, site in _SUBLAYERS.items():
-            if sublayer not in stack[layer]:
-                continue
-            written = seen[f"{layer}.{site}"].astype(float)
-            if sublayer == "mlp":
-                parts = parts | {f"{layer}.mlp": written}
-            else:
-                name = f"{layer}.{site.removesuffix('output')}"
-                parts = parts | {f"{name}{i}": x for i, x in enumerate(written.swapaxes(0, 1))}
-                parts[_BIASES] = parts[_BIASES] + stack[layer][sublayer]["output"]["bias"]
-            parts = through_norm(parts, stack[layer][f"{sublayer}_norm"] if post_norm else None)
-            yield f"{layer}.post_{sublayer}", parts
+@dataclass(frozen=True)
+class Decompose:
+    """For one seed and each problem: the right token's lead by metric, and by site or part."""
 
+    stack: OutputStack
 
-def measure(options: shipped.Attribution, samples: Samples, step: int) -> list[Record]:
-    run, prefix = samples.run, "decoder." * has_encoder(samples.run)
-    stacks, problems = output_stack(run, step), samples.held_out("logits").problems
-    problems = problems.take(slice(samples.most(_PROBLEMS)))
-    wanted = "embedding", "logits", *_SUBLAYERS.values()
-    names = [x for x in run.activation_names if x.startswith(prefix) and x.endswith(wanted)]
-    heads = Heads(samples, step, options)
-    how: Any = {"digit": samples.digit, "answer_input": samples.answer_input}
-    seen = {
-        name.removeprefix(prefix): heads.arrange(name, x, 2) if name.endswith("head_output") else x
-        for name, x in run.activations(problems, names, step, **how).items()
-    }
-    tokens = digit_tokens(samples, problems)
+    def __call__(self, params: Any, seen: Mapping[str, Array], right: Array) -> dict[str, Any]:
+        weights = self.stack.weights(params)
+        kernel, bias = self.stack.unembedding(weights)
 
-    def one_seed(index: int, scored: NDArray[np.bool_]) -> Iterator[Record]:
-        if not scored.any():
-            return
-        stack, right = jax.tree.map(lambda x: x[index], stacks), tokens[scored]
-        own = {name: x[index, scored] for name, x in seen.items()}
-
-        def lead(logits: NDArray) -> float:
+        def lead(logits: Array) -> Array:
             """A shift of all logits means nothing, so they are centred."""
-            return float((logits[np.arange(len(right)), right] - logits.mean(axis=1)).mean())
+            return logits[jnp.arange(len(right)), right] - logits.mean(axis=1)
 
-        for site, parts in streams(stack, own, post_norm=vars(run.config.model)["norm"] == "post"):
-            normed = through_norm(parts, stack.get("final_norm"))
-            shares = {name: x @ stack["unembed"]["kernel"] for name, x in normed.items()}
-            shares[_BIASES] += stack["unembed"]["bias"]
-            logits = np.sum(list(shares.values()), axis=0)
-            lens = {
-                "lens_logit": lead(logits),
-                "lens_accuracy": (logits.argmax(axis=1) == right).mean(),
-            }
-            yield from records(lens, {"site": prefix + site})
-        for name, share in shares.items():
-            yield from records({"direct_logit": lead(share)}, {"part": name})
-        yield from records({"logit": lead(own["logits"])})
+        def unembed(x: Array) -> Array:
+            return jnp.matmul(x, kernel, precision="highest")
 
-    found = each_seed(run, step, one_seed, range(len(run.seeds)), samples.scored(problems))
-    return found + heads.records()
+        def final(x: Array) -> Array:
+            has_norm = self.stack.settings.norm != "none"
+            return self.stack.normalize(weights, "final_norm", x) if has_norm else x
+
+        # JAX sorts a plain dict's keys.
+        found: dict[str, Any] = collections.defaultdict(collections.OrderedDict)
+        for site, parts in self._streams(weights, seen):
+            logits = unembed(final(sum(parts.values(), 0 * parts[_BIASES]))) + bias[None]
+            found["lens_logit"][self.stack.prefix + site] = lead(logits)
+            found["lens_accuracy"][self.stack.prefix + site] = logits.argmax(axis=1) == right
+        for name, part in through_norm(parts, final).items():
+            found["direct_logit"][name] = lead(unembed(part) + (bias[None] if name == _BIASES else 0))
+        return dict(found) | {"logit": {"": lead(seen["logits"])}}
+
+    def _streams(self, weights: Any, seen: Mapping[str, Array]) -> Iterator[tuple[str, Parts]]:
+        """The residual stream's parts, at the embedding and after each sublayer."""
+        parts = {_BIASES: 0 * seen["embedding"], "embedding": seen["embedding"]}
+        yield "embedding", parts
+        for layer, prefix in self.stack.settings.layer_sequence:
+            for sublayer, head in _SUBLAYERS.items():
+                if (written := seen.get(f"{prefix}{sublayer}_output")) is None:
+                    continue
+                if (heads := seen.get(f"{prefix}{head}output")) is None:
+                    parts = parts | {prefix + sublayer: written}
+                else:
+                    each = enumerate(heads.swapaxes(0, 1))
+                    parts = parts | {f"{prefix}{head}{index}": x for index, x in each}
+                    parts[_BIASES] += written - heads.sum(axis=1)
+                if self.stack.settings.norm == "post":
+                    own = weights.get(layer, {}), f"{sublayer}_norm"
+                    parts = through_norm(parts, functools.partial(self.stack.normalize, *own))
+                yield f"{prefix}post_{sublayer}", parts
+
+
+class Attribution(OfHeads, WithSize):
+    """direct shares of a logit, and the logit lens"""
+
+    name = "attribution"
+    bounds: ClassVar = OfHeads.bounds | {"lens_accuracy": SHARE}
+    held_out = ("logit", "lens_*")
+    by_head = (*OfHeads.by_head, "direct_logit")
+    figure = (
+        Panel("direct share of the right token's logit", ("direct_logit",), "part"),
+        Panel("logit lens: share of tokens right", ("lens_accuracy",), "site"),
+    )
+
+    def measure(self, run: Run, step: int) -> list[Record]:
+        samples, stack, heads = self.samples(run), OutputStack.of(run), self.matched_heads(run, step)
+        problems = samples.held_out("logits").problems.take(slice(samples.most(_PROBLEMS)))
+        wanted = "embedding", "logits", "head_output", "attention_output", "mlp_output"
+        names = [x for x in run.activation_names if x.startswith(stack.prefix) and x.endswith(wanted)]
+        how: Any = {"answer_input": samples.answer_input, **samples.place.keyword}
+        seen = {
+            name.removeprefix(stack.prefix): heads.arrange(name, x, 2) if "head_" in name else x
+            for name, x in run.activations(problems, names, step, **how).items()
+        }
+        right = samples.answer_tokens(problems)[None]
+        leads = run.map_seeds(Decompose(stack), seen, right, step=step, by_problem=True)
+
+        def one_seed(index: int, scored: NDArray[np.bool_]) -> Iterator[Record]:
+            for metric, values in leads.items() if scored.any() else ():
+                grouping = "part" if metric == "direct_logit" else "site"
+                for name, x in values.items():
+                    mean = x[index, scored].mean(dtype=float)
+                    yield from records({metric: mean}, {grouping: name} if name else {})
+
+        found = each_seed(run, step, one_seed, range(len(run.seeds)), samples.scored(problems))
+        return found + heads.records()

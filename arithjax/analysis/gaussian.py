@@ -1,20 +1,19 @@
 """Theorem 6.2 of the addition paper: how often a perturbed boundary disagrees with the true one."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from arithjax.analysis import shipped
+from arithjax import Run
 from arithjax.analysis.alignment import Group, groups_by_seed
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, each_seed, records
 from arithjax.errors import InputError
+from arithjax.toolkit import GREY, POSITIVE, SHARE, Axes, MakePanels, OfVectors, Panel, Record, WithContrast, draw_panel, each_seed, records, select
 
 NORMS = (1, 2, 4, 8, 16)
-_PERTURBATIONS = 32
+_PERTURBATIONS, _DRAWN_NORM = 32, 4
 
 
 def error_rate(alignment: ArrayLike, dim: int, perturbation_norm: ArrayLike) -> Any:
@@ -92,13 +91,40 @@ def perturbed_boundary(
     }
 
 
-def measure(options: shipped.GaussianTheory, samples: Samples, step: int) -> list[Record]:
-    def one_seed(groups: list[Group]) -> Iterator[Record]:
-        generator = np.random.default_rng(0)
-        for norm in NORMS if groups else ():
-            errors = pd.DataFrame(perturbed_boundary(group, norm, generator) for group in groups)
-            yield from records(dict(errors.mean()), {"perturbation_norm": norm})
+def draw_theory(axes: Axes, dim: int) -> None:
+    """Theorem 6.2 and equation 5 against alignment, with their Monte Carlo check."""
+    dense = np.linspace(0.02, 1, 100)
+    axes.plot(dense, error_rate(dense, dim, _DRAWN_NORM), color="black", label="Theorem 6.2")
+    check = theory_check(dim, _DRAWN_NORM, [0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97])
+    general, label = check[check["covariance"] == "general"], "equation 5, 1/k spectrum"
+    axes.plot(general["alignment"], general["formula"], "--", color=GREY, label=label)
+    axes.plot(check["alignment"], check["monte_carlo"], "x", color="black", label="Monte Carlo")
+    title = f"Gaussian data, d = {dim}, perturbation norm {_DRAWN_NORM}"
+    axes.set(xlabel="linear alignment P", ylabel="error rate", title=title)
 
-    return each_seed(
-        samples.run, step, one_seed, groups_by_seed(samples, step, options.site, options.contrast)
-    )
+
+class GaussianTheory(OfVectors, WithContrast):
+    """Theorem 6.2 on the model"""
+
+    name = "gaussian_theory"
+    bounds: ClassVar = {"dimensions": POSITIVE, "*": SHARE}
+    unprinted = ("dimensions",)
+
+    def measure(self, run: Run, step: int) -> list[Record]:
+        def one_seed(groups: list[Group]) -> Iterator[Record]:
+            generator = np.random.default_rng(0)
+            for norm in NORMS if groups else ():
+                errors = pd.DataFrame(perturbed_boundary(x, norm, generator) for x in groups)
+                yield from records(dict(errors.mean()), {"perturbation_norm": norm})
+            yield from records({"dimensions": len(groups[0].direction)} if groups else {})
+
+        by_seed = groups_by_seed(self.samples(run), step, self.site, self.contrast)
+        return each_seed(run, step, one_seed, by_seed)
+
+    def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
+        dimensions = select(table, "dimensions")["value"].iloc[:1]
+        measured, *theory = panels(1 + len(dimensions))
+        metrics = "measured_error", "predicted_error", "predicted_error_general"
+        draw_panel(measured, table, Panel("error rate", metrics, "perturbation_norm"))
+        for axes, dim in zip(theory, dimensions, strict=True):
+            draw_theory(axes, int(dim))

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
+from typing import ClassVar
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from arithjax.analysis import shipped
-from arithjax.analysis.features import choose_features
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, each_seed, records
-from arithjax.analysis.sites import choose_site
+from arithjax import Run
+from arithjax.toolkit import SIGNED_SHARE, OfVectors, Panel, Record, WithFeatures, choose_features, choose_site, each_seed, records
 
 
 def cosine(a: NDArray, b: NDArray) -> NDArray[np.float64]:
@@ -32,18 +30,28 @@ def group_similarities(vectors: NDArray, groups: ArrayLike) -> tuple[float, floa
     return float(cosine(centres, centres.mean(axis=0)).mean()), float(np.mean(within))
 
 
-def measure(options: shipped.Geometry, samples: Samples, step: int) -> list[Record]:
-    site, table = choose_site(samples.run, options.site), samples.all_features
-    of_digit = [name for name in table if name not in samples.test_features]
-    names = choose_features(options.features or (of_digit if len(of_digit) > 1 else ()), table)
+class Geometry(OfVectors, WithFeatures):
+    """S_center and S_within by group"""
 
-    def one_seed(vectors: NDArray, features: pd.DataFrame) -> Iterator[Record]:
-        for name in names:
-            if features[name].nunique() > 1:
-                s_center, s_within = group_similarities(vectors, features[name])
-                yield from records({"s_center": s_center, "s_within": s_within}, {"group": name})
+    name = "geometry"
+    bounds: ClassVar = {"*": SIGNED_SHARE}
+    figure = (Panel("mean cosine", ("s_center", "s_within"), "group"),)
 
-    sample = samples.training(site)
-    return each_seed(
-        samples.run, step, one_seed, samples.vectors(step, sample, site), sample.features
-    )
+    def measure(self, run: Run, step: int) -> list[Record]:
+        samples = self.samples(run)
+        site, table = choose_site(run, self.site), samples.all_features
+        of_place = [name for name in table if name not in samples.test_features]
+        names = choose_features(self.features or (of_place if len(of_place) > 1 else ()), table)
+
+        def one_seed(vectors: NDArray, features: pd.DataFrame) -> Iterator[Record]:
+            for name in names:
+                if features[name].nunique() > 1:
+                    s_center, s_within = group_similarities(vectors, features[name])
+                    yield from records({"s_center": s_center, "s_within": s_within}, {"group": name})
+
+        sample = samples.training(site)
+        return each_seed(
+            run, step, one_seed, samples.vectors(step, sample, site), sample.features
+        )
+
+

@@ -1,27 +1,20 @@
 """Activation patching: how much of a clean problem's answer does one piece of it bring back?"""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+import pandas as pd
+from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
-from arithjax.analysis import shipped
-from arithjax.analysis.heads import Heads
-from arithjax.analysis.pairs import contrast_pairs, digit_tokens, given_pairs
-from arithjax.analysis.roles import Roles, roles_at
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, each_seed, records
-from arithjax.analysis.sites import every_layer
-from arithjax.models.functions import Params
-from arithjax.models.hooks import Hooks, head_axis, position_axis
-from arithjax.models.network import Network
-from arithjax.run.arguments import site_of
+from arithjax import Run
+from arithjax.analysis.pairs import contrast_pairs, given_pairs
 from arithjax.tasks import Problems
+from arithjax.toolkit import (EACH_SEED, POSITIVE, SHARE, MakePanels, OfHeads, Record, Unchecked, WithContrast, WithSize, each_seed, every_layer, head_axis, heat_map, last_step, nth_line, option, points, position_axis, records, select, token_ticks, with_parts)
 
 # The share of the logit difference that a head must bring back, to be said to carry it alone.
 ENOUGH = 0.8
@@ -33,11 +26,10 @@ _LEAST_DIFFERENCE = 1e-4
 class Pairs(NamedTuple):
     """The corrupted problems, the clean ones, and where their answers' two tokens are predicted."""
 
-    prompt: Int[Array, "pair prompt"]
-    answer: Int[Array, "pair answer"]
+    corrupted: Problems
     clean: Problems
-    position: Int[Array, " pair"]
-    tokens: Int[Array, "pair 2"]
+    position: Any
+    tokens: Any
 
 
 class Swept(NamedTuple):
@@ -62,23 +54,22 @@ def masks_of(site: str, shape: tuple[int, ...]) -> NDArray[np.bool_]:
 class Sweep:
     """One seed's every patch of one site, as one program."""
 
-    network: Network
+    run: Run
     site: str
     exact: bool
 
-    def __call__(self, params: Params, seed: Array, pairs: Pairs) -> Swept:
-        def difference(problems: Any, hooks: Hooks) -> Float[Array, " pair"]:
-            logits = self.network.forward(params, problems[0], problems[1], hooks)
+    def __call__(self, params: Any, pairs: Pairs) -> Swept:
+        def difference(problems: Problems, edit: Any = None) -> tuple[Float[Array, " pair"], Array]:
+            hooks = {self.site: edit} if edit else {}
+            logits, kept = self.run.apply(params, problems, hooks, keep=self.site)
             rows = jnp.arange(len(logits))[:, None]
             right, wrong = logits[rows, pairs.position[:, None], pairs.tokens].T
-            return right - wrong
+            return right - wrong, kept[self.site]
 
-        def edited(edit: Callable[[Array], Array]) -> Float[Array, " pair"]:
-            return difference(pairs[:2], Hooks(edits={self.site: edit}))
+        def edited(edit: Any) -> Float[Array, " pair"]:
+            return difference(pairs.corrupted, edit)[0]
 
-        there, here = Hooks(keep=[self.site]), Hooks(keep=[self.site])
-        clean, corrupted = difference(pairs.clean, there), difference(pairs[:2], here)
-        source, own = there.seen[self.site], here.seen[self.site]
+        (clean, source), (corrupted, own) = difference(pairs.clean), difference(pairs.corrupted)
         masks = masks_of(self.site, own.shape[1:])
         flat = masks.reshape(-1, *masks.shape[2:])
         if self.exact:
@@ -95,62 +86,94 @@ class Sweep:
         return Swept(clean, corrupted, patched.reshape(-1, *masks.shape[:2]))
 
 
-def measure(options: shipped.Patching, samples: Samples, step: int) -> list[Record]:
-    run, network = samples.run, samples.run.network
-    sites = every_layer(run, options.site or "head_mix")
-    clean, pairs, counts = _pairs(options, samples)
-    roles = {site: roles_at(run, site, clean) for site in sites}
-    heads, effects = Heads(samples, step, options), {}
-    for site in sites:
-        sweep = Sweep(
-            network, site_of(site, network, digit=None, pooled=True), options.method == "exact"
+class Patching(OfHeads, WithContrast, WithSize):
+    """activation patching by layer, head and position"""
+
+    name = "patching"
+    bounds: ClassVar = OfHeads.bounds | {"one_head_suffices": SHARE, "*pairs": POSITIVE}
+    by_head = (*OfHeads.by_head, "effect", "whole_effect")
+    unprinted = (*OfHeads.unprinted, "effect")
+
+    corrupted: Unchecked | None = option(
+        None, "for patching, a file with a corrupted problem for each of --problems"
+    )
+    method: Literal["exact", "attribution"] = option(
+        "exact", "for patching, exact (default) or attribution, its linear estimate"
+    )
+
+    def measure(self, run: Run, step: int) -> list[Record]:
+        sites, heads = every_layer(run, self.site or "head_mix"), self.matched_heads(run, step)
+        (clean, pairs, counts), effects = self._pairs(run), {}
+        roles = {site: run.roles(clean, site) for site in sites}
+        for site in sites:
+            sweep = Sweep(run, site, self.method == "exact")
+            swept = run.map_seeds(sweep, pairs, step=step, by_problem=True)
+            high, low, patched = (x.astype(float) for x in swept)
+            gain = _by_role(patched - low[..., None, None], roles[site].at)
+            effects[site] = gain if head_axis(site) is None else heads.arrange(site, gain, axis=1)
+
+        def one_seed(high: float, low: float, *gains: NDArray) -> Iterator[Record]:
+            ends = {"clean_logit_difference": high, "corrupted_logit_difference": low}
+            yield from records(ends | counts)
+            if abs(high - low) < _LEAST_DIFFERENCE:
+                return
+            of_heads = []
+            for site, gain in zip(sites, gains, strict=True):
+                for head, (*by_position, whole) in enumerate(gain / (high - low)):
+                    where: Record = {"site": site}
+                    if head_axis(site) is not None:
+                        where["head"] = head
+                        of_heads.append(whole)
+                    yield from records({"whole_effect": whole}, where)
+                    for position, effect in enumerate(by_position):
+                        at = {"position": position, "token": roles[site].labels[position]}
+                        yield from records({"effect": effect}, where | at)
+            if of_heads:
+                top = max(of_heads)
+                yield from records({"top_head_effect": top, "one_head_suffices": top >= ENOUGH})
+
+        ends = high.mean(axis=1), low.mean(axis=1)
+        return each_seed(run, step, one_seed, *ends, *effects.values()) + heads.records()
+
+    def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
+        effects, whole = (with_parts(select(last_step(table), x)) for x in ("effect", "whole_effect"))
+        # An encoder's positions are not its decoder's.
+        stacks = [rows for _, rows in effects.groupby(effects["site"].str.startswith("decoder."))]
+        height = 1.6 + 0.22 * effects["part"].nunique() / max(len(stacks), 1)
+        *maps, bars = panels(len(stacks) + 1, columns=1, height=max(height, 2.6))
+        limit = effects.groupby(["part", "position"])["value"].mean().abs().max()
+        for axes, rows in zip(maps, stacks, strict=True):
+            image = heat_map(axes, rows, "part", "position", cmap="RdBu_r", vmin=-limit, vmax=limit)
+            token_ticks(axes.xaxis, rows, "position", "token")
+            axes.set(xlabel="position", ylabel="")
+            axes.figure.colorbar(image, label="mean effect")
+        points(bars, {EACH_SEED: (whole, nth_line(0))}, "part")
+        bars.set(ylabel="effect of all positions")
+
+    def findings(self, table: pd.DataFrame) -> list[str]:
+        alone = select(last_step(table), "one_head_suffices")["value"]
+        said = (
+            f"In {alone.sum():.0f} of {len(alone)} seed(s), one head alone brings back at least "
+            f"{ENOUGH:.0%} of the logit difference."
         )
-        swept = Swept(*(x.astype(float) for x in run._ask(sweep, pairs, step)))
-        gain = _by_role(swept.patched - swept.corrupted[..., None, None], roles[site])
-        effects[site] = gain if head_axis(site) is None else heads.arrange(site, gain, axis=1)
+        return ([said] if len(alone) else []) + super().findings(table)
 
-    def one_seed(high: float, low: float, *gains: NDArray) -> Iterator[Record]:
-        ends = {"clean_logit_difference": high, "corrupted_logit_difference": low}
-        yield from records(ends | counts)
-        if abs(high - low) < _LEAST_DIFFERENCE:
-            return
-        of_heads = []
-        for site, gain in zip(sites, gains, strict=True):
-            for head, (*by_position, whole) in enumerate(gain / (high - low)):
-                where: Record = {"site": site} | ({} if head_axis(site) is None else {"head": head})
-                of_heads += [whole] * ("head" in where)
-                yield from records({"whole_effect": whole}, where)
-                for position, effect in enumerate(by_position):
-                    at = {"position": position, "token": roles[site].labels[position]}
-                    yield from records({"effect": effect}, where | at)
-        if of_heads:
-            yield from records(
-                {"top_head_effect": max(of_heads), "one_head_suffices": max(of_heads) >= ENOUGH}
-            )
-
-    ends = swept.clean.mean(axis=1), swept.corrupted.mean(axis=1)
-    found = each_seed(run, step, one_seed, *ends, *effects.values())
-    return found + heads.records()
+    def _pairs(self, run: Run) -> tuple[Problems, Pairs, dict[str, int]]:
+        samples = self.samples(run)
+        if self.corrupted is None:
+            clean, other, of_contrast = samples.once(contrast_pairs, self.contrast)
+            counts = {"pairs": clean.size, "contrast_pairs": clean.size if of_contrast else 0}
+        else:
+            clean, other = given_pairs(samples, self.corrupted)
+            counts = {"pairs": clean.size}
+        tokens = np.stack([samples.answer_tokens(x) for x in (clean, other)], axis=1)
+        position = run.position(clean, **samples.place.keyword)
+        pairs = Pairs(samples.as_shown(other), samples.as_shown(clean), position, tokens)
+        return clean, jax.tree.map(lambda x: x[None], pairs), counts
 
 
-def _by_role(gains: NDArray, roles: Roles) -> NDArray[np.float64]:
+def _by_role(gains: NDArray, role: NDArray) -> NDArray[np.float64]:
     """The mean over pairs of (seed, pair, head, position + 1). One without a role gains nothing."""
-    has_role = roles.at[..., None] == np.arange(len(roles.labels))
+    has_role = role[..., None] == np.arange(role.max() + 1)
     by_role = gains[..., :-1] @ has_role.astype(float)
     return np.concatenate([by_role, gains[..., -1:]], axis=3).mean(axis=1)
-
-
-def _pairs(options: shipped.Patching, samples: Samples) -> tuple[Problems, Pairs, dict[str, int]]:
-    run, layout = samples.run, samples.run.network.layout
-    if options.corrupted is None:
-        *both, of_contrast = contrast_pairs(samples, options.contrast)
-        counts = {"pairs": both[0].size, "contrast_pairs": both[0].size * of_contrast}
-    else:
-        both = list(given_pairs(samples, options.corrupted))
-        counts = {"pairs": both[0].size}
-    clean, corrupted = (
-        x._replace(answer=run.config.objective.default_input(layout, x.answer)) for x in both
-    )
-    tokens = np.stack([digit_tokens(samples, problems) for problems in both], axis=1)
-    pairs = Pairs(*corrupted, clean, layout.position_of(samples.digit, both[0]), tokens)  # type: ignore[arg-type]
-    return both[0], jax.tree.map(lambda x: x[None], pairs), counts

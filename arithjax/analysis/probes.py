@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from arithjax.analysis import shipped
-from arithjax.analysis.features import choose_features
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, each_seed, healthy, records
-from arithjax.analysis.sites import choose_site, has_encoder, last_layer
+from arithjax import Run
 from arithjax.errors import NotEnoughData
-from arithjax.run import Run
+from arithjax.toolkit import (SHARE, MakePanels, OfVectors, Panel, Record, Samples, WithFeatures, WithSize, choose_features, choose_site, draw_panel, each_seed, has_encoder, last_layer, records)
 
 _FIT_SHARE = 0.8
 _FEWEST_ROWS = 10
@@ -45,24 +41,36 @@ def fit_probe(vectors: NDArray, labels: ArrayLike) -> Probe:
     return Probe(float(model.score(standard[test], labels[test])), model.coef_ / scaler.scale_)
 
 
-def measure(options: shipped.Probes, samples: Samples, step: int) -> list[Record]:
-    kept = {samples.run.seeds[index] for index in healthy(samples.run, step)}
-    found = _probe(options, samples, samples.run, step, ("accuracy", "shuffled_accuracy"))
-    return found + [record for record in _untrained(options, samples) if record["seed"] in kept]
+class Probes(OfVectors, WithFeatures, WithSize):
+    """logistic probes by layer"""
+
+    name = "probes"
+    bounds: ClassVar = {"*": SHARE}
+    chance: ClassVar = {"accuracy": "untrained_accuracy"}
+
+    def measure(self, run: Run, step: int) -> list[Record]:
+        samples, asked = self.samples(run), (self.site, self.features)
+        found = _probe(samples, *asked, run, step, ("accuracy", "shuffled_accuracy"))
+        return found + samples.once(_untrained, *asked)
+
+    def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
+        (axes,), site = panels(), table["site"].dropna().iloc[-1]
+        metrics = "accuracy", "untrained_accuracy", "shuffled_accuracy"
+        draw_panel(axes, table[table["site"] == site], Panel("probe accuracy", metrics, "target"))
+        axes.set_title(f"at {site}")
 
 
-@functools.lru_cache(maxsize=1)
-def _untrained(options: shipped.Probes, samples: Samples) -> list[Record]:
+def _untrained(samples: Samples, site: str | None, features: tuple[str, ...]) -> list[Record]:
     """The same probes on each seed's random initial weights, before any graft."""
     run = samples.run
-    return _probe(options, samples, run.untrained(), run.steps[0], ("untrained_accuracy",))
+    return _probe(samples, site, features, run.untrained(), run.steps[0], ("untrained_accuracy",))
 
 
 def _probe(
-    options: shipped.Probes, samples: Samples, run: Run, step: int, metrics: tuple[str, ...]
+    samples: Samples, asked: str | None, features_asked: tuple[str, ...], run: Run, step: int, metrics: tuple[str, ...]
 ) -> list[Record]:
     def one_seed(site: str, vectors: NDArray, features: pd.DataFrame) -> Iterator[Record]:
-        targets = choose_features(options.features or run.task.probed, features, most=2)
+        targets = choose_features(features_asked or run.task.probed, features, most=2)
         for target in dict.fromkeys(targets or choose_features((), features)):
             labels = features[target].to_numpy()
             shuffled = np.random.default_rng(1).permutation(labels)
@@ -71,7 +79,7 @@ def _probe(
                 yield from records({metric: probe.accuracy}, {"site": site, "target": target})
 
     found = []
-    for site in [choose_site(run, options.site)] if options.site else _sites(run):
+    for site in [choose_site(run, asked)] if asked else _sites(run):
         sample = samples.held_out(site)
         vectors = samples.vectors(step, sample, site, run)
         found += each_seed(run, step, functools.partial(one_seed, site), vectors, sample.features)

@@ -1,14 +1,13 @@
 """How many dimensions the representation uses, and how it drifts (Collatz: section 5.3)."""
 
+from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from arithjax.analysis import shipped
+from arithjax import Run
 from arithjax.analysis.geometry import cosine
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, each_seed, records
-from arithjax.analysis.sites import choose_site
 from arithjax.errors import StorageError
+from arithjax.toolkit import SIGNED_SHARE, OfVectors, Panel, Record, WithSize, choose_site, each_seed, records
 
 
 def participation_ratio(vectors: NDArray) -> float:
@@ -23,27 +22,39 @@ def checkpoint_cosine(before: NDArray, after: NDArray) -> float:
     return float(cosine(before.astype(float), after.astype(float)).mean())
 
 
-def measure(options: shipped.Representation, samples: Samples, step: int) -> list[Record]:
-    site = choose_site(samples.run, options.site, whole_problem=True)
-    sample = samples.held_out(site)
-    vectors = samples.vectors(step, sample, site)
-    found = each_seed(
-        samples.run,
-        step,
-        lambda x: records({"participation_ratio": participation_ratio(x)}),
-        vectors,
+class Representation(OfVectors, WithSize):
+    """participation ratio and drift"""
+
+    name = "representation"
+    bounds: ClassVar = {"participation_ratio": (1, np.inf), "checkpoint_cosine": SIGNED_SHARE}
+    figure = (
+        Panel("participation ratio", ("participation_ratio",)),
+        Panel("cosine with the previous checkpoint", ("checkpoint_cosine",)),
     )
 
-    # Only evenly spaced checkpoints give cosines that can be compared with one another.
-    every = samples.run.config.checkpoint.every
-    if not every or step % every or step - every not in samples.run.steps:
-        return found
-    try:
-        earlier = samples.vectors(step - every, sample, site)
-    except StorageError:
-        return found
+    def measure(self, run: Run, step: int) -> list[Record]:
+        samples = self.samples(run)
+        site = choose_site(run, self.site, whole_problem=True)
+        sample = samples.held_out(site)
+        vectors = samples.vectors(step, sample, site)
 
-    def drift(before: NDArray, after: NDArray) -> list[Record]:
-        return records({"checkpoint_cosine": checkpoint_cosine(before, after)})
+        def spread(own: NDArray) -> list[Record]:
+            return records({"participation_ratio": participation_ratio(own)})
 
-    return found + each_seed(samples.run, step, drift, earlier, vectors)
+        found = each_seed(run, step, spread, vectors)
+
+        # Only evenly spaced checkpoints give cosines that can be compared with one another.
+        every = run.config.checkpoint.every
+        if not every or step % every or step - every not in run.steps:
+            return found
+        try:
+            earlier = samples.vectors(step - every, sample, site)
+        except StorageError:
+            return found
+
+        def drift(before: NDArray, after: NDArray) -> list[Record]:
+            return records({"checkpoint_cosine": checkpoint_cosine(before, after)})
+
+        return found + each_seed(run, step, drift, earlier, vectors)
+
+

@@ -1,16 +1,15 @@
 """How alike two models' representations are: linear CKA (Kornblith et al. 2019)."""
 
+from typing import ClassVar
 import functools
 import itertools
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from arithjax.analysis import shipped
-from arithjax.analysis.heads import Heads
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, healthy, records
-from arithjax.analysis.sites import choose_site, named
+from arithjax import Run
+from arithjax.toolkit import (SIGNED_SHARE, AtSite, MakePanels, OfHeads, Panel, Record, Samples, WithSize, choose_site, draw_panel, heat_map, last_step, named, records, select, share_axis)
 
 _PROBLEMS, _FEWEST_PROBLEMS = 1000, 4
 _RESIDUAL = ("post_attention", "post_mlp")
@@ -35,51 +34,62 @@ def cka(first: NDArray, second: NDArray) -> float:
     return float(np.square(first.T @ second).sum() + correction / (count - 2))
 
 
-def measure(options: shipped.Similarity, samples: Samples, step: int) -> list[Record]:
-    run, found = samples.run, []
-    residual = [x for x in run.activation_names if x.endswith(_RESIDUAL) and not options.site]
-    sites = tuple(residual or [choose_site(run, options.site)])
-    both = (_at_sites(samples, x, sites) for x in (step, run.checkpoint()))
-    for site, now, last in zip(sites, *both, strict=True):
-        between = {
-            pair: cka(*map(now.__getitem__, pair)) for pair in itertools.combinations(now, 2)
-        }
-        between |= {(b, a): value for (a, b), value in between.items()}
-        for seed, own in now.items():
-            where, others = {"seed": seed, "site": site}, [x for x in now if x != seed]
-            if others:
-                found += records(
-                    {"cka_between_seeds": np.mean([between[seed, x] for x in others])}, where
-                )
-            shuffled = np.random.default_rng(seed).permutation(own)
-            found += records({"shuffled_cka": cka(own, shuffled)}, where)
-            if seed in last:
-                found += records({"cka_with_last": cka(own, last[seed])}, where)
-            for other in others:
-                found += records({"cka": between[seed, other]}, where | {"other_seed": other})
-    heads, patterns = (
-        Heads(samples, step, options),
-        named(run, "pattern") + named(run, "cross_pattern"),
-    )
-    for name in patterns if options.heads == "matched" else ():
-        heads.matches(name)
-    return found + heads.records()
+class Similarity(OfHeads, AtSite, WithSize):
+    """linear CKA between seeds and checkpoints"""
 
+    name = "similarity"
+    bounds: ClassVar = OfHeads.bounds | {"*cka*": SIGNED_SHARE}
+    unprinted = (*OfHeads.unprinted, "cka")
+    pairwise = ("cka_between_seeds",)
+    chance: ClassVar = {"shuffled_cka": 0}
 
-@functools.lru_cache(maxsize=2)
-def _at_sites(
-    samples: Samples, step: int, sites: tuple[str, ...]
-) -> list[dict[int, NDArray[np.float64]]]:
-    """Kept, since every checkpoint is compared with the last."""
-    return [_vectors(samples, step, site) for site in sites]
+    def measure(self, run: Run, step: int) -> list[Record]:
+        samples, found = self.samples(run), []
+        residual = [x for x in run.activation_names if x.endswith(_RESIDUAL) and not self.site]
+        sites = tuple(residual or [choose_site(run, self.site)])
+        for site in sites:
+            last = samples.once(_vectors, run.checkpoint(), site)
+            now = last if step == run.checkpoint() else _vectors(samples, step, site)
+            between = {
+                pair: cka(*map(now.__getitem__, pair)) for pair in itertools.combinations(now, 2)
+            }
+            between |= {(b, a): value for (a, b), value in between.items()}
+            for seed, own in now.items():
+                where, others = {"seed": seed, "site": site}, [x for x in now if x != seed]
+                if others:
+                    found += records(
+                        {"cka_between_seeds": np.mean([between[seed, x] for x in others])}, where
+                    )
+                shuffled = np.random.default_rng(seed).permutation(own)
+                found += records({"shuffled_cka": cka(own, shuffled)}, where)
+                if seed in last:
+                    found += records({"cka_with_last": cka(own, last[seed])}, where)
+                for other in others:
+                    found += records({"cka": between[seed, other]}, where | {"other_seed": other})
+        heads = self.matched_heads(run, step)
+        patterns = named(run, "pattern") + named(run, "cross_pattern")
+        for name in patterns if self.heads == "matched" else ():
+            heads.matches(name)
+        return found + heads.records()
+
+    def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
+        pairs = select(last_step(table), "cka")
+        shown = ["cka_between_seeds"] if len(pairs) else []
+        shown += ["cka_with_last"] if table["step"].nunique() > 1 or pairs.empty else []
+        made = panels(len(shown) + (1 if len(pairs) else 0), height=4.4)
+        for axes, metric in zip(made, shown, strict=False):
+            draw_panel(axes, table, Panel("", (metric,), "site"))
+            share_axis(axes, metric.replace("cka", "CKA").replace("_", " "))
+        if len(pairs):
+            rows = pairs[pairs["site"] == pairs["site"].iloc[-1]].sort_values("seed")
+            image = heat_map(made[-1], rows, "seed", "other_seed", vmin=0, vmax=1)
+            made[-1].set_title(f"at {rows['site'].iloc[0]}")
+            made[-1].figure.colorbar(image, label="CKA")
 
 
 def _vectors(samples: Samples, step: int, site: str) -> dict[int, NDArray[np.float64]]:
     """By seed."""
-    run, digit = samples.run, samples.digit_at(site)
     problems = samples.held_out(site).problems.take(slice(samples.most(_PROBLEMS)))
-    vectors = run.activations(
-        problems, site, step, digit=digit, pooled=digit is None, answer_input=samples.answer_input
-    )[site]
-    each = {run.seeds[index]: normalized(vectors[index]) for index in healthy(run, step)}
+    by_seed = zip(samples.run.seeds, samples.activations(problems, site, step), strict=True)
+    each = {seed: normalized(x) for seed, x in itertools.compress(by_seed, samples.run.healthy(step))}
     return {seed: x for seed, x in each.items() if x is not None}

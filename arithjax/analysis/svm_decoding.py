@@ -1,5 +1,6 @@
 """Whether the answer digit is linearly decodable before and after the MLP (addition: Table 3)."""
 
+from typing import ClassVar
 import functools
 
 import numpy as np
@@ -7,12 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import StratifiedKFold
 
-from arithjax.analysis import shipped
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, each_seed, records
-from arithjax.analysis.sites import choose_site, named
+from arithjax import Run
 from arithjax.analysis.svm import fit_svm
 from arithjax.errors import NotEnoughData
+from arithjax.toolkit import SHARE, OfVectors, Panel, Record, choose_site, each_seed, named, records
 
 FOLDS = 5
 
@@ -23,7 +22,7 @@ def svm_accuracy(vectors: NDArray, labels: ArrayLike) -> float:
     classes, counts = np.unique(labels, return_counts=True)
     classes = classes[counts >= FOLDS]
     if len(classes) < 2:
-        raise NotEnoughData(f"The SVM needs two answer digits with {FOLDS} or more examples each.")
+        raise NotEnoughData(f"The SVM needs two answer tokens with {FOLDS} or more examples each.")
     keep = np.isin(labels, classes)
     vectors, labels, scores = vectors[keep].astype(float), labels[keep], []
     for fit, test in StratifiedKFold(FOLDS, shuffle=True, random_state=0).split(vectors, labels):
@@ -33,31 +32,36 @@ def svm_accuracy(vectors: NDArray, labels: ArrayLike) -> float:
     return float(np.mean(scores))
 
 
-def measure(options: shipped.SvmDecoding, samples: Samples, step: int) -> list[Record]:
-    def one_seed(
-        site: str, vectors: NDArray, features: pd.DataFrame, prompt: NDArray
-    ) -> list[Record]:
-        # A problem's copy in another fold would be remembered, not decoded.
-        first = np.sort(np.unique(prompt[: len(features)], axis=0, return_index=True)[1])
-        vectors, labels = vectors[first], features["answer_digit"].to_numpy()[first]
-        shuffled = np.random.default_rng(0).permutation(labels)
-        metrics = {
-            "accuracy": svm_accuracy(vectors, labels),
-            "shuffled_accuracy": svm_accuracy(vectors, shuffled),
-        }
-        return records(metrics, {"site": site.rpartition(".")[2]})
+class SvmDecoding(OfVectors):
+    """linear decoding around the MLP"""
 
-    after_mlp = [] if options.site else named(samples.run, "post_mlp")[-1:]
-    found = []
-    for site in choose_site(samples.run, options.site), *after_mlp:
-        sample = samples.training(site)
-        vectors = samples.vectors(step, sample, site)
-        found += each_seed(
-            samples.run,
-            step,
-            functools.partial(one_seed, site),
-            vectors,
-            sample.features,
-            sample.problems.prompt,
-        )
-    return found
+    name = "svm_decoding"
+    bounds: ClassVar = {"*": SHARE}
+    figure = (Panel("5-fold accuracy", ("accuracy", "shuffled_accuracy"), "site"),)
+
+    def measure(self, run: Run, step: int) -> list[Record]:
+        samples = self.samples(run)
+
+        def one_seed(
+            site: str, vectors: NDArray, features: pd.DataFrame, prompt: NDArray
+        ) -> list[Record]:
+            # A problem's copy in another fold would be remembered, not decoded.
+            first = np.sort(np.unique(prompt[: len(features)], axis=0, return_index=True)[1])
+            vectors, labels = vectors[first], features[samples.target].to_numpy()[first]
+            shuffled = np.random.default_rng(0).permutation(labels)
+            metrics = {
+                "accuracy": svm_accuracy(vectors, labels),
+                "shuffled_accuracy": svm_accuracy(vectors, shuffled),
+            }
+            return records(metrics, {"site": site.rpartition(".")[2]})
+
+        after_mlp = [] if self.site else named(run, "post_mlp")[-1:]
+        found = []
+        for site in choose_site(run, self.site), *after_mlp:
+            sample = samples.training(site)
+            vectors = samples.vectors(step, sample, site)
+            by_seed = vectors, sample.features, sample.problems.prompt
+            found += each_seed(run, step, functools.partial(one_seed, site), *by_seed)
+        return found
+
+

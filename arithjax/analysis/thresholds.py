@@ -1,52 +1,48 @@
 """The steps that each seed needs to reach an accuracy, read from the training log."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import ClassVar
 
-import numpy as np
-from numpy.typing import ArrayLike
+import pandas as pd
 
-from arithjax.analysis import shipped
-from arithjax.analysis.samples import Samples
-from arithjax.analysis.seeds import Record, records
-from arithjax.errors import NotEnoughData, StorageError
-
-# Early runs logged accuracies in float32, where 70 of 100 is 0.699999988.
-_ROUNDING = 2e-7
+from arithjax import Analysis, Run
+from arithjax.toolkit import POSITIVE, SHARE, MakePanels, Record, last_step, nth_line, option, points, records, select
 
 
-def reaches(values: Any, threshold: float) -> Any:
-    return values >= threshold * (1 - _ROUNDING)
+def steps_to_threshold(curves: pd.DataFrame, threshold: float) -> pd.Series:
+    """By seed, the first step whose value is at least `threshold`, or NaN."""
+    reached = curves[curves["value"] >= threshold].groupby("seed")["step"].min()
+    return reached.reindex(curves["seed"].unique()).astype(float)
 
 
-def steps_to_threshold(steps: ArrayLike, values: ArrayLike, threshold: float) -> int | None:
-    """The first step whose value is at least `threshold`, or None."""
-    reached = np.asarray(steps)[reaches(np.asarray(values), threshold)]
-    return int(reached.min()) if len(reached) else None
+class Thresholds(Analysis):
+    """steps to reach an accuracy"""
 
+    name = "thresholds"
+    takes_problems = False
+    bounds: ClassVar = {"steps": POSITIVE, "never_reached": SHARE}
 
-def measure(options: shipped.Thresholds, samples: Samples, step: int) -> list[Record]:
-    run = samples.run
-    run._require_stored("training log")
-    if run._directory.is_imported:
-        raise NotEnoughData(f"{run.path} was trained elsewhere, and has no training log.")
-    log, gap = run.lineage.log(step)
-    if gap:
-        raise StorageError(f"{gap} Restore it, or train in a new workdir.")
-    first_steps, logged = {}, {}
-    for split in "train", "held_out", "test":
-        curves = log[(log["metric"] == f"{split}_accuracy") & (log["step"] <= step)]
-        # An older run's log may turn from one name to the other, where it was resumed.
-        logged[split] = set(curves.loc[curves["step"] == 0, "seed"])
-        for threshold in options.thresholds:
-            reached = curves[reaches(curves["value"], threshold)]
-            first_steps[split, threshold] = reached.groupby("seed")["step"].min().to_dict()
-    return [
-        record
-        for seed in run.seeds
-        for (split, threshold), first in first_steps.items()
-        if seed in logged[split]
-        for record in records(
-            {"never_reached": 0, "steps": first[seed]} if seed in first else {"never_reached": 1},
-            {"seed": seed, "split": split, "threshold": threshold},
-        )
-    ]
+    thresholds: tuple[float, ...] = option((0.7, 0.9), "the accuracies to reach (default: 0.7,0.9)", 0, 1)
+
+    def measure(self, run: Run, step: int) -> list[Record]:
+        return list(self._records(run.metrics_until(step)))
+
+    def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
+        for axes, metric in zip(panels(2), ("steps", "never_reached"), strict=True):
+            by_split = select(last_step(table), metric).groupby("split")
+            lines = {x: nth_line(i) for i, x in enumerate(("train", "held_out", "test"))}
+            series = {x.replace("_", "-"): (rows, lines[x]) for x, rows in by_split}
+            points(axes, series, "threshold", sorted(table["threshold"].dropna().unique()))
+            label = "steps, of the seeds that get there" if metric == "steps" else "never reached"
+            axes.set(xlabel="exact match", ylabel=label)
+
+    def _records(self, log: pd.DataFrame) -> Iterator[Record]:
+        for split in "train", "held_out", "test":
+            curves = select(log, f"{split}_accuracy")
+            # A curve that does not start at 0 cannot tell the first step.
+            curves = curves[curves["seed"].isin(curves.loc[curves["step"] == 0, "seed"])]
+            for threshold in dict.fromkeys(self.thresholds):
+                for seed, first in steps_to_threshold(curves, threshold).items():
+                    metrics = {"never_reached": pd.isna(first)}
+                    metrics |= {} if pd.isna(first) else {"steps": first}
+                    yield from records(metrics, {"seed": seed, "split": split, "threshold": threshold})

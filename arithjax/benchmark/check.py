@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 from arithjax import backend
-from arithjax.analysis.registry import analyze
+from arithjax.toolkit.analyzing import analyze
 from arithjax.benchmark import accuracy, contest, ours
 from arithjax.benchmark.suite import ACCELERATOR_STEPS
 from arithjax.benchmark.workers import in_worker

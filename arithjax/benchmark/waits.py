@@ -15,7 +15,7 @@ import pandas as pd
 
 from arithjax import lens
 from arithjax.analysis.pairs import contrast_pairs, digit_tokens
-from arithjax.analysis.samples import Samples
+from arithjax.toolkit.samples import Samples
 from arithjax.benchmark.workers import in_worker
 from arithjax.config import preset
 from arithjax.errors import ArithjaxError

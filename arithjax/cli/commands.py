@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import arithjax
-from arithjax.analysis.shipped import HELP
+from arithjax import catalogue
 from arithjax.cli.output import show
 from arithjax.cli.parsing import split_values
 from arithjax.config import components, resolve
@@ -46,17 +46,18 @@ def sweep(flags: Namespace) -> None:
 def reproduce(flags: Namespace) -> None:
     _import(flags)
     options = {"only": flags.only, "overrides": flags.overrides, **_machine(flags)}
+    options["report_only"] = flags.report_only
     _show_once(f"Report: {arithjax.reproduce(flags.study, flags.scale, flags.workdir, **options)}")
 
 
 def analyze(flags: Namespace) -> None:
-    from arithjax.analysis.registry import applies, options_of
+    from arithjax.toolkit.analyzing import applies, options_of
 
     run, name, options = _load(flags), normalize_name(flags.name), _options(flags)
     if name != "all":
         _analyze(run, name, options, flags.output)
         return
-    analyses = components.registered("analysis")
+    analyses = dict(sorted(components.registered("analysis").items()))
     known = dict.fromkeys(option for one in analyses.values() for option in options_of(one))
     for option in options.keys() - known:
         raise unknown("option", option, known)
@@ -72,7 +73,8 @@ def analyze(flags: Namespace) -> None:
 
 def compare(flags: Namespace) -> None:
     from arithjax.comparison import differences, output, sources
-    from arithjax.reporting import saved, style
+    from arithjax.toolkit import style
+    from arithjax.reporting import saved
     from arithjax.storage import files, outputs
 
     _import(flags)
@@ -107,8 +109,17 @@ def list_runs(flags: Namespace) -> None:
 
 
 def plot(flags: Namespace) -> None:
-    output, run = _figure_path("--output", flags.output), _load(flags)
-    _save_figure(arithjax.plot_training(run), output or run.path / "analysis" / "training.png")
+    output = _figure_path("--output", flags.output)
+    if (flags.workdir is None) == (flags.table is None) or (flags.analysis and not flags.table):
+        raise InputError("Give plot either --workdir, or --table and perhaps --analysis.")
+    if flags.table is None:
+        run = _load(flags)
+        _save_figure(arithjax.plot_training(run), output or run.path / "analysis" / "training.png")
+        return
+    _import(flags)
+    path = Path(flags.table).expanduser()
+    figure = arithjax.plot_analysis(arithjax.read_table(path), flags.analysis or path.stem)
+    _save_figure(figure, output or path.with_name(f"{path.stem}-plot.png"))
 
 
 def predict(flags: Namespace) -> None:
@@ -116,15 +127,12 @@ def predict(flags: Namespace) -> None:
 
     trace, run = _figure_path("--trace", flags.trace), _load(flags)
     how = {"step": run.checkpoint(flags.step), "decoder": flags.decoder}
-    task, operands = run.task, [run.task.parse(problem) for problem in flags.problems]
-    operands += arithjax.read_problems(flags.file).operands(task) if flags.file else []
-    if not operands:
+    task, given = run.task, [run.task.parse(problem) for problem in flags.problems]
+    given += task.read_file(arithjax.read_problems(flags.file)) if flags.file else []
+    if not given:
         raise InputError("Give at least one problem, or --problems=FILE.")
-    texts = [(task.symbol or ",").join(map(str, row)) for row in operands]
-    true, answers = (
-        [str(task.answer(*row)) for row in operands],
-        run.predict(task.encode(operands), **how),
-    )
+    texts, true = (list(map(spell, given)) for spell in (task.problem_text, task.answer_text))
+    answers = run.predict(task.encode(given), **how)
     table = pd.DataFrame([true, *answers], ["true", *(f"seed {seed}" for seed in run.seeds)], texts)
     # A file's many problems get a row each.
     show((table.T if flags.file else table).to_string())
@@ -134,7 +142,6 @@ def predict(flags: Namespace) -> None:
 
 def problems(flags: Namespace) -> None:
     from arithjax.storage import files
-    from arithjax.tasks.files import as_text
 
     run, path = _load(flags), files.absolute(flags.output)
     if coerce(flags.set, Literal["train", "test"], "--set") == "test":
@@ -143,9 +150,8 @@ def problems(flags: Namespace) -> None:
         chosen = run.training_set.take(run.index_of(flags.seed))
     else:
         raise InputError("This run resamples, and so has no one training set.")
-    files.write_new(
-        {path: as_text(run.task, run.task.decode(chosen), path.suffix.lower()).encode()}
-    )
+    text = run.task.file_text(run.task.decode(chosen), path.suffix.lower())
+    files.write_new({path: text.encode()})
     show(f"Wrote {chosen.size:,} problems to {path}.")
 
 
@@ -185,7 +191,8 @@ def _import(flags: Namespace) -> list[Any]:
 
 def _options(flags: Namespace) -> dict[str, Any]:
     """Those of an analysis."""
-    return {name: x for name in HELP if (x := getattr(flags, name)) is not None} | flags.options
+    given = {name: getattr(flags, name) for name in catalogue.options()}
+    return {name: x for name, x in given.items() if x is not None} | flags.options
 
 
 def _load(flags: Namespace) -> "arithjax.Run":
@@ -202,7 +209,7 @@ def _figure_path(flag: str, path: str | None) -> Path | None:
 
 
 def _save_figure(figure: Any, path: Path) -> None:
-    from arithjax.reporting import style
+    from arithjax.toolkit import style
     from arithjax.storage import outputs
 
     outputs.require_free([path])
@@ -214,17 +221,17 @@ def _files_among(options: dict[str, Any]) -> list[str]:
 
 
 def _analyze(run: "arithjax.Run", name: str, options: dict[str, Any], output: str | None) -> None:
-    from arithjax.reporting import circuits, saved, style, tables
+    from arithjax.toolkit import style
+    from arithjax.reporting import figures, saved, tables
     from arithjax.storage import files, outputs
 
     folder = run.path / "analysis" if output is None else files.absolute(output)
     paths = [folder / f"{slug(name)}.{ending}" for ending in ("csv", "png", "json")]
     outputs.require_free(paths, [run.path / "metrics.csv", *_files_among(options)])
     table = arithjax.analyze(run, name, **options)
-    printed = table[
-        ~table["metric"].isin(getattr(components.find("analysis", name), "unprinted", ()))
-    ]
-    show(*[tables.summary_text(printed)] if len(printed) else (), *circuits.findings(table))
+    analysis = figures.drawer_of(components.find("analysis", name))
+    printed = table[~table["metric"].isin(analysis.unprinted)]
+    show(*[tables.summary_text(printed)] if len(printed) else (), *analysis.findings(table))
     figure = arithjax.plot_analysis(run, name, table)
     contents = saved.to_csv(table).encode(), style.render(figure, "png")
     record = {"run": run.path, "analysis": name, "options": options}

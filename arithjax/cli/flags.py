@@ -7,9 +7,7 @@ from typing import Any, NoReturn
 from absl import flags
 from absl.flags import argparse_flags
 
-from arithjax import __version__
-from arithjax.analysis.shipped import HELP
-from arithjax.config.components import registered
+from arithjax import __version__, catalogue
 from arithjax.errors import InputError
 
 OVERRIDES_HELP = "Set any config field as --config.PATH=VALUE, such as --config.seeds=0,1,2."
@@ -22,8 +20,8 @@ class Parser(argparse_flags.ArgumentParser):
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **options)
         self.flags: list[str] = []
 
-    def flag(self, name: str, help: str, *aliases: str, **options: Any) -> None:
-        spellings = name, "--" + name[2:].replace("-", "_"), *aliases
+    def flag(self, name: str, help: str, **options: Any) -> None:
+        spellings = name, "--" + name[2:].replace("-", "_")
         action = self.add_argument(*dict.fromkeys(spellings), help=help, **options)
         self.flags += [spelling for spelling in action.option_strings if "_" not in spelling]
 
@@ -65,10 +63,13 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         default="quick",
     )
     reproduce.flag("--only", "the parts, or single conditions, to run", default="", metavar="A,B")
+    reproduce.flag(
+        "--report-only", "write the report again from its saved tables", action="store_true"
+    )
     for one in train, sweep, reproduce:
         _training_flags(one)
 
-    listing = "\n".join(f"  {name:18}{one.__doc__}" for name, one in registered("analysis").items())
+    listing = "\n".join(f"  {name:18}{x.summary}" for name, x in catalogue.analyses().items())
     analyze = command(
         "analyze", "analyse a run: a table, a CSV and a figure", f"analyses:\n{listing}"
     )
@@ -91,7 +92,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         default="comparison",
         metavar="DIR",
     )
-    for one, (option, text) in itertools.product((analyze, compare), HELP.items()):
+    for one, (option, text) in itertools.product((analyze, compare), catalogue.options().items()):
         one.flag(f"--{option.replace('_', '-')}", text)
 
     merge = command("merge", "join runs that differ only in their seeds")
@@ -101,8 +102,11 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         "list", "show the runs under a folder, how they differ and how far they are"
     ).add_argument("folder", nargs="?", default="runs", metavar="DIR", help="by default runs")
 
-    plot = command("plot", "draw a run's losses, accuracies and norms over training")
-    plot.flag("--output", "a .png or .pdf (default: WORKDIR/analysis/training.png)", metavar="FILE")
+    plot = command("plot", "draw a run's training log, or an analysis's saved table")
+    plot.flag("--workdir", "the run's directory", metavar="DIR")
+    plot.flag("--table", "in its place, a table that analyze saved", metavar="FILE")
+    plot.flag("--analysis", "whose table that is (default: the file's name)", metavar="NAME")
+    plot.flag("--output", "a .png or .pdf (default: in WORKDIR/analysis, or beside the table)", metavar="FILE")
 
     predict = command("predict", "decode problems with every seed")
     predict.add_argument("problems", nargs="*", metavar="PROBLEM", help="such as 123456+654321")
@@ -121,12 +125,12 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     problems.flag("--seed", "whose training set (default: the first seed's)")
     for one in predict, export:
         one.flag("--step", "which checkpoint (default: the last)")
-    for one in analyze, plot, predict, export, problems:
+    for one in analyze, predict, export, problems:
         one.flag("--workdir", "the run's directory", required=True, metavar="DIR")
     for one in train, sweep, reproduce, analyze, compare, merge, plot, predict, export, problems:
         text = "a Python file that defines components of your own; repeat for several"
         one.flag(
-            "--import", text, "--task", dest="imports", action="append", default=[], metavar="FILE"
+            "--import", text, dest="imports", action="append", default=[], metavar="FILE"
         )
 
     command("presets", "list the presets")

@@ -14,7 +14,7 @@ from arithjax.errors import InputError, unknown
 _OVERRIDE = "--config."
 # When one of these is repeated, its values join.
 _LISTS = ("--only", "--step", "--decoders", "--features", "--thresholds")
-_REPEATABLE = ("--over", "--import", "--task", "--flagfile")
+_REPEATABLE = ("--over", "--import", "--flagfile")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

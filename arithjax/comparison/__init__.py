@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.analysis.differences import difference, holm
-from arithjax.analysis.statistics import as_independent
+from arithjax.comparison.significance import difference, holm
+from arithjax.toolkit.statistics import as_independent
 from arithjax.comparison.output import draw
 from arithjax.comparison.sources import Measured, Source, measure
 from arithjax.errors import InputError
@@ -53,14 +54,18 @@ def compare(
 
 
 def plot_comparison(
-    runs: Mapping[str, Source], analysis: Any, *, metric: str | None = None, **options: Any
+    runs: Mapping[str, Source], analysis: Any, *, metric: str | None = None, ax: Axes | None = None, **options: Any
 ) -> Figure:
-    """Draws what `compare` tests, with the same arguments: every seed, and each mean's interval.
+    """Draws what `compare` tests: every seed, and each mean's interval.
+
+    Args:
+      runs, analysis, metric, **options: as for `compare`.
+      ax: axes of your own to draw in.
 
     Example:
       >>> figure = arithjax.plot_comparison({"a": run, "b": run}, "metrics", metric="loss")
     """
-    return draw(measure(runs, analysis, metric, options))
+    return draw(measure(runs, analysis, metric, options), ax)
 
 
 def differences(measured: Measured) -> pd.DataFrame:

@@ -1,21 +1,22 @@
 """A comparison as a figure, and as text."""
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithjax.comparison.sources import Measured
-from arithjax.reporting import style
-from arithjax.reporting.plots import curve, points, step_axis
+from arithjax.toolkit import style
+from arithjax.toolkit.plots import curve, nth_line, points, step_axis
 
 
-def draw(measured: Measured) -> Figure:
+def draw(measured: Measured, ax: Axes | None = None) -> Figure:
     groupings = measured.groupings
     tables = {_with_sides(label, measured): table for label, table in measured.tables.items()}
     with style.styled():
-        figure, (axes,) = style.panels(height=4.6)
+        figure, (axes,) = style.new_figure(height=4.6, ax=ax)
         if groupings == ["step"]:
             for index, (label, table) in enumerate(tables.items()):
-                line = style.nth_line(index)
+                line = nth_line(index)
                 curve(axes, table, "step", label, line)
                 axes.plot(table["step"], table["value"], ".", color=line.color, alpha=0.3, ms=3)
             step_axis(axes)
@@ -27,19 +28,17 @@ def draw(measured: Measured) -> Figure:
                         if groupings
                         else ""
                     ),
-                    style.nth_line(index),
+                    nth_line(index),
                 )
                 for index, (label, table) in enumerate(tables.items())
             }
             points(axes, series, "place")
             axes.set_xlabel(", ".join(groupings))
-        censored = any(table["censored"].any() for table in tables.values())
         title = "Each seed, and the mean with its 95% interval"
-        axes.set(
-            ylabel=measured.metric,
-            title=title + "\nSeeds that never got there stand at the last step" * censored,
-        )
-        style.legend_below(figure)
+        if any(table["censored"].any() for table in tables.values()):
+            title += "\nSeeds that never got there stand at the last step"
+        axes.set(ylabel=measured.metric, title=title)
+        style.legend_below(figure, ax=ax)
     return figure
 
 
@@ -63,11 +62,11 @@ def as_text(table: pd.DataFrame, measured: Measured) -> str:
         f"difference: {measured.metric}, less that of {next(iter(measured.tables))}.",
         "low, high: its 95% interval. p_holm: the p-value, corrected for all of these rows.",
         "seeds_needed: about how many seeds in each run would settle a difference of that size.",
-        *["censored: seeds that never got there, and count at the last step."]
-        * any("censored" in name for name in shown),
-        *["missing: seeds that have no finite value there."]
-        * any("missing" in name for name in shown),
     ]
+    if any("censored" in name for name in shown):
+        notes.append("censored: seeds that never got there, and count at the last step.")
+    if any("missing" in name for name in shown):
+        notes.append("missing: seeds that have no finite value there.")
     return "\n".join(
         [shown.to_string(index=False, na_rep="-", float_format="{:.4g}".format), "", *notes]
     )

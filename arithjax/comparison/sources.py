@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from arithjax.analysis.registry import COLUMNS, analyze, named, tidy
-from arithjax.analysis.statistics import declared
+from arithjax.toolkit.analyzing import analyze, named
+from arithjax.toolkit.tables import COLUMNS, tidy
+from arithjax.toolkit.statistics import declared
 from arithjax.comparison.groupings import SIDES, groupings_of, is_by_head, spelled_alike
 from arithjax.config.fields import coerce, normalize_name
 from arithjax.errors import InputError, unknown
@@ -22,15 +23,6 @@ Source: TypeAlias = Run | PathLike | pd.DataFrame
 LOG = "metrics"
 
 _DECODERS = ("greedy", *UNMASKING_ORDERS)
-_BY_HEAD = (
-    "effect",
-    "whole_effect",
-    "direct_logit",
-    "attention",
-    "own_head",
-    "head_match",
-    "head_match_by_chance",
-)
 
 
 class Measured(NamedTuple):
@@ -137,7 +129,7 @@ def _tables(
     name, kind = normalize_name(analysis) if isinstance(analysis, str) else None, named(analysis)
     fields = {x.name for x in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else ()
     all_live = all(isinstance(source, Run) for source in opened.values())
-    matched = all_live and "heads_like" in fields and metric in _BY_HEAD
+    matched = all_live and "heads_like" in fields and metric in kind.by_head
     offered = {label: _decoders(source) for label, source in opened.items()}
     shared = [x for x in next(iter(offered.values())) if all(x in own for own in offered.values())]
 

@@ -72,6 +72,8 @@ def coerce(value: Any, hint: Any, path: str) -> Any:
     """`value` as the type `hint`; `path` names it in errors."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
+        if Unchecked in arguments:
+            return value
         if type(None) in arguments:
             return None if is_none(value) else coerce(value, arguments[0], path)
         words = typing.get_args(arguments[-1])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from arithjax.analysis.base import Analysis
+from arithjax.toolkit.base import Analysis
 from arithjax.config.components import Component
 from arithjax.config.fields import coerce, normalize_name
 from arithjax.errors import ArithjaxError, InputError, NotEnoughData, unknown

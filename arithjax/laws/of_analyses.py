@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from arithjax.analysis.registry import analyze, applies
+from arithjax.toolkit.analyzing import analyze, applies
 from arithjax.cli import commands
 from arithjax.cli.parsing import parse
 from arithjax.comparison import compare

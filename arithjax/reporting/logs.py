@@ -6,9 +6,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithjax.errors import NotEnoughData
-from arithjax.reporting import style
-from arithjax.reporting.plots import curve, seed_lines, select, share_axis, step_axis
-from arithjax.reporting.style import BLUE, GREY, VERMILION, LineStyle, nth_line
+from arithjax.toolkit import style
+from arithjax.toolkit.plots import curve, seed_lines, select, share_axis, step_axis
+from arithjax.toolkit.plots import BLUE, GREY, VERMILION, LineStyle, nth_line
 from arithjax.run import PathLike, Run
 
 # Past this, colours and dashes repeat.
@@ -41,12 +41,11 @@ def plot_training(run: Run | PathLike) -> Figure:
     """
     run = run if isinstance(run, Run) else Run(run)
     log = run.metrics.query("step > 0")
-    # Early runs logged no norms.
     shown = {label: lines for label, lines in _PICTURE.items() if log["metric"].isin(lines).any()}
     if not shown:
         raise NotEnoughData(f"{run.path} has logged no training step to draw.")
     with style.styled():
-        figure, panels = style.panels(len(shown), columns=2, height=3.2)
+        figure, panels = style.new_figure(len(shown), columns=2, height=3.2)
         for axes, (label, lines) in zip(panels, shown.items(), strict=True):
             for metric, (name, line) in lines.items():
                 if len(table := select(log, metric)):
@@ -57,26 +56,15 @@ def plot_training(run: Run | PathLike) -> Figure:
             elif (log.loc[log["metric"].isin(lines), "value"] > 0).any():
                 axes.set_yscale("log")
             style.plain_log_ticks(axes)
-        diverged = f", {len(run.diverged)} diverged" * bool(run.diverged)
+        diverged = f", {len(run.diverged)} diverged" if run.diverged else ""
         figure.suptitle(f"{run.path.name[:50]}: {len(run.seeds)} seed(s){diverged}", fontsize=11)
         style.legend_below(figure)
     return figure
 
 
-def learning_curves(log: pd.DataFrame) -> Figure:
-    figure, (axes,) = style.panels()
-    for index, split in enumerate(("train", "held_out", "test")):
-        if len(table := select(log, f"{split}_accuracy")):
-            label = f"{split.replace('_', '-')}, a line for each seed"
-            seed_lines(axes, table, label, nth_line(index))
-    step_axis(axes)
-    share_axis(axes, "exact match")
-    return figure
-
-
 def sweep_curves(logs: Sequence[pd.DataFrame]) -> Figure:
     """Each log has its point's name in a `run` column."""
-    figure, (accuracy, loss) = style.panels(2, height=4 + 0.12 * min(len(logs), _MOST_NAMED))
+    figure, (accuracy, loss) = style.new_figure(2, height=4 + 0.12 * min(len(logs), _MOST_NAMED))
     for index, log in enumerate(logs):
         diverged = select(log, "diverged_at")["seed"].nunique()
         label = log["run"].iloc[0] + (f" ({diverged} diverged)" if diverged else "")

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from arithjax.analysis.thresholds import reaches
-from arithjax.reporting import style
-from arithjax.reporting.plots import select
+from arithjax.toolkit import style
+from arithjax.toolkit.plots import select
 
 _LEARNED, _DELAY = 0.9, 5
 _MOST_LABELLED = 12
@@ -18,7 +17,7 @@ def phases(log: pd.DataFrame) -> pd.Series:
     """By seed: whether it generalised, and whether that came long after fitting."""
     seeds = log["seed"].unique()
     fitted, generalised = (
-        (rows := select(log, metric))[reaches(rows["value"], _LEARNED)]
+        select(log, metric).query(f"value >= {_LEARNED}")
         .groupby("seed")["step"]
         .min()
         .reindex(seeds)
@@ -39,7 +38,7 @@ def phase_diagram(logs: Sequence[pd.DataFrame], y: str, x: str) -> Figure:
     rows, columns = (list(dict.fromkeys(values)) for values in zip(*points, strict=True))
     accuracy = np.full((len(rows), len(columns)), np.nan)
     with style.styled():
-        figure, (axes,) = style.panels(height=min(2.4 + 0.55 * len(rows), 9))
+        figure, (axes,) = style.new_figure(height=min(2.4 + 0.55 * len(rows), 9))
         figure.set_figwidth(min(max(3 + len(columns), 7), 15))
         for (row, column), log in points.items():
             at, counts = (rows.index(row), columns.index(column)), phases(log).value_counts()

@@ -13,7 +13,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithjax.config.naming import slug
-from arithjax.reporting import saved, style, tables
+from arithjax.toolkit import style
+from arithjax.reporting import saved, tables
 from arithjax.storage.files import write_file
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from arithjax.analysis.registry import COLUMNS, tidy
+from arithjax.toolkit.tables import COLUMNS, tidy
 from arithjax.errors import InputError
 from arithjax.tasks.cells import read_integer
 from arithjax.tasks.parsing import TOP, at

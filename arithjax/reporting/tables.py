@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.statistics import Estimate, summarize
+from arithjax.toolkit.statistics import Estimate, summarize
 from arithjax.reporting.saved import FORMULA
+from arithjax.toolkit.tables import MINUS
 
-_MINUS = "\N{MINUS SIGN}"
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -20,26 +20,8 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "*": "{*}",
     "\n": " ",
     "±": r"$\pm$",
-    _MINUS: "$-$",
+    MINUS: "$-$",
 }
-
-
-def number(value: float) -> str:
-    size = abs(value)
-    text = f"{value:,.0f}" if size >= 1000 else f"{value:.1f}" if size >= 10 else f"{value:.3f}"
-    return (f"{value:.1e}" if 1e-9 < size < 5e-4 else text.replace("-0.000", "0.000")).replace(
-        "-", _MINUS
-    )
-
-
-def interval(result: Estimate, *, spread: bool = False) -> str:
-    """Such as "0.412 [0.391, 0.433]", or with `spread` "0.412 ± 0.013 [0.391, 0.433]"."""
-    if result.mean is None:
-        return "too little data"
-    if result.low is None or result.high is None:
-        return number(result.mean) + ("" if result.std == 0 else " (one seed)")
-    deviation = f" ± {number(result.std)}" if spread and result.std else ""
-    return f"{number(result.mean)}{deviation} [{number(result.low)}, {number(result.high)}]"
 
 
 def _cell(value: float) -> str:

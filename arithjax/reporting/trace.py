@@ -1,19 +1,23 @@
 """A picture of one decoding: which position was filled when, and how confidently."""
 
+from typing import Any
+
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.reporting import style
+from arithjax.toolkit import style
 from arithjax.run import Run
 
 
 def plot_trace(
     run: Run,
-    problem: str | int | tuple[int, ...],
+    problem: str | int | tuple[Any, ...],
     *,
     seed: int | None = None,
     decoder: str | None = None,
     step: int | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """Draws one decoding: which position was filled when, and how confidently.
 
@@ -22,6 +26,7 @@ def plot_trace(
       problem: as `Run.predict` takes one.
       seed: by default the first.
       decoder, step: as for `Run.predict`.
+      ax: axes of your own to draw in.
 
     Returns:
       A matplotlib figure.
@@ -32,13 +37,13 @@ def plot_trace(
     index = run.index_of(seed)
     decoded = run.decode([problem], decoder=decoder, step=step)
     answer, order, confidence = (np.asarray(part[index, 0]) for part in decoded)
-    names = run.task.format.vocabulary.names
-    true = run.task.encode([run.task.parse(problem)]).answer[0]
+    names = run.task.token_spec.vocabulary.names
+    true = run.encode([problem]).answer[0]
     grid = np.full((order.max() + 1, len(answer)), np.nan)
     grid[order, np.arange(len(answer))] = confidence
 
     with style.styled():
-        figure, (axes,) = style.panels(height=max(3, 0.45 * len(grid) + 1.2))
+        figure, (axes,) = style.new_figure(height=max(3, 0.45 * len(grid) + 1.2), ax=ax)
         image = axes.imshow(grid, vmin=0, vmax=1, cmap="viridis", aspect="auto")
         for row, column in np.ndindex(grid.shape):
             if order[column] <= row:
@@ -52,5 +57,5 @@ def plot_trace(
         title = f"{problem}: seed {run.seeds[index]}, {decoder or run.decoders[0]} order"
         axes.set(xlabel="answer position, with its true token", ylabel="decoding step", title=title)
         axes.grid(visible=False)
-        figure.colorbar(image, label="probability of the token filled in")
+        figure.colorbar(image, ax=axes, label="probability of the token filled in")
     return figure

@@ -303,7 +303,8 @@ class Run:
           >>> run.roles(["15+27", "36+48"]).labels[5:8]
           ['a2', 'a1', '+']
         """
-        site, tokens = site_of(name or self.activation_names[0], self.network), self._shared(problems)
+        site = site_of(name or self.activation_names[0], self.network, pooled=True)
+        tokens = self._shared(problems)
         shown = self.config.objective.default_input(self.task.token_spec, tokens.answer)
         return roles_at(self.network, site, tokens, shown)
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from arithjax.config.components import Component
 from arithjax.config.fields import flatten
 from arithjax.errors import InputError
-from arithjax.reporting import style
+from arithjax.toolkit import style
 from arithjax.reporting.report import Report
 from arithjax.studies import sections
 from arithjax.studies.claims import Claim

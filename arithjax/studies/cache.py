@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.registry import analyze
-from arithjax.analysis.statistics import declared
+from arithjax.toolkit.analyzing import analyze
+from arithjax.toolkit.statistics import declared
 from arithjax.config.components import find, is_shipped
 from arithjax.config.naming import slug
 from arithjax.reporting.saved import read_table, to_csv

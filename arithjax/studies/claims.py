@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from arithjax.analysis.base import ANY, Limits
-from arithjax.analysis.statistics import (
+from arithjax.toolkit.statistics import ANY, Limits
+from arithjax.toolkit.statistics import (
     FEWEST_SEEDS_FOR_VERDICT,
     Estimate,
     Verdict,

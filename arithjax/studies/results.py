@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.statistics import as_independent, estimate, limits_of
+from arithjax.toolkit.statistics import as_independent, estimate, limits_of
 from arithjax.errors import InputError, unknown
-from arithjax.reporting.plots import select
+from arithjax.toolkit.plots import select
 from arithjax.reporting.tables import interval
 from arithjax.run import Run
 

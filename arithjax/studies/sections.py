@@ -6,12 +6,12 @@ from typing import Any, get_args
 import pandas as pd
 from matplotlib.figure import Figure
 
-from arithjax.analysis.registry import tidy
-from arithjax.analysis.statistics import FEWEST_SEEDS_FOR_VERDICT, Verdict
+from arithjax.toolkit.analyzing import tidy
+from arithjax.toolkit.statistics import FEWEST_SEEDS_FOR_VERDICT, Verdict
 from arithjax.config.naming import slug
 from arithjax.models.model import Model
 from arithjax.models.transformer import Transformer
-from arithjax.reporting import style
+from arithjax.toolkit import style
 from arithjax.reporting.logs import sweep_curves
 from arithjax.reporting.report import ClaimRow, Report
 from arithjax.reporting.tables import interval, number

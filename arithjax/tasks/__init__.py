@@ -1,7 +1,7 @@
 """Problems, their tokens, their samplers and their named features."""
 
 from arithjax.tasks.integers.addition import Addition
-from arithjax.tasks.base import FEATURE_PREFIX, TokenTask
+from arithjax.tasks.base import TokenTask
 from arithjax.tasks.integers.task import Task
 from arithjax.tasks.sequence import SequenceTask
 from arithjax.tasks.integers.collatz import Collatz
@@ -10,7 +10,7 @@ from arithjax.tasks.integers.modular import Modular
 from arithjax.tasks.integers.modular_addition import ModularAddition
 from arithjax.tasks.integers.multiplication import Multiplication
 from arithjax.tasks.integers.subtraction import Subtraction
-from arithjax.tasks.tokens import Place, Problems
+from arithjax.tasks.tokens import Place, Problems, among
 from arithjax.tasks.integers.variable_addition import VariableAddition
 
 __all__ = [
@@ -24,8 +24,8 @@ __all__ = [
     "Problems",
     "SequenceTask",
     "TokenTask",
-    "FEATURE_PREFIX",
     "Subtraction",
     "Task",
     "VariableAddition",
+    "among",
 ]

@@ -8,11 +8,11 @@ from helpers import ROOT, cli, shipped
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.analysis.registry import applies
+from arithjax.toolkit.analyzing import applies
 from arithjax.cli import commands
 from arithjax.errors import NotEnoughData
 from arithjax.objectives import Decoded
-from arithjax.reporting.plots import select
+from arithjax.toolkit.plots import select
 
 
 @pytest.mark.parametrize(("fixture", "steps"), [("mdm", "last"), ("collatz", "10,20")])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from arithjax.analysis.statistics import (
+from arithjax.toolkit.statistics import (
     as_independent,
     clopper_pearson,
     correlation,

@@ -3,10 +3,11 @@ import csv
 import pandas as pd
 import pytest
 
-from arithjax.analysis.registry import named
-from arithjax.analysis.statistics import declared, estimate, summarize
-from arithjax.reporting import saved, style
-from arithjax.reporting.plots import share_axis
+from arithjax.toolkit.analyzing import named
+from arithjax.toolkit.statistics import declared, estimate, summarize
+from arithjax.toolkit import style
+from arithjax.reporting import saved
+from arithjax.toolkit.plots import share_axis
 from arithjax.reporting.report import ClaimRow, Report
 from arithjax.reporting.tables import interval, number
 from arithjax.studies import above
@@ -22,7 +23,7 @@ def test_text_stays_text_in_html_latex_csv_and_figures(tmp_path):
     report.text(HOSTILE)
     report.table("table", HOSTILE, [{HOSTILE: HOSTILE, "n": -1}])
     with style.styled():
-        figure, (axes,) = style.panels()
+        figure, (axes,) = style.new_figure()
         axes.set_title(HOSTILE)
     report.figure("figure", HOSTILE, figure)
 
@@ -41,7 +42,7 @@ def test_text_stays_text_in_html_latex_csv_and_figures(tmp_path):
 
 @pytest.mark.parametrize("values", [(-0.4, 1.3), (0.97, 1.1), (0.998, 1), (1, 1)])
 def test_an_axis_of_shares_shows_1_and_no_tick_beyond(values):
-    _, (axes,) = style.panels()
+    _, (axes,) = style.new_figure()
     axes.plot(values)
     share_axis(axes, "exact match")
     low, high = axes.get_ylim()
@@ -97,7 +98,7 @@ def test_a_finding_is_true_for_any_outcome(values, words):
 
 def test_a_figure_that_the_user_saves_has_no_type_3_font(tmp_path):
     with style.styled():
-        figure, (axes,) = style.panels()
+        figure, (axes,) = style.new_figure()
         axes.set_title("exact match")
     figure.savefig(tmp_path / "mine.pdf")
     assert b"/Type3" not in (content := (tmp_path / "mine.pdf").read_bytes())

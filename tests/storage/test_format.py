@@ -10,7 +10,7 @@ import pytest
 from helpers import contents
 
 import arithjax
-from arithjax.analysis.samples import answer_input
+from arithjax.toolkit.samples import answer_input
 
 HERE = Path(__file__).parent
 EXPECTED = {

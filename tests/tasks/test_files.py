@@ -9,7 +9,7 @@ from helpers import assert_same, cli, contents, train, trainer
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.reporting.plots import select
+from arithjax.toolkit.plots import select
 from arithjax.tasks import Addition, Collatz, files
 
 BIG = 2**70 + 1

@@ -10,7 +10,7 @@ import arithjax
 from arithjax import ArithjaxError
 from arithjax.analysis.accuracy import digit_accuracy
 from arithjax.config import resolve
-from arithjax.reporting.plots import select
+from arithjax.toolkit.plots import select
 from arithjax.tasks import Addition, Gcd, Subtraction
 from arithjax.training.step import Trainer
 

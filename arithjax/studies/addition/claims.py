@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from arithjax.analysis.base import SHARE, SIGNED_SHARE
-from arithjax.analysis.statistics import (
+from arithjax.toolkit.statistics import SHARE, SIGNED_SHARE
+from arithjax.toolkit.statistics import (
     FEWEST_SEEDS_FOR_CORRELATION,
     correlation,
 )

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
-from arithjax.analysis.samples import answer_input
+from arithjax.toolkit.samples import answer_input
 from arithjax.models.transformer import Transformer
-from arithjax.reporting import style
+from arithjax.toolkit import style
 from arithjax.reporting.figures import draw_theory
-from arithjax.reporting.plots import curve, share_axis, step_axis
-from arithjax.reporting.style import GREY, LineStyle
+from arithjax.toolkit.plots import curve, share_axis, step_axis
+from arithjax.toolkit.style import GREY, LineStyle
 from arithjax.studies.addition.claims import (
     IN_DISTRIBUTION,
     OUT_OF_DISTRIBUTION,
@@ -43,7 +43,7 @@ def accuracy_by_carries(
     results: Results, names: Iterable[str], *, both_orders: bool = False
 ) -> Figure:
     """Figures 2 and 3, with the same problems split by cascade length beside them."""
-    figure, (carries, cascade) = style.panels(2, height=5)
+    figure, (carries, cascade) = style.new_figure(2, height=5)
     for axes, x, suffix in (carries, "n_carry", ""), (cascade, "cascade", "_by_cascade"):
         for name in names:
             orders = {main_decoder(name): ("", "-")}
@@ -65,7 +65,7 @@ def accuracy_by_carries(
 
 
 def alignment_panels(results: Results, names: Iterable[str]) -> Figure:
-    figure, (over_training, against_accuracy) = style.panels(2, height=4.6)
+    figure, (over_training, against_accuracy) = style.new_figure(2, height=4.6)
     for name in names:
         rows = results.rows("alignment", name, "linear_alignment")
         curve(over_training, rows, "step", results.label(name), line_of(name))
@@ -81,7 +81,7 @@ def alignment_panels(results: Results, names: Iterable[str]) -> Figure:
 
 
 def theorem(results: Results) -> Figure:
-    figure, (theory, closed, general) = style.panels(3, height=4.6)
+    figure, (theory, closed, general) = style.new_figure(3, height=4.6)
     draw_theory(theory, _model(results).d_model)
     for axes, metric, title in (
         (closed, "predicted_error", "Theorem 6.2"),
@@ -104,7 +104,7 @@ def theorem(results: Results) -> Figure:
 
 
 def steering(results: Results) -> Figure:
-    figure, (along, random) = style.panels(2)
+    figure, (along, random) = style.new_figure(2)
     for axes, metric, title in (
         (along, "flip_rate", "Along the carry direction"),
         (random, "random_flip_rate", "Along a random direction"),
@@ -129,7 +129,7 @@ def steering(results: Results) -> Figure:
 
 def pair_group(results: Results) -> Figure:
     """The first seed's best-filled pair group, in its own first two principal components."""
-    figure, panels = style.panels(len(MAIN), columns=2, height=3.3)
+    figure, panels = style.new_figure(len(MAIN), columns=2, height=3.3)
     for axes, name in zip(panels, MAIN, strict=True):
         run = results.runs[name]
         problems = run.training_set.take(0)

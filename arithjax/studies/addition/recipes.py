@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.reporting import style
-from arithjax.reporting.plots import points, share_axis
+from arithjax.toolkit import style
+from arithjax.toolkit.plots import points, share_axis
 from arithjax.studies.addition import claims
 from arithjax.studies.addition.conditions import MAIN
 from arithjax.studies.addition.figures import line_of
@@ -98,7 +98,7 @@ class RecipesStudy(Study):
             )
 
     def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
-        figure, (accuracy, failures, alignment) = style.panels(3, height=4.6)
+        figure, (accuracy, failures, alignment) = style.new_figure(3, height=4.6)
         six = _rows(results, "accuracy", "exact_match", n_carry=claims.MOST_CARRIES)
         _draw(accuracy, six, {})
         share_axis(accuracy, "exact match at six carries")

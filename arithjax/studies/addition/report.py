@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from arithjax.reporting import style
+from arithjax.toolkit import style
 from arithjax.reporting.report import Report
 from arithjax.studies.addition import claims, figures
 from arithjax.studies.addition.conditions import MAIN, RETRAINED, SEQUENCE

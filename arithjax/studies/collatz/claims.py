@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from arithjax.analysis.base import POSITIVE, SHARE, SIGNED_SHARE
+from arithjax.toolkit.statistics import POSITIVE, SHARE, SIGNED_SHARE
 from arithjax.studies import claims
 from arithjax.studies.claims import Claim
 from arithjax.studies.collatz.conditions import (

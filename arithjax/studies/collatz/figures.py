@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.reporting import style
-from arithjax.reporting.plots import curve, points, seed_lines, share_axis, step_axis
-from arithjax.reporting.style import GREY, LineStyle, nth_line
+from arithjax.toolkit import style
+from arithjax.toolkit.plots import curve, points, seed_lines, share_axis, step_axis
+from arithjax.toolkit.style import GREY, LineStyle, nth_line
 from arithjax.studies.collatz.conditions import (
     BASES,
     DISTRIBUTIONS,
@@ -33,7 +33,7 @@ _LINES = {name: nth_line(index) for index, name in enumerate(("scratch", *INTERV
 
 
 def probe_against_accuracy(results: Results) -> Figure:
-    figure, (overall, branches) = style.panels(2, height=4.5)
+    figure, (overall, branches) = style.new_figure(2, height=4.5)
     for metric, label, line in (
         ("accuracy", "parity probe", LineStyle(style.OLIVE)),
         ("untrained_accuracy", "parity probe, untrained encoder", LineStyle(style.OLIVE, ":")),
@@ -61,7 +61,7 @@ def probe_against_accuracy(results: Results) -> Figure:
 
 
 def probes_over_training(results: Results) -> Figure:
-    figure, panels = style.panels(2, height=4.5)
+    figure, panels = style.new_figure(2, height=4.5)
     lines = {target: nth_line(i) for i, target in enumerate(dict.fromkeys(_RESIDUES + _BITS))}
     for axes, targets, title in zip(
         panels, (_RESIDUES, _BITS), ("Residues", "Conditional bits"), strict=True
@@ -74,7 +74,7 @@ def probes_over_training(results: Results) -> Figure:
 
 
 def probe_heat_map(results: Results, step: int) -> Figure:
-    figure, panels = style.panels(2)
+    figure, panels = style.new_figure(2)
     targets = list(dict.fromkeys(_RESIDUES + _BITS))
     for axes, metric, title in zip(
         panels, ("untrained_accuracy", "accuracy"), ("Untrained", f"At step {step:,}"), strict=True
@@ -104,7 +104,7 @@ def probe_heat_map(results: Results, step: int) -> Figure:
 
 
 def erasure(results: Results) -> Figure:
-    figure, (accuracy, drop) = style.panels(2)
+    figure, (accuracy, drop) = style.new_figure(2)
     lines = {
         "parity direction erased": LineStyle(style.OLIVE),
         "random direction erased": LineStyle(GREY, "--"),
@@ -128,7 +128,7 @@ def erasure(results: Results) -> Figure:
 
 
 def interventions(results: Results, names: Sequence[str]) -> Figure:
-    figure, (overall, odd) = style.panels(2, height=4.3)
+    figure, (overall, odd) = style.new_figure(2, height=4.3)
     for name in names:
         curve(
             overall,
@@ -148,7 +148,7 @@ def interventions(results: Results, names: Sequence[str]) -> Figure:
 
 
 def each_seed(results: Results) -> Figure:
-    figure, panels = style.panels(len(_LINES), height=2.9)
+    figure, panels = style.new_figure(len(_LINES), height=2.9)
     for axes, (name, line) in zip(panels, _LINES.items(), strict=True):
         seed_lines(axes, results.rows("metrics", name, "held_out_accuracy"), None, line)
         axes.set_title(results.label(name))
@@ -156,7 +156,7 @@ def each_seed(results: Results) -> Figure:
 
 
 def difficulty(results: Results) -> Figure:
-    figure, (depth, length) = style.panels(2, height=4.3)
+    figure, (depth, length) = style.new_figure(2, height=4.3)
     for name, line in _LINES.items():
         rows = results.final("accuracy", name, "exact_match_by_carry_depth")
         curve(depth, rows[rows["carry_depth"] >= 0], "carry_depth", results.label(name), line)
@@ -186,7 +186,7 @@ def bases(results: Results) -> Figure:
 
 def by_branch(results: Results, labels: dict[str, str], xlabel: str) -> Figure:
     """Each run's final accuracy on each branch."""
-    figure, (axes,) = style.panels(height=4.6)
+    figure, (axes,) = style.new_figure(height=4.6)
     series = {
         branch: (
             pd.concat(
@@ -209,7 +209,7 @@ def exposure(results: Results) -> Figure:
 
 
 def optimizers(results: Results) -> Figure:
-    figure, (accuracy, ratio, cosine) = style.panels(3, height=4.4)
+    figure, (accuracy, ratio, cosine) = style.new_figure(3, height=4.4)
     for index, base in enumerate(OPTIMIZER_BASES):
         for name, dash in {
             paper_optimizer_name(base, results.scale): "--",
@@ -238,7 +238,7 @@ def optimizers(results: Results) -> Figure:
 
 
 def transfer(results: Results) -> Figure:
-    figure, (gcd, collatz) = style.panels(2)
+    figure, (gcd, collatz) = style.new_figure(2)
     for axes, scratch, grafted, title in (
         (gcd, "gcd", "collatz_to_gcd", "GCD"),
         (collatz, REFERENCE, "gcd_to_collatz", "Collatz"),
@@ -252,7 +252,7 @@ def transfer(results: Results) -> Figure:
 
 def across_bases(results: Results) -> Figure:
     grafts = base_24_grafts(results.scale)
-    figure, panels = style.panels(len(grafts))
+    figure, panels = style.new_figure(len(grafts))
     for axes, (scratch, grafted) in zip(panels, grafts.items(), strict=True):
         _against_scratch(axes, results, scratch, grafted, "base 24's encoder layers, frozen")
         axes.set_title(results.labels[scratch])

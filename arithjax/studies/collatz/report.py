@@ -1,10 +1,10 @@
 """The Collatz report, in the paper's order."""
 
-from arithjax.analysis.base import POSITIVE, SHARE
+from arithjax.toolkit.statistics import POSITIVE, SHARE
 from arithjax.analysis.predictability import local_predictability
-from arithjax.analysis.statistics import estimate
+from arithjax.toolkit.statistics import estimate
 from arithjax.ensemble.trees import leaves
-from arithjax.reporting import style
+from arithjax.toolkit import style
 from arithjax.reporting.report import Report
 from arithjax.reporting.tables import interval
 from arithjax.run import Run

@@ -1,18 +1,17 @@
-"""The analysis interface. Nothing here imports jax, so that `--help` can list the analyses."""
+"""The analysis interface."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
 
 from arithjax.config.components import Component
 from arithjax.errors import InputError
+from arithjax.toolkit.plots import MakePanels, Panel, draw_panels, guess_panels
+from arithjax.toolkit.statistics import Limits
 
 if TYPE_CHECKING:
     from arithjax.run import Run
-
-# The values that a quantity can take.
-Limits = tuple[float, float]
-ANY, SHARE, POSITIVE, SIGNED_SHARE = (-math.inf, math.inf), (0, 1), (0, math.inf), (-1, 1)
 
 
 class Analysis(Component):
@@ -23,13 +22,17 @@ class Analysis(Component):
 
     Attributes:
       task: the name of the task that it is for, or several, if it is not for all.
-      takes_problems: whether `problems=` may stand in place of `run.held_out`.
+      takes_problems: whether it takes `problems=`. They come as its field of that name, or else as
+        `run.held_out`.
       bounds: by metric, the lowest and highest possible value, at which intervals are cut off. A
         name may hold `*`.
       pairwise: the metrics that are a seed's mean over its pairs with the others. Their intervals
         and tests use a jackknife over seeds.
       held_out: the metrics that score the model on problems that it has not trained on.
       chance: by metric, its value on random weights, or the name of the metric that gives that.
+      by_head: the metrics whose rows are heads'. `compare` matches those between runs.
+      unprinted: the metrics that the command saves but does not print.
+      figure: the panels that `draw` draws. By default one for each metric.
 
     Example:
       >>> class Largest(arithjax.Analysis):
@@ -49,6 +52,9 @@ class Analysis(Component):
     pairwise: ClassVar[tuple[str, ...]] = ()
     held_out: ClassVar[tuple[str, ...]] = ()
     chance: ClassVar[Mapping[str, float | str]] = {}
+    by_head: ClassVar[tuple[str, ...]] = ()
+    unprinted: ClassVar[tuple[str, ...]] = ()
+    figure: ClassVar[Sequence[Panel]] = ()
 
     def measure(self, run: "Run", step: int) -> Any:
         """Measures one checkpoint.
@@ -62,3 +68,20 @@ class Analysis(Component):
           Any other column is a grouping. The rows of diverged seeds are dropped.
         """
         raise InputError(f"The analysis {self.name!r} must define measure().")
+
+    def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
+        """Draws the figure, from the table alone. The title and the legend are added.
+
+        Args:
+          table: what `analyze` gave, for one checkpoint or several.
+          panels: call it once, as `panels(count, columns=3, height=4.6)`, for a list of axes.
+        """
+        draw_panels(table, self.figure or guess_panels(table), panels)
+
+    def findings(self, table: pd.DataFrame) -> list[str]:
+        """Sentences that the command prints, and the figure has under its title.
+
+        Args:
+          table: as for `draw`.
+        """
+        return []

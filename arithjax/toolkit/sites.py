@@ -1,8 +1,8 @@
 """Which activation an analysis looks at."""
 
 from arithjax.errors import InputError, NotEnoughData
-from arithjax.models.functions import Params
-from arithjax.models.transformer import Transformer
+from arithjax.models.hooks import head_axis as head_axis
+from arithjax.models.hooks import position_axis as position_axis
 from arithjax.run import Run
 from arithjax.run.arguments import full_name
 
@@ -31,22 +31,12 @@ def every_layer(run: Run, ending: str) -> list[str]:
     return named(run, ending)
 
 
-def output_stack(run: Run, step: int) -> Params:
-    """Every seed's weights of the transformer stack that gives the logits."""
-    if type(run.config.model) is not Transformer:
-        raise NotEnoughData(
-            f"This reads the weights of model.name=transformer, not {run.config.model.name}."
-        )
-    params = run._weights(step).params
-    return params.get("decoder", params)
-
-
 def choose_site(run: Run, asked: str | None, *, whole_problem: bool = False) -> str:
     """By default the residual stream just before the last MLP; for a fact about the whole problem,
     the encoder's output if there is one."""
     if asked:
         name = full_name(asked, run.activation_names)
-        if len(run.network.activation_shapes[name]) != 2:
+        if len(run.activation_shapes[name]) != 2:
             raise InputError(f"site must have one vector a position, and {name} has not.")
         return name
     if has_encoder(run):

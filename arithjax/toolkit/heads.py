@@ -1,19 +1,23 @@
 """Matches heads between seeds: head 0 of one seed is not head 0 of another."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from arithjax.analysis.samples import Samples, answer_input
-from arithjax.analysis.seeds import Record, healthy, records
-from arithjax.analysis.shipped import OfHeads
-from arithjax.analysis.sites import last_layer
+from arithjax.config.fields import Unchecked, option
 from arithjax.errors import InputError, NotEnoughData
-from arithjax.models.hooks import is_of_source, pattern_of
+from arithjax.models.hooks import pattern_of
 from arithjax.run import Run
-from arithjax.tasks import Problems
+from arithjax.tasks.tokens import Problems
+from arithjax.toolkit.options import AtPlace
+from arithjax.toolkit.plots import last_step, select
+from arithjax.toolkit.samples import Samples, answer_input
+from arithjax.toolkit.seeds import Record, records
+from arithjax.toolkit.sites import last_layer
+from arithjax.toolkit.statistics import SIGNED_SHARE
 
 _PROBLEMS = 128
 
@@ -42,16 +46,40 @@ def match_heads(reference: NDArray, patterns: NDArray) -> Match:
     return Match(order, correlation[rows, order], correlation.mean(axis=1))
 
 
-class Heads:
-    """Numbers each seed's heads after the lowest healthy seed's, of this run or of `heads_like`."""
+class OfHeads(AtPlace):
+    """An analysis whose rows are heads'. Add `heads.records()` to them, to say which is which."""
 
-    def __init__(self, samples: Samples, step: int, options: OfHeads) -> None:
-        self._samples, self._step, self._matched = samples, step, options.heads == "matched"
+    bounds: ClassVar = {"head_match*": SIGNED_SHARE}
+    by_head: ClassVar[tuple[str, ...]] = ("own_head", "head_match", "head_match_by_chance")
+    unprinted: ClassVar[tuple[str, ...]] = ("own_head",)
+
+    heads: Literal["matched", "own"] = option(
+        "matched", "matched (default) numbers heads alike in all seeds; own keeps each seed's"
+    )
+    heads_like: Unchecked | None = option(None, "another run, whose numbering of heads to take")
+
+    def matched_heads(self, run: Run, step: int) -> "Heads":
+        return Heads(self.samples(run), step, self.heads_like, matched=self.heads == "matched")
+
+    def findings(self, table: pd.DataFrame) -> list[str]:
+        table = last_step(table)
+        if (match := select(table, "head_match")).empty:
+            return []
+        chance = select(table, "head_match_by_chance")["value"].mean()
+        return [
+            f"Matched heads' patterns correlate by {match['value'].mean():.2f} with seed "
+            f"{select(table, 'own_head')['seed'].min()}'s; any two heads' by {chance:.2f}."
+        ]
+
+
+class Heads:
+    """Numbers each seed's heads after the lowest healthy seed's, of this run or of `like`."""
+
+    def __init__(self, samples: Samples, step: int, like: Any = None, *, matched: bool = True) -> None:
+        self._samples, self._step, self._matched = samples, step, matched
         self._matches: dict[str, dict[int, Match]] = {}
-        like: Any = options.heads_like
-        self._reference = (
-            samples.run if like is None else like if isinstance(like, Run) else Run(like)
-        )
+        like = like or samples.run
+        self._reference = like if isinstance(like, Run) else Run(like)
 
     def arrange(self, site: str, values: NDArray, axis: int) -> NDArray:
         """`values` (seed, ...), with the heads of `site` along `axis` in their matched order."""
@@ -85,27 +113,27 @@ class Heads:
         run, other, step = self._samples.run, self._reference, self._step
         if name not in run.activation_names:
             raise NotEnoughData(f"Matching heads needs the activation {name!r}. Or use heads=own.")
-        shapes = [x.network.activation_shapes.get(name) for x in (run, other)]
-        if shapes[0] != shapes[1] or run.task.format != other.task.format:
+        shapes = [x.activation_shapes.get(name) for x in (run, other)]
+        if shapes[0] != shapes[1] or run.task.token_spec != other.task.token_spec:
             raise InputError(
                 f"The heads of {run.path} and {other.path} cannot be matched, since their tokens "
                 f"or the shapes of {name} differ. Use heads=own."
             )
-        own = self._samples if other is run else Samples(other, self._samples.digit)
+        own = self._samples if other is run else Samples(other, **self._samples.place.keyword)
         problems = own.of_own_problems.held_out("logits").problems.take(slice(_PROBLEMS))
         patterns = reference = self._patterns(run, name, step, problems)
         other_step = step if step in other.steps else other.checkpoint()
         if other is not run:
             reference = self._patterns(other, name, other_step, problems)
-        if not (candidates := healthy(other, other_step)):
+        if not (candidates := np.flatnonzero(other.healthy(other_step)).tolist()):
             raise NotEnoughData(f"Every seed of {other.path} has diverged.")
         first = reference[min(candidates, key=other.seeds.__getitem__)]
-        return {index: match_heads(first, patterns[index]) for index in healthy(run, step)}
+        healthy = np.flatnonzero(run.healthy(step)).tolist()
+        return {index: match_heads(first, patterns[index]) for index in healthy}
 
     def _patterns(self, run: Run, name: str, step: int, problems: Problems) -> NDArray:
-        """(seed, head, problem, ...). In the last layer, only the digit's position counts."""
+        """(seed, head, problem, ...). In the last layer, only the place's position counts."""
         layer = last_layer(self._reference, "pattern").rpartition(".")[0]
-        at_digit = name.rpartition(".")[0] == layer and not is_of_source(name)
-        digit = self._samples.digit if at_digit else None
-        found = run.activations(problems, name, step, digit=digit, answer_input=answer_input(run))
+        at = self._samples.at(name) if name.rpartition(".")[0] == layer else {}
+        found = run.activations(problems, name, step, answer_input=answer_input(run), **at)
         return np.ma.filled(found[name], 0).swapaxes(1, 2)

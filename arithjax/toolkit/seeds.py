@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import joblib
+import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
@@ -16,15 +17,8 @@ T = TypeVar("T")
 
 
 def records(metrics: Mapping[str, Any], groups: Mapping[str, Any] | None = None) -> list[Record]:
+    """A row for each metric."""
     return [{"metric": name, "value": float(x), **(groups or {})} for name, x in metrics.items()]
-
-
-def healthy(run: Run, step: int) -> list[int]:
-    """The indices of the seeds that have not diverged by `step`."""
-    finite, diverged = run._weights(step).finite, run.diverged
-    return [
-        i for i, seed in enumerate(run.seeds) if finite[i] and diverged.get(seed, step + 1) > step
-    ]
 
 
 def each_seed(
@@ -42,7 +36,7 @@ def in_parallel(
     run: Run, step: int, function: Callable[..., T], *by_seed: Sequence[Any] | NDArray
 ) -> dict[int, T]:
     """`function` of each healthy seed's arguments, by that seed's index."""
-    indices = healthy(run, step)
+    indices = np.flatnonzero(run.healthy(step)).tolist()
     calls = [joblib.delayed(function)(*(values[i] for values in by_seed)) for i in indices]
     with threadpool_limits(1):
         results = joblib.Parallel(host.cpu_count(), prefer="threads")(calls)

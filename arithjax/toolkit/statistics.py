@@ -10,7 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from arithjax.analysis.base import ANY, Limits
+# The values that a quantity can take.
+Limits = tuple[float, float]
+ANY, SHARE, POSITIVE, SIGNED_SHARE = (-math.inf, math.inf), (0, 1), (0, math.inf), (-1, 1)
 
 Verdict = Literal["supported", "contradicted", "inconclusive"]
 

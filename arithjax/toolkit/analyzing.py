@@ -1,6 +1,7 @@
 """Applies an analysis to a run's checkpoints, and makes one tidy table of what it gives."""
 
 import dataclasses
+import itertools
 import os
 import warnings
 from collections.abc import Callable
@@ -8,20 +9,16 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.base import Analysis
-from arithjax.analysis.seeds import healthy
-from arithjax.analysis.statistics import Estimate, declared
-from arithjax.config.components import find, registered
-from arithjax.config.fields import build, coerce, normalize_name
+from arithjax.toolkit.base import Analysis
+from arithjax.toolkit.statistics import declared
+from arithjax.toolkit.tables import ADDED_COLUMNS, tidy
+from arithjax.config.components import find, lookup
+from arithjax.config.fields import build, coerce
 from arithjax.errors import InputError, NotEnoughData, StorageError, unknown
 from arithjax.run import PathLike, Run
 from arithjax.tasks.files import read_problems
 
 Measure = Callable[[Run, int], Any]
-
-COLUMNS = ["seed", "step", "metric", "value"]
-# The columns that summaries and studies add.
-ADDED_COLUMNS = (*Estimate._fields, "diverged", "condition")
 
 
 def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any) -> pd.DataFrame:
@@ -48,16 +45,12 @@ def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any)
     run = run if isinstance(run, Run) else Run(run)
     options = {option: value for option, value in options.items() if value is not None}
     asked = coerce(options.pop("step", ()), tuple[str, ...], "step")
-    label, measure = _measure(run, name, options)
-    if (problems := options.get("problems")) is not None:
-        run = run._tested_on(
-            read_problems(problems) if isinstance(problems, str | os.PathLike) else problems
-        )
+    label, measure, run = _prepared(run, name, options)
 
     tables = []
     for step in _steps(run, asked):
         try:
-            kept = {run.seeds[index] for index in healthy(run, step)}
+            kept = set(itertools.compress(run.seeds, run.healthy(step)))
         except StorageError as error:
             if "all" not in asked:
                 raise
@@ -85,8 +78,7 @@ def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any)
 
 def named(analysis: Any) -> Any:
     """What a name stands for, if it is an analysis's. Anything else stands for itself."""
-    is_name = isinstance(analysis, str)
-    return registered("analysis").get(normalize_name(analysis)) if is_name else analysis
+    return lookup("analysis", analysis) if isinstance(analysis, str) else analysis
 
 
 def applies(analysis: type[Analysis], run: Run) -> bool:
@@ -98,39 +90,36 @@ def _tasks(analysis: type[Analysis]) -> tuple[str, ...]:
 
 
 def options_of(analysis: type[Analysis]) -> list[str]:
-    return [
-        "step",
-        *["problems"] * analysis.takes_problems,
-        *(field.name for field in dataclasses.fields(analysis)),
-    ]
+    problems = ["problems"] if analysis.takes_problems else []
+    return list(dict.fromkeys(["step", *problems, *_fields(analysis)]))
 
 
-def tidy(table: pd.DataFrame) -> pd.DataFrame:
-    """Puts the four fixed columns first, and keeps whole numbers whole in groupings with gaps."""
-    groupings = table.drop(columns=COLUMNS)
-    numbers = groupings.select_dtypes("number").items()
-    whole = [name for name, x in numbers if not (x % 1).any() and not (x.abs() >= 2**63).any()]
-    return pd.concat([table[COLUMNS], groupings.astype(dict.fromkeys(whole, "Int64"))], axis=1)
-
-
-def _measure(run: Run, name: Any, options: dict[str, Any]) -> tuple[str, Measure]:
-    if callable(name) and not isinstance(name, type):
-        for option in options.keys() - {"problems"}:
-            raise unknown("option of a function", option, ["step", "problems"])
-        return getattr(name, "__name__", type(name).__name__), name
+def _prepared(run: Run, name: Any, options: dict[str, Any]) -> tuple[str, Measure, Run]:
+    """What to call the analysis, its function, and the run to give that."""
     if isinstance(name, Analysis):
-        name, options = type(name), dataclasses.asdict(name) | options
-    analysis: Any = name if isinstance(name, type) else find("analysis", name)
-    for option in options.keys() - options_of(analysis):
-        raise unknown(f"option of {analysis.name}", option, options_of(analysis))
+        name, options = type(name), {x: getattr(name, x) for x in _fields(type(name))} | options
+    if isinstance(problems := options.get("problems"), str | os.PathLike):
+        options["problems"] = read_problems(problems)
+    analysis: Any = find("analysis", name) if isinstance(name, str) else name
+    is_function = not isinstance(analysis, type)
+    label = getattr(analysis, "__name__", type(analysis).__name__) if is_function else analysis.name
+    allowed = ["step", "problems"] if is_function else options_of(analysis)
+    for option in options.keys() - allowed:
+        raise unknown(f"option of {'a function' if is_function else label}", option, allowed)
+    if "problems" in options and (is_function or "problems" not in _fields(analysis)):
+        run = run.with_held_out(options.pop("problems"))
+    if is_function:
+        return label, analysis, run
     if not applies(analysis, run):
         raise InputError(
-            f"{analysis.name} is for the {' or '.join(_tasks(analysis))} task, and this "
-            f"run's is {run.task.name}."
+            f"{label} is for the {' or '.join(_tasks(analysis))} task, and this run's is "
+            f"{run.task.name}."
         )
-    return analysis.name, build(
-        analysis, {k: v for k, v in options.items() if k != "problems"}
-    ).measure
+    return label, build(analysis, options).measure, run
+
+
+def _fields(analysis: type[Analysis]) -> list[str]:
+    return [field.name for field in dataclasses.fields(analysis)]
 
 
 def _checked(measured: Any, run: Run, label: str) -> pd.DataFrame:

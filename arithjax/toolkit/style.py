@@ -2,20 +2,15 @@
 
 import contextlib
 import io
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-# Okabe and Ito's colour-blind-safe palette, then two of Tol's in place of its faint yellow.
-BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
-ORANGE, SKY, INDIGO, OLIVE = "#E69F00", "#56B4E9", "#332288", "#999933"
-PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, INDIGO, OLIVE)
-GREY = "#555555"
+from arithjax.errors import InputError
 
-_DASHES = ("-", "--", ":", "-.")
 _SETTINGS: Any = {
     "font.size": 10,
     "axes.titlesize": 10.5,
@@ -35,20 +30,6 @@ _SETTINGS: Any = {
 }
 
 
-class LineStyle(NamedTuple):
-    color: str
-    dash: str = "-"
-
-    @property
-    def marker(self) -> str:
-        """Each colour has its own, so that nothing differs by colour alone."""
-        return dict(zip(PALETTE, "osD^vPXp", strict=True)).get(self.color, "")
-
-
-def nth_line(index: int) -> LineStyle:
-    return LineStyle(PALETTE[index % len(PALETTE)], _DASHES[index // len(PALETTE) % len(_DASHES)])
-
-
 def styled() -> contextlib.AbstractContextManager[Any]:
     return matplotlib.rc_context(_SETTINGS)
 
@@ -65,7 +46,14 @@ class InlineFigure(Figure):
             super().savefig(*arguments, **options)
 
 
-def panels(count: int = 1, columns: int = 3, height: float = 3.9) -> tuple[Figure, list[Axes]]:
+def new_figure(
+    count: int = 1, columns: int = 3, height: float = 3.9, ax: Axes | None = None
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its `count` panels; or the user's axes, and the figure that they are in."""
+    if ax is not None:
+        if count != 1:
+            raise InputError(f"ax is for a figure with one panel, and this one has {count}.")
+        return cast(Figure, ax.get_figure(root=True)), [ax]
     columns = min(count, columns)
     rows = -(-count // columns)
     figure = InlineFigure((max(4.3 * columns, 6.8), height * rows), layout="constrained")
@@ -82,8 +70,12 @@ def plain_log_ticks(axes: Axes) -> None:
             axis.set_minor_formatter(plain if high < 4 * low else NullFormatter())
 
 
-def legend_below(figure: Figure, columns: int = 3) -> None:
-    """One legend for all panels, outside them, so that it covers nothing."""
+def legend_below(figure: Figure, columns: int = 3, ax: Axes | None = None) -> None:
+    """One legend for all panels, outside them, so that it covers nothing; or in the user's axes."""
+    if ax is not None:
+        if ax.get_legend_handles_labels()[0]:
+            ax.legend()
+        return
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from arithjax.analysis.statistics import all_tie, sign_test
+from arithjax.toolkit.statistics import all_tie, sign_test
 
 _Z_TEST, _Z_POWER = stats.norm.ppf([0.975, 0.8])
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from arithjax.analysis.samples import Samples
+from arithjax.toolkit.samples import Samples
 from arithjax.errors import NotEnoughData, unknown
 
 _FEW_VALUES = 32
@@ -32,7 +32,7 @@ class Contrast:
     """A two-valued feature, whose direction is measured or erased."""
 
     def __init__(self, samples: Samples, asked: str | None = None) -> None:
-        task, table = samples.task, samples.all_features.drop(columns="answer_digit")
+        task, table = samples.task, samples.all_features.drop(columns=samples.target)
         two_valued = choose_features((), table, most=2)
         name = asked or task.contrast or next(iter(two_valued), None)
         if name is None:
@@ -41,7 +41,7 @@ class Contrast:
             raise unknown("contrast", name, two_valued)
         if name not in two_valued:
             count = table[name].nunique(dropna=False)
-            raise NotEnoughData(f"{name} takes {count} value(s) at digit {samples.digit}, not 2.")
+            raise NotEnoughData(f"{name} takes {count} value(s) at {samples.place}, not 2.")
         self.name, self.higher, self._within = name, table[name].max(), task.contrast_within
         self.of_whole_problem = name in samples.test_features
 
