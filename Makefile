@@ -49,7 +49,7 @@ lint: $(VENV)/.dev
 # It installs nothing, since a machine with a GPU often has no network.
 CHECKED = $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(VENV)/.cuda)),$(BIN)/python,$(PYTHON))
 gpu-check:
-	@$(CHECKED) -m arithjax.benchmark.missing
+	@$(CHECKED) -P arithjax/benchmark/missing.py
 	@$(CHECKED) -m arithjax check $(FLAGS)
 
 h100: $(H100)/.ready

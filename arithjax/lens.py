@@ -60,6 +60,9 @@ def as_held_by(model: Any, state: State) -> dict[str, Any]:
     tensors = {name: torch.tensor(np.array(x)) for name, x in state.items()}
     if not _is_bridge(model):
         return tensors
+    if cfg.gated_mlp:
+        # A bridge's has no biases.
+        tensors = {name: x for name, x in tensors.items() if ".mlp.b_" not in name}
     from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
     return convert_tl_checkpoint(tensors, cfg)

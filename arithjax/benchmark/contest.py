@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from arithjax import host, lens
 from arithjax.benchmark import ours
+from arithjax.benchmark.own_mlp import OwnMlp
 from arithjax.benchmark.workers import Contender, Setup
 from arithjax.config.schema import Config
 from arithjax.errors import ArithjaxError
+from arithjax.models.transformer import Transformer
 
 TUNED, FLAX = "arithjax", "arithjax, Flax model"
 # The Flax model takes a minute for an epoch of 30 seeds on a CPU, so its rounds are shorter.
@@ -43,6 +45,10 @@ def entries(
     """Unless `thorough`, only arithjax as it ships and a plain PyTorch peer of each group."""
     seeds, slow_steps = len(config.seeds), steps // _SLOW_SHARE if platform == "cpu" else steps
     yield Entry(TUNED, TUNED, [_ours(config)], seeds, steps)
+    if isinstance(config.model, OwnMlp):
+        usual = dataclasses.replace(config, model=Transformer(**vars(config.model)))
+        yield Entry(f"{TUNED}, built-in MLP", "the built-in MLP", [_ours(usual)], seeds, steps)
+        return
     if thorough:
         yield Entry(FLAX, "the Flax model", [_ours(config, fast_path=False)], seeds, slow_steps)
     if thorough and config.train.precision != "float32":
@@ -60,17 +66,18 @@ def entries(
     two_stacks = getattr(config.model, "architecture", None) == "encoder_decoder"
     kinds = {"plain": "nn.Transformer" if two_stacks else "plain PyTorch"}
     if thorough and not two_stacks and lens.version():
-        # On a GPU, its hooks may keep it out of a graph.
-        kinds = {"transformer_lens": "TransformerLens"} | (kinds if graphed else {})
-    for compiled in (False, True)[: 1 + thorough]:
-        how = ", torch.compile" * compiled + ", CUDA graph" * graphed
+        # On a GPU, its hooks may keep it out of a graph; and it cannot share a loop's weights.
+        is_hampered = graphed or getattr(config.model, "loops", 1) > 1
+        kinds = {"transformer_lens": "TransformerLens"} | (kinds if is_hampered else {})
+    for compiled in (False, True) if thorough else (False,):
+        how = (", torch.compile" if compiled else "") + (", CUDA graph" if graphed else "")
         peer = functools.partial(_peer, config, compiled=compiled, graphed=graphed)
         for kind, label in kinds.items():
             for processes in sorted({1, cores if platform == "cpu" and thorough else 1}):
                 setups: list[Setup] = [
                     functools.partial(peer, kind, threads=cores // processes)
                 ] * processes
-                name = label + how + ", a process a core" * (processes > 1)
+                name = label + how + (", a process a core" if processes > 1 else "")
                 yield Entry(name, "the best peer, one seed at a time", setups, processes, steps)
         if graphed or not compiled:
             setup = functools.partial(peer, "vmap", threads=cores)

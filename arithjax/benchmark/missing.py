@@ -12,6 +12,7 @@ DEPENDENCIES = {
     "jaxtyping": "jaxtyping",
     "jinja2": "jinja2",
     "joblib": "joblib",
+    "lazy-loader": "lazy_loader",
     "matplotlib": "matplotlib",
     "ml-collections": "ml_collections",
     "numpy": "numpy",

@@ -51,7 +51,7 @@ def setup(
     if graphed and device == "cpu":
         raise InputError(f"PyTorch {torch.__version__} sees no GPU: install a CUDA build.")
     assert isinstance(settings, AdamW)
-    layout = config.model.layout(config.task.format, config.objective.causal)
+    layout = config.model.layout(config.task.token_spec, config.objective.causal)
     problems = jax.device_put(Split(config.task, config.data).fixed_sets((0,)).take(0))
     arrays = problems.prompt, layout.tokens(*problems), layout.targets(*problems)
     rows = [torch.tensor(np.array(x), dtype=torch.long, device=device) for x in arrays]
@@ -107,7 +107,7 @@ def setup(
 def build(config: Config, kind: Kind, device: str) -> nn.Module:
     model = config.model
     assert isinstance(model, Transformer)
-    layout = model.layout(config.task.format, config.objective.causal)
+    layout = model.layout(config.task.token_spec, config.objective.causal)
     if kind == "transformer_lens":
         module = lens.build(lens_settings(config), device)
     else:

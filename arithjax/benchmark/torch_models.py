@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from arithjax.models.functions import WAVELENGTH_BASE
+from arithjax.models.functions import NORM_EPS, WAVELENGTH_BASE
 from arithjax.models.layout import Layout
 from arithjax.models.transformer import Transformer
 
@@ -20,7 +20,9 @@ class Block(nn.Module):
         )
         self.attention_norm, self.mlp_norm = _norm(model), _norm(model)
         self.attention_in, self.attention_out = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp_in, self.mlp_out = nn.Linear(width, model.d_mlp), nn.Linear(model.d_mlp, width)
+        self.gated = model.gated_mlp
+        self.mlp_in = nn.Linear(width, model.d_mlp * (2 if self.gated else 1), not self.gated)
+        self.mlp_out = nn.Linear(model.d_mlp, width, not self.gated)
         self.activation = getattr(functional, model.activation)
         angle = torch.arange(layout.length)[:, None] / WAVELENGTH_BASE ** (
             torch.arange(half) / half
@@ -34,7 +36,11 @@ class Block(nn.Module):
             query, key = self._rotate(query), self._rotate(key)
         mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=self.causal)
         x = x + self.attention_out(mixed.transpose(1, 2).flatten(2))
-        return x + self.mlp_out(self.activation(self.mlp_in(self.mlp_norm(x))))
+        hidden = self.mlp_in(self.mlp_norm(x))
+        if not self.gated:
+            return x + self.mlp_out(self.activation(hidden))
+        gate, linear = hidden.chunk(2, -1)
+        return x + self.mlp_out(self.activation(gate) * linear)
 
     def _rotate(self, x: torch.Tensor) -> torch.Tensor:
         (cos, sin), (first, second) = self.waves[:, : x.shape[2]], x.chunk(2, -1)
@@ -51,13 +57,16 @@ class SingleStack(nn.Module):
             nn.Embedding(layout.length, model.d_model) if model.positions == "learned" else None
         )
         self.blocks = nn.Sequential(*(Block(model, layout) for _ in range(model.n_layers)))
+        self.loops = model.loops
         self.final_norm, self.unembed = _norm(model), nn.Linear(model.d_model, layout.vocab_size)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         x = self.tokens(tokens)
         if self.positions is not None:
             x = x + self.positions.weight[: tokens.shape[1]]
-        return self.unembed(self.final_norm(self.blocks(x)))
+        for _ in range(self.loops):
+            x = self.blocks(x)
+        return self.unembed(self.final_norm(x))
 
 
 class EncoderDecoder(nn.Module):
@@ -87,4 +96,5 @@ class EncoderDecoder(nn.Module):
 
 
 def _norm(model: Transformer) -> nn.Module:
-    return nn.LayerNorm(model.d_model) if model.norm == "pre" else nn.Identity()
+    kind = nn.LayerNorm if model.norm_type == "layer" else nn.RMSNorm
+    return kind(model.d_model, NORM_EPS) if model.norm == "pre" else nn.Identity()

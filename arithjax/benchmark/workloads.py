@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from arithjax.benchmark.own_mlp import OwnMlp
 from arithjax.config import Config, preset, resolve
 
 
@@ -22,6 +23,7 @@ class Workload(NamedTuple):
 
 _TWO_LAYERS = {"model.n_layers": 2, "seeds": (0, 1, 2, 3)}
 _LONG = _TWO_LAYERS | {"task.digits": 10, "model.d_model": 128, "model.n_heads": 4}
+_LOOPED = {"seeds": (0, 1, 2, 3), "model": {"loops": 2, "norm_type": "rms", "gated_mlp": True}}
 WORKLOADS = {
     "ar": Workload("c2:ar", "paper", 25),
     "mdm": Workload("c2:mdm", "paper", 25),
@@ -35,4 +37,6 @@ WORKLOADS = {
     "long_rotary": Workload(
         "c2:ar", "paper", 10, _LONG | {"model.activation": "gelu", "model.positions": "rotary"}
     ),
+    "own_mlp": Workload("c2:ar", "quick", 200, {"model.name": OwnMlp.name}),
+    "looped": Workload("c2:ar", "paper", 10, _LOOPED),
 }

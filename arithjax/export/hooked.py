@@ -25,6 +25,7 @@ _EXPRESSIBLE = {
     "activation": ("relu", "gelu", "silu"),
     "positions": ("learned", "sinusoidal", "rotary", "none"),
 }
+_NORMS = {"layer": "LN", "rms": "RMS"}
 _PROBLEMS_COMPARED = 32
 # As a share of the largest logit.
 _TOLERANCE = {"float32": 1e-3, "tf32": 1e-2, "bfloat16": 5e-2}
@@ -39,8 +40,9 @@ def to_hooked_transformer(run: Run, seed: int | None = None, step: int | None = 
 
     Returns:
       A float32 `HookedTransformer`, or with TransformerLens 4 a `TransformerBridge`. `run.tokens`
-      gives its input. A bridge with rotary positions has each head's query and key channels in
-      another order, since it pairs adjacent ones.
+      gives its input. Loops are unrolled, tied embeddings are copied, and absent biases are zero. A
+      bridge with rotary positions has each head's query and key channels in another order, since it
+      pairs adjacent ones.
 
     Example:
       >>> import torch
@@ -60,7 +62,7 @@ def from_hooked_transformer(config: Any, models: Any, workdir: PathLike) -> Run:
     """Makes a run of TransformerLens models, once it has been seen to give their logits.
 
     Args:
-      config: as for `from_params`. The models' own sizes, activation and norm replace its own.
+      config: as for `from_params`. The models' own sizes, MLP and norm replace its own.
       models: a `HookedTransformer` or TransformerLens 4's `TransformerBridge`, or one for each of
         the config's seeds. They must read the task's tokens, as `Run.tokens` gives them.
       workdir: a new directory.
@@ -92,7 +94,7 @@ def from_hooked_transformer(config: Any, models: Any, workdir: PathLike) -> Run:
         tokens = np.array(network.layout.tokens_at("logits", *jax.device_put(problems)))
         theirs = _to_numpy(hooked(torch.tensor(tokens).long()))
         # Padding is hidden from our model, and no answer is predicted from it.
-        gap = abs(ours - theirs)[~trainer.config.task.format.vocabulary.is_padding(tokens)].max()
+        gap = abs(ours - theirs)[~trainer.config.task.token_spec.vocabulary.is_padding(tokens)].max()
         if not gap <= _TOLERANCE[trainer.config.train.precision] * max(abs(theirs).max(), 1):
             _name_the_setting(hooked.cfg, given)
             raise InputError(
@@ -107,11 +109,10 @@ def _name_the_setting(theirs: Any, config: Config) -> None:
     rotary = theirs.positional_embedding_type == "rotary"
     ours: dict[str, tuple[Any, ...]] = {
         "attention_dir": ("causal" if config.objective.causal else "bidirectional",),
-        "normalization_type": ("LN", "LNPre", None),
+        "normalization_type": ("LN", "LNPre", "RMS", "RMSPre", None),
         "positional_embedding_type": ("standard", "rotary"),
-        "gated_mlp": (False,),
         "parallel_attn_mlp": (False,),
-        "final_rms": (False,),
+        "final_rms": (False, _is_rms(theirs)),
         "use_attn_scale": (True,),
         "scale_attn_by_inverse_layer_idx": (False,),
         "use_local_attn": (False,),
@@ -140,7 +141,7 @@ def _settings_of(theirs: Any, config: Config) -> dict[str, Any]:
     ours, rotary = _expressible(config), theirs.positional_embedding_type == "rotary"
     # TransformerLens holds sinusoidal positions, and none, as a table like learned ones.
     positions = "rotary" if rotary else ours.positions.replace("rotary", "learned")
-    usual = theirs.n_ctx == ours.layout(config.task.format, config.objective.causal).length
+    usual = theirs.n_ctx == ours.layout(config.task.token_spec, config.objective.causal).length
     return {
         "n_layers": theirs.n_layers,
         "d_model": theirs.d_model,
@@ -148,9 +149,18 @@ def _settings_of(theirs: Any, config: Config) -> dict[str, Any]:
         "d_mlp": 0 if theirs.attn_only else theirs.d_mlp,
         "activation": theirs.act_fn or ours.activation,
         "norm": "pre" if theirs.normalization_type else "none",
+        "norm_type": "rms" if _is_rms(theirs) else "layer",
+        "gated_mlp": bool(theirs.gated_mlp),
+        "biases": True,
+        "tie_embeddings": False,
+        "loops": 1,
         "positions": positions,
         "max_length": None if usual else theirs.n_ctx,
     }
+
+
+def _is_rms(theirs: Any) -> bool:
+    return str(theirs.normalization_type).startswith("RMS")
 
 
 def _params_of(hooked: Any, shapes: Params, model: Transformer) -> Params:
@@ -159,11 +169,12 @@ def _params_of(hooked: Any, shapes: Params, model: Transformer) -> Params:
     ends = np.cumsum([leaf.size for leaf in leaves.values()])
 
     def unflatten(flat: np.ndarray) -> Params:
-        parts = zip(leaves.items(), np.split(flat, ends[:-1]), strict=True)
+        parts = zip(leaves.items(), np.split(flat[:-1], ends[:-1]), strict=True)
         return trees.tree({path: part.reshape(leaf.shape) for (path, leaf), part in parts})
 
-    flat = np.zeros(ends[-1], np.float32)
-    indices = state_dict(model, unflatten(np.arange(len(flat))))
+    # The last entry takes the biases that we lack.
+    flat = np.zeros(ends[-1] + 1, np.float32)
+    indices = state_dict(model, unflatten(np.arange(len(flat))), absent=ends[-1])
     for name, index in indices.items():
         # A norm that has been folded into the next weights has no scale or bias.
         flat[index] = name.endswith(".w")
@@ -189,35 +200,41 @@ def _to_numpy(tensor: Any) -> np.ndarray:
     return tensor.detach().float().cpu().numpy()
 
 
-def state_dict(model: Transformer, params: Params) -> dict[str, Any]:
-    """One seed's weights under TransformerLens's names, and in its shapes."""
-    heads, width = model.n_heads, model.d_model
+def state_dict(model: Transformer, params: Params, absent: int = 0) -> dict[str, Any]:
+    """One seed's weights under TransformerLens's names, and in its shapes. `absent` stands for the
+    biases that the model lacks."""
+    heads, width, table = model.n_heads, model.d_model, params["embed"]["token"]
+
+    def bias(layer: Params, size: int) -> Any:
+        return layer.get("bias", np.full(size, absent, table.dtype))
 
     def norm(theirs: str, ours: Params | None) -> dict[str, Any]:
-        return {f"{theirs}.w": ours["scale"], f"{theirs}.b": ours["bias"]} if ours else {}
+        shift = {f"{theirs}.b": bias(ours, width)} if ours and model.norm_type == "layer" else {}
+        return {f"{theirs}.w": ours["scale"], **shift} if ours else {}
 
     state = {
-        "embed.W_E": params["embed"]["token"],
-        "unembed.W_U": params["unembed"]["kernel"],
-        "unembed.b_U": params["unembed"]["bias"],
+        "embed.W_E": table,
+        "unembed.W_U": table.T if model.tie_embeddings else params["unembed"]["kernel"],
+        "unembed.b_U": bias(params.get("unembed", {}), len(table)),
         **norm("ln_final", params.get("final_norm")),
     }
     if "position" in params["embed"]:
         state["pos_embed.W_pos"] = params["embed"]["position"]
-    for index in range(model.n_layers):
-        layer = params[f"layer_{index}"]
-        attention = layer["attention"]
+    for index, (name, _) in enumerate(model.layer_sequence):
+        layer = params[name]
+        attention, mlp = layer["attention"], layer.get("mlp", {})
         block = norm("ln1", layer.get("attention_norm")) | norm("ln2", layer.get("mlp_norm"))
         block["attn.W_O"] = attention["output"]["kernel"].reshape(heads, -1, width)
-        block["attn.b_O"] = attention["output"]["bias"]
+        block["attn.b_O"] = bias(attention["output"], width)
         for theirs, ours in zip("QKV", ("query", "key", "value"), strict=True):
-            block[f"attn.W_{theirs}"] = (
-                attention[ours]["kernel"].reshape(width, heads, -1).swapaxes(0, 1)
-            )
-            block[f"attn.b_{theirs}"] = attention[ours]["bias"].reshape(heads, -1)
-        for theirs, ours in (("in", "hidden"), ("out", "output")) if model.d_mlp else ():
-            block[f"mlp.W_{theirs}"] = layer["mlp"][ours]["kernel"]
-            block[f"mlp.b_{theirs}"] = layer["mlp"][ours]["bias"]
+            kernel = attention[ours]["kernel"]
+            block[f"attn.W_{theirs}"] = kernel.reshape(width, heads, -1).swapaxes(0, 1)
+            block[f"attn.b_{theirs}"] = bias(attention[ours], width).reshape(heads, -1)
+        for theirs, ours in (("in", "hidden"), ("out", "output")) if mlp else ():
+            block[f"mlp.W_{theirs}"] = mlp[ours]["kernel"]
+            block[f"mlp.b_{theirs}"] = bias(mlp[ours], mlp[ours]["kernel"].shape[1])
+        if "gate" in mlp:
+            block["mlp.W_gate"] = mlp["gate"]["kernel"]
         state |= {f"blocks.{index}.{name}": value for name, value in block.items()}
     return state
 
@@ -225,9 +242,9 @@ def state_dict(model: Transformer, params: Params) -> dict[str, Any]:
 def lens_settings(config: Config) -> dict[str, Any]:
     """Those of a TransformerLens model of the config's shape."""
     model = _expressible(config)
-    layout = model.layout(config.task.format, config.objective.causal)
+    layout = model.layout(config.task.token_spec, config.objective.causal)
     return {
-        "n_layers": model.n_layers,
+        "n_layers": len(model.layer_sequence),
         "d_model": model.d_model,
         "n_heads": model.n_heads,
         "d_head": model.d_model // model.n_heads,
@@ -236,7 +253,8 @@ def lens_settings(config: Config) -> dict[str, Any]:
         "d_vocab": layout.vocab_size,
         "n_ctx": layout.length,
         "act_fn": model.activation,
-        "normalization_type": "LN" if model.norm == "pre" else None,
+        "normalization_type": _NORMS[model.norm_type] if model.norm == "pre" else None,
+        "gated_mlp": model.gated_mlp,
         "eps": NORM_EPS,
         "positional_embedding_type": "rotary" if model.positions == "rotary" else "standard",
         "rotary_base": WAVELENGTH_BASE,
@@ -249,7 +267,7 @@ def _expressible(config: Config) -> Transformer:
         raise InputError(
             f"TransformerLens cannot express model.name={model.name}: use to_safetensors."
         )
-    if config.task.format.aligned and not config.objective.causal:
+    if config.task.token_spec.hides_padding and not config.objective.causal:
         raise InputError(
             "TransformerLens cannot hide this task's padding from a model that is not causal."
         )

@@ -15,12 +15,10 @@ from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError, NotEnoughData
 from arithjax.models.layout import Seq2Seq
+from arithjax.models.transformer import Transformer
 from arithjax.run import Run, train
-from arithjax.tasks import Task
-from arithjax.tasks.base import count_of
-from arithjax.tasks.files import as_text
-from arithjax.tasks.integers.format import Operands
-from arithjax.tasks.tokens import PAD
+from arithjax.tasks.base import TokenTask
+from arithjax.tasks.tokens import PAD, Problem
 
 _SPECS = {
     "fixed": "c2:tiny",
@@ -62,13 +60,13 @@ class Case:
             # A refusal gives no wrong number.
             raise NotEnoughData(str(error)) from error
 
-    def file_of(self, problems: Sequence[Operands], path: Path | None = None) -> Path:
+    def file_of(self, problems: Sequence[Problem], path: Path | None = None) -> Path:
         path = path or self.new_path(".csv")
-        path.write_text(as_text(self.task, problems, path.suffix))
+        path.write_text(self.task.file_text(problems, path.suffix))
         return path
 
     @functools.cached_property
-    def task(self) -> Task:
+    def task(self) -> TokenTask:
         return self.config().task
 
     @functools.cached_property
@@ -81,7 +79,7 @@ class Case:
         return self.train({"seeds": self.run.seeds[::-1]})
 
     @functools.cached_property
-    def problems(self) -> list[Operands]:
+    def problems(self) -> list[Problem]:
         """Distinct and sorted, as a user's file often is."""
         run, count = self.run, _PROBLEMS // 2
         both = self.task.decode(run.held_out)[:count], self.task.decode(run.training_set)[0][:count]
@@ -91,9 +89,9 @@ class Case:
     def repadded_run(self) -> Run:
         """With another embedding of <pad>."""
         run, layout = self.run, self.run.network.layout
-        if layout.spec.zero_padded:
+        if not layout.spec.is_padded:
             raise NotEnoughData("Nothing is padded.")
-        if not (layout.spec.aligned or isinstance(layout, Seq2Seq)):
+        if not (layout.spec.hides_padding or isinstance(layout, Seq2Seq)):
             raise NotEnoughData("On a single stack, this task's <pad> is read like any token.")
         leaves = trees.leaves(run.params())
         tables = [
@@ -120,9 +118,10 @@ def cases_for(
     if len(own) < len(components):
         raise InputError("check_laws takes one task, model, objective and optimizer at a time.")
     task, cases = own.pop("task", None), {}
+    has_stacks = hasattr(own.get("model", Transformer), "architecture")
     for layout, spec in (_OF_A_TASK if task else _SPECS).items():
         for objective, causal in ("ar", True), ("mdm", False):
-            unfit = layout == "encoder_decoder" and ("model" in own or not causal)
+            unfit = layout == "encoder_decoder" and (not has_stacks or not causal)
             if unfit or getattr(own.get("objective"), "causal", causal) != causal:
                 continue
             # Two layers, so that one's padding could reach the next.
@@ -162,6 +161,6 @@ def scribble(tree: Any) -> None:
 def _sizes_for(task: Any) -> dict[str, Any]:
     """A small task has too few problems for the preset's sets."""
     instance = task() if isinstance(task, type) else task
-    if task is None or count_of(instance.operands()) > _SMALL_TASK:
+    if task is None or len(instance.problem_pool()) > _SMALL_TASK:
         return {}
     return {"data.train_fraction": 0.4, "train.batch_size": "full"}

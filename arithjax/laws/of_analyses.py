@@ -18,7 +18,7 @@ from arithjax.cli.parsing import parse
 from arithjax.comparison import compare
 from arithjax.config.components import settings_of
 from arithjax.ensemble import trees
-from arithjax.errors import NotEnoughData, NotStored
+from arithjax.errors import InputError, NotEnoughData
 from arithjax.export import from_params
 from arithjax.laws.cases import Broken, Case, require_same, scribble
 from arithjax.models.transformer import Transformer
@@ -150,8 +150,9 @@ def _table(run: Run, analysis: Any, **options: Any) -> pd.DataFrame:
         raise NotEnoughData(f"It is not for {run.task.name}.")
     try:
         return analyze(run, analysis, **options)
-    except NotStored as error:
-        raise NotEnoughData("It reads the log, which other weights lack.") from error
+    except InputError as error:
+        # A refusal gives no wrong number.
+        raise NotEnoughData(str(error)) from error
 
 
 @functools.lru_cache(maxsize=8)
@@ -192,8 +193,8 @@ def _matching(metrics: pd.Series, patterns: Iterable[str]) -> pd.Series:
 def _with_heads_moved(run: Run, seeds: slice) -> Run:
     """The same functions, with each head in the place of the next."""
     model, leaves = run.config.model, trees.leaves(run.params())
-    if type(model) is not Transformer:
-        raise NotEnoughData("Only the built-in transformer's heads can be permuted.")
+    if not isinstance(model, Transformer) or type(model).attention is not Transformer.attention:
+        raise NotEnoughData("Only the built-in attention's heads can be permuted.")
     for path, leaf in leaves.items():
         *_, layer, part, kind = ["", *path.split(".")]
         if layer.endswith("attention") and (part, kind) != ("output", "bias"):

@@ -13,7 +13,7 @@ from arithjax.models.transformer import Transformer
 from arithjax.objectives import Decoded
 from arithjax.run import Run
 from arithjax.tasks import VariableAddition
-from arithjax.tasks.integers.format import Operands
+from arithjax.tasks.tokens import Problem
 
 _PROBLEMS = 24
 
@@ -50,15 +50,15 @@ def null_edit(case: Case, _: Any) -> None:
     run, problems = case.run, _problems(case)
     names, usual = run.activation_names, _decoded(run, problems)
     sites = dict.fromkeys(
-        [(names[0], None), (names[len(names) // 2], None), (names[-2:][0], 1), (names[-1], None)]
+        [(names[0], None), (names[len(names) // 2], None), (names[-2:][0], 0), (names[-1], None)]
     )
-    for site, digit in sites:
+    for site, slot in sites:
         # The first is the default. Any other is named both where it is taken and where it is put.
         for decoder in (None, *run.decoders[1:]) if site == names[-1] else (None,):
-            own = run.activations(problems, site, digit=digit, decoder=decoder)[site]
+            own = run.activations(problems, site, slot=slot, decoder=decoder)[site]
             try:
                 patched = run.decode(
-                    problems, decoder=decoder, edits=edits.patch(site, own, digit=digit)
+                    problems, decoder=decoder, edits=edits.patch(site, own, slot=slot)
                 )
             except InputError:
                 if run.config.objective.causal or site == names[-1]:
@@ -90,11 +90,11 @@ def ownership(case: Case, _: Any) -> None:
 CHECKS = {check.__name__: check for check in (order, padding, null_edit, ownership)}
 
 
-def _problems(case: Case) -> list[Operands]:
+def _problems(case: Case) -> list[Problem]:
     return [*case.problems[:: -(-len(case.problems) // _PROBLEMS)], case.problems[-1]]
 
 
-def _decoded(run: Run, problems: list[Operands]) -> dict[str, Decoded]:
+def _decoded(run: Run, problems: list[Problem]) -> dict[str, Decoded]:
     return {decoder: run.decode(problems, decoder=decoder) for decoder in run.decoders}
 
 

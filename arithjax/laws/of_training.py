@@ -19,7 +19,7 @@ from arithjax.run import Run
 from arithjax.run.merging import merge
 from arithjax.storage import RunDirectory
 from arithjax.sweeps import sweep
-from arithjax.tasks import Problems
+from arithjax.tasks import Problems, SequenceTask
 from arithjax.tasks.files import read_problems
 from arithjax.tasks.split import Split
 
@@ -87,7 +87,7 @@ def round_trip(case: Case, _: Any) -> None:
     problems = case.task.decode(Split(case.task, case.config().data).held_out)
     for ending in ".txt", ".csv", ".jsonl":
         path = case.file_of(problems, case.new_path(ending))
-        if read_problems(path).operands(case.task) != problems:
+        if case.task.read_file(read_problems(path)) != problems:
             raise Broken(f"Its problems are others once they have been through a {ending} file.")
 
 
@@ -149,6 +149,10 @@ def _edited(cls: Any) -> contextlib.AbstractContextManager[Any]:
     own = getattr(cls, name)
 
     def changed(self: Any, first: Any, *rest: Any) -> Any:
-        return own(self, 2 * first, *rest) if name == "transform" else own(self, first, *rest) + 1
+        if name == "transform":
+            return own(self, 2 * first, *rest)
+        if isinstance(self, SequenceTask):
+            return [next(iter(self.vocabulary()))]
+        return own(self, first, *rest) + 1
 
     return mock.patch.object(cls, name, changed)

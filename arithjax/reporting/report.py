@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from arithjax.config.naming import slug
 from arithjax.toolkit import style
-from arithjax.reporting import saved, tables
+from arithjax.reporting import tables
 from arithjax.storage.files import write_file
 
 
@@ -81,10 +81,6 @@ class Report:
         self.blocks.append({"kind": "figure", "text": caption, "image": image, "width": width})
         self.files[f"figures/{name}.png"] = png
         self.files[f"figures/{name}.pdf"] = style.render(figure, "pdf")
-
-    def data(self, name: str, table: pd.DataFrame) -> None:
-        """Per-seed values, which are saved but not shown."""
-        self.files[f"data/{name}.csv"] = saved.to_csv(table)
 
     def summary(self) -> str:
         """The first screen's words, for a terminal."""

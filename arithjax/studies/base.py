@@ -1,20 +1,43 @@
 """The study interface."""
 
-import inspect
-from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from matplotlib.figure import Figure
 
 from arithjax.config.components import Component
 from arithjax.config.fields import flatten
 from arithjax.errors import InputError
-from arithjax.toolkit import style
-from arithjax.reporting.report import Report
-from arithjax.studies import sections
 from arithjax.studies.claims import Claim
 from arithjax.studies.condition import Condition
 from arithjax.studies.results import Results
+
+# A file name without its ending, a caption, and a figure or a table's rows.
+Shown = tuple[str, str, Figure | list[dict[str, Any]]]
+
+
+class Section(NamedTuple):
+    """A part of a report.
+
+    Attributes:
+      text: what it measures.
+      claims: the ids of those that it states in words. An id may hold `*`.
+      shows: a function of the results, which gives its figures and tables.
+      part: the part of the study that it needs. Until that has run, it is left out.
+
+    Example:
+      >>> def seeds(results):
+      ...     rows = [{"Run": name, "Seeds": len(x.seeds)} for name, x in results.configs.items()]
+      ...     yield "seeds", "How many seeds each run has.", rows
+      >>> arithjax.studies.Section("Seeds", "The size of each ensemble.", shows=seeds).heading
+      'Seeds'
+    """
+
+    heading: str
+    text: str
+    claims: Sequence[str] = ()
+    shows: Callable[[Results], Iterable[Shown]] | None = None
+    part: str | None = None
 
 
 class Study(Component):
@@ -24,6 +47,9 @@ class Study(Component):
     Attributes:
       scales: the values that `scale` may take.
       terms: words that the report explains where they first occur, with their explanations.
+      headline: the ids of the claims to open with, where there are such. By default the first five.
+      sections: what follows the verdicts.
+      notes: paragraphs for the report's method.
 
     Example:
       >>> from arithjax.studies import Condition, above
@@ -41,6 +67,9 @@ class Study(Component):
     kind = "study"
     scales: ClassVar[Sequence[str]] = ("quick", "paper", "tiny")
     terms: ClassVar[Mapping[str, str]] = {}
+    headline: ClassVar[Sequence[str]] = ()
+    sections: ClassVar[Sequence[Section]] = ()
+    notes: ClassVar[Sequence[str]] = ()
 
     def conditions(self, scale: str) -> Sequence[Condition]:
         """The runs, in the order in which they train.
@@ -51,7 +80,7 @@ class Study(Component):
         raise InputError(f"The study {self.name!r} must define conditions().")
 
     def claims(self, results: Results) -> Iterable[Claim]:
-        """What the report gives verdicts on. It opens with the first five, in words.
+        """What the report gives verdicts on.
 
         Args:
           results: `results.by_seed(analysis, condition, metric, **groupings)` gives a Series by
@@ -62,35 +91,25 @@ class Study(Component):
         """
         return ()
 
-    def figures(self, results: Results) -> Iterable[tuple[str, str, Figure]]:
+    def further_claims(self, results: Results) -> Iterable[Claim]:
+        """Questions beyond the main ones, which get a table of their own.
+
+        Args:
+          results: as for `claims`.
+        """
+        return ()
+
+    def figures(self, results: Results) -> Iterable[Shown]:
         """The report's own figures. It opens with the first.
 
         Args:
           results: `results.final(analysis, condition, metric)` gives the rows of the last step,
-            `results.runs` each condition's run, and `results.labels` its label.
+            `results.configs` each condition's config, and `results.labels` its label.
 
         Returns:
           For each, a file name without its ending, a caption, and a matplotlib figure.
         """
         return ()
-
-    def report(self, results: Results) -> Report:
-        title = inspect.cleandoc(vars(type(self)).get("__doc__") or "").partition("\n")[0]
-        # A dataclass without a docstring is given its signature as one.
-        question = self.name if title.startswith(f"{type(self).__name__}(") else title
-        claims = list(self.claims(results))
-        report = sections.open_report(question, results, claims, self.terms)
-        with style.styled():
-            figures = list(self.figures(results)) or [sections.curves(results)]
-            report.figure(*figures[0])
-            sections.add_verdicts(report, {"claims": ("The study's claims.", claims)})
-            if figures[0][0] != "training":
-                report.heading("More figures")
-                for figure in *figures[1:], sections.curves(results):
-                    report.figure(*figure)
-        sections.add_method(report, results)
-        sections.add_runs(report, results)
-        return report
 
     def fixed(self, scale: str) -> tuple[str, ...]:
         """The settings, or groups of them, that no override may change: by default those that

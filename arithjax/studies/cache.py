@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from arithjax.run import Run
 from arithjax.storage import RunDirectory, files
 
 # No analysis imports these, so work on a figure or a report need not repeat any.
-_PRESENTATION = ("benchmark", "cli", "reporting", "studies")
+_PRESENTATION = ("benchmark", "cli", "papers", "reporting", "studies")
 
 
 def source_digests(package: Path) -> dict[str, str]:
@@ -49,9 +49,12 @@ class AnalysisCache:
         }
         self._digests = {step: checkpoints.digest_if_intact(step) for step in run.steps}
 
-    def table(self, name: str, options: Mapping[str, Any]) -> pd.DataFrame:
+    def table(self, name: str, options: Mapping[str, Any] | Callable[..., Any]) -> pd.DataFrame:
         """Always read back from its CSV, so that a fresh table and a kept one are the same."""
         table_path, key_path = (self._folder / f"{slug(name)}.{end}" for end in ("csv", "key"))
+        if callable(options):
+            files.write_file(table_path, to_csv(analyze(self._run, options)))
+            return read_table(table_path)
         config = self._run.config
         # A user's code and files are in no digest.
         own = config.task, config.model, config.objective

@@ -1,5 +1,6 @@
 """A claim: a quantity measured on each seed, and the threshold that it is said to pass."""
 
+import fnmatch
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,16 +14,24 @@ from arithjax.toolkit.statistics import (
     estimate,
     verdict,
 )
-from arithjax.reporting.tables import interval, number
+from arithjax.toolkit.tables import interval, number
 
 
 class Claim(NamedTuple):
+    """What `above` and `below` give.
+
+    Example:
+      >>> arithjax.studies.above("It helps", "gain", [0.10, 0.12]).result.seeds
+      2
+    """
+
     statement: str
     quantity: str
     result: Estimate
     threshold: float
     above: bool
-    published: float | None
+    published: float | None = None
+    id: str = ""
 
     @property
     def verdict(self) -> Verdict:
@@ -57,6 +66,8 @@ def above(
     threshold: float = 0,
     published: float | None = None,
     within: Limits = ANY,
+    *,
+    id: str = "",
 ) -> Claim:
     """The claim that a quantity's mean over seeds lies above a threshold.
 
@@ -67,12 +78,13 @@ def above(
       threshold: what the 95% interval must exclude, for a verdict.
       published: a paper's value, to stand beside ours.
       within: the lowest and highest possible value, at which the interval is cut off.
+      id: what sections and the headline call it.
 
     Example:
       >>> arithjax.studies.above("It helps", "gain", [0.10, 0.12, 0.11, 0.09]).verdict
       'supported'
     """
-    return Claim(statement, quantity, estimate(values, within), threshold, True, published)
+    return Claim(statement, quantity, estimate(values, within), threshold, True, published, id)
 
 
 def below(
@@ -82,6 +94,8 @@ def below(
     threshold: float = 0,
     published: float | None = None,
     within: Limits = ANY,
+    *,
+    id: str = "",
 ) -> Claim:
     """The claim that it lies below, with the arguments of `above`.
 
@@ -89,7 +103,7 @@ def below(
       >>> arithjax.studies.below("It hurts", "gain", [0.10, 0.12, 0.11, 0.09]).verdict
       'contradicted'
     """
-    return Claim(statement, quantity, estimate(values, within), threshold, False, published)
+    return Claim(statement, quantity, estimate(values, within), threshold, False, published, id)
 
 
 def direction_and_size(
@@ -99,15 +113,25 @@ def direction_and_size(
     published: float,
     no_effect: float = 0,
     within: Limits = ANY,
+    *,
+    id: str = "",
 ) -> list[Claim]:
-    """An effect can be real and still smaller than published."""
+    """Two claims, since an effect can be real and still smaller than published.
+
+    Args:
+      statement, quantity, values, published, within, id: as for `above`. The id is the first's.
+      no_effect: the first one's threshold.
+
+    Example:
+      >>> gains = [0.10, 0.12, 0.11, 0.09]
+      >>> [x.verdict for x in arithjax.studies.direction_and_size("It helps", "gain", gains, 0.2)]
+      ['supported', 'contradicted']
+    """
     return [
-        above(statement, quantity, values, no_effect, published, within),
+        above(statement, quantity, values, no_effect, published, within, id=id),
         above("... by as much as published", quantity, values, published, published, within),
     ]
 
 
-def starting(claims: Sequence[Claim], *beginnings: str) -> list[Claim]:
-    """The first claim that begins with each of those words, where there is one."""
-    found = ([claim for claim in claims if claim.statement.startswith(x)][:1] for x in beginnings)
-    return [claim for matches in found for claim in matches]
+def with_ids(claims: Sequence[Claim], pattern: str) -> list[Claim]:
+    return [claim for claim in claims if claim.id and fnmatch.fnmatchcase(claim.id, pattern)]

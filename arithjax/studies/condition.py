@@ -1,6 +1,6 @@
 """A study's unit: one run, and the analyses made of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,7 @@ class Condition:
       preset: a preset or config file, with its options.
       overrides: config values by dotted path.
       parts: the values of `--only` that need it.
-      analyses: the options of each analysis to make of it, by name.
+      analyses: by name, the options of each analysis to make of it; or a `function(run, step)`.
       source: the earlier condition that it is grafted from.
 
     Example:
@@ -35,7 +35,7 @@ class Condition:
     preset: str
     overrides: Mapping[str, Any] = field(default_factory=dict)
     parts: tuple[str, ...] = ("main",)
-    analyses: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    analyses: Mapping[str, Mapping[str, Any] | Callable[..., Any]] = field(default_factory=dict)
     source: str | None = None
 
     def __post_init__(self) -> None:

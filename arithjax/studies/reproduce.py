@@ -8,7 +8,7 @@ from typing import Any
 
 from arithjax import backend
 from arithjax.config import Config, make_config, resolve
-from arithjax.config.components import find
+from arithjax.config.components import find, lookup
 from arithjax.config.fields import build, coerce, flatten, normalize_name
 from arithjax.config.naming import RUNS, slug
 from arithjax.ensemble import cluster
@@ -19,8 +19,9 @@ from arithjax.storage.lock import Lock
 from arithjax.studies.base import Study
 from arithjax.studies.cache import AnalysisCache
 from arithjax.studies.condition import Condition
-from arithjax.studies.results import Results
-from arithjax.studies.sections import partial_report
+from arithjax.studies.page import report_of
+from arithjax.studies.results import LOG, Results
+from arithjax.studies.saved import files_of, read_results
 from arithjax.training.loop import train_runs
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import say
@@ -36,6 +37,7 @@ def reproduce(
     *,
     only: str | Sequence[str] = (),
     overrides: Mapping[str, Any] | None = None,
+    report_only: bool = False,
     **machine: Any,
 ) -> Path:
     """Trains a study's runs, analyses them and writes its report. It resumes like a run.
@@ -48,6 +50,7 @@ def reproduce(
       only: the parts, or single conditions, to run. The report also keeps the parts that `workdir`
         already has.
       overrides: config values, by dotted path, for every run.
+      report_only: writes the report again from the tables in report/data, and needs no run.
       **machine: as for `train`.
 
     Returns:
@@ -63,6 +66,24 @@ def reproduce(
     if scale not in chosen.scales:
         raise unknown("scale", scale, chosen.scales)
     folder = files.absolute(RUNS / f"{slug(chosen.name)}-{scale}" if workdir is None else workdir)
+
+    def write(results: Results, data: Mapping[str, str]) -> None:
+        report = report_of(chosen, results)
+        report.files |= data
+        lock.require_held()
+        report.write(folder)
+        if settings.progress:
+            say(report.summary())
+
+    lock = Lock(folder)
+    if report_only:
+        if only or overrides:
+            raise InputError("--report-only takes the runs as they were: no --only or --config.")
+        saved = read_results(folder, chosen.name, scale)
+        with lock:
+            write(saved, {})
+        return folder / "report.html"
+
     marker = json.dumps({"study": chosen.name, "scale": scale}) + "\n"
     _require_study(folder, marker)
     for path in flatten(overrides or {}):
@@ -76,15 +97,11 @@ def reproduce(
     first = RunWriter(configs[conditions[0].name], folder / "runs" / conditions[0].name)
     cluster.require_one_job(workdir=folder)
 
-    lock = Lock(folder)
-
     def write_report() -> None:
-        results = _analyse(conditions, Results(scale, parts, {}, {}, {}, []), folder, settings)
-        report = chosen.report(results) if parts else partial_report(chosen.name, results)
-        lock.require_held()
-        report.write(folder)
         if settings.progress:
-            say(report.summary())
+            say("Analysing the runs, and writing the report.")
+        results = _analyse(conditions, scale, parts, folder)
+        write(results, files_of(chosen.name, results))
 
     with contextlib.ExitStack() as stack:
         cluster.on_leader(lambda: stack.enter_context(lock))
@@ -118,8 +135,11 @@ def _configs(
             raise InputError(f"The study has two conditions named {one.name!r}.")
         if one.source and one.source not in configs:
             raise unknown(f"earlier condition, as the source of {one.name},", one.source, configs)
-        for analysis in one.analyses:
-            find("analysis", analysis)
+        for analysis, options in one.analyses.items():
+            if not callable(options):
+                find("analysis", analysis)
+            elif analysis == LOG or lookup("analysis", analysis):
+                raise InputError(f"{analysis!r} is taken: give that function another name.")
         source = {"init.run": folder / "runs" / one.source} if one.source else {}
         configs[one.name] = resolve(make_config(one.config(), source, overrides))
     return configs
@@ -150,21 +170,19 @@ def _select(
     return [one for one in conditions if one.name in kept], parts
 
 
-def _analyse(
-    conditions: list[Condition], results: Results, folder: Path, settings: MachineSettings
-) -> Results:
-    if settings.progress:
-        say("Analysing the runs, and writing the report.")
-    for condition in conditions:
-        name, run = condition.name, Run(folder / "runs" / condition.name)
-        results.runs[name], results.labels[name] = run, condition.label
-        results.tables.setdefault("metrics", {})[name] = run.metrics
-        cache = AnalysisCache(run, folder / "analyses" / name)
-        for analysis, options in condition.analyses.items():
+def _analyse(conditions: list[Condition], scale: str, parts: set[str], folder: Path) -> Results:
+    runs = {one.name: Run(folder / "runs" / one.name) for one in conditions}
+    labels = {one.name: one.label for one in conditions}
+    configs = {name: run.config for name, run in runs.items()}
+    logs = {name: run.metrics for name, run in runs.items()}
+    results = Results(scale, parts, labels, configs, {LOG: logs}, opened=runs)
+    for one in conditions:
+        cache = AnalysisCache(runs[one.name], folder / "analyses" / one.name)
+        for analysis, options in one.analyses.items():
             try:
                 table = cache.table(analysis, options)
             except NotEnoughData as error:
-                results.gaps.append(f"{analysis} of {condition.label}. {error}")
+                results.gaps.setdefault(analysis, {})[one.name] = str(error)
             else:
-                results.tables.setdefault(analysis, {})[name] = table
+                results.tables.setdefault(analysis, {})[one.name] = table
     return results

@@ -26,6 +26,7 @@ _DODGE = 0.008
 _MARGIN = 0.02
 _LABEL_CHARACTERS_AN_INCH = 9
 
+BANDS = "Bands and bars are 95% intervals over seeds."
 EACH_SEED = "mean with its 95% interval, and each seed"
 
 

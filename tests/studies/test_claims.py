@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from arithjax.studies.addition import claims as addition_claims
-from arithjax.studies.addition import conditions as addition
-from arithjax.studies.collatz import claims as collatz_claims
-from arithjax.studies.collatz import conditions as collatz
+from arithjax.papers.addition import claims as addition_claims
+from arithjax.papers.addition import conditions as addition
+from arithjax.papers.collatz import claims as collatz_claims
+from arithjax.papers.collatz import conditions as collatz
 from arithjax.studies.results import Results
 
 LAST, PLATEAU, SEEDS = 1000, 100, np.arange(8)

@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.toolkit import style
-from arithjax.toolkit.plots import curve, points, seed_lines, share_axis, step_axis
-from arithjax.toolkit.style import GREY, LineStyle, nth_line
-from arithjax.studies.collatz.conditions import (
+from arithjax.toolkit import INDIGO, OLIVE, SKY, VERMILION, legend_below, new_figure
+from arithjax.toolkit import curve, points, seed_lines, share_axis, step_axis
+from arithjax.toolkit import GREY, LineStyle, nth_line
+from arithjax.papers.collatz.conditions import (
     BASES,
     DISTRIBUTIONS,
     INTERVENTIONS,
@@ -19,24 +19,24 @@ from arithjax.studies.collatz.conditions import (
     base_24_grafts,
     paper_optimizer_name,
 )
-from arithjax.studies.collatz.measures import PROBE_SITE
-from arithjax.studies.published import COLLATZ
-from arithjax.studies.results import Results
+from arithjax.papers.collatz.measures import PROBE_SITE
+from arithjax.papers.published import COLLATZ
+from arithjax.studies import Results
 
 _RESIDUES, _BITS = ("parity", "mod_4", "mod_8", "mod_16"), ("parity", "bit_2", "bit_3", "bit_4")
 _BRANCHES = {
-    "all": LineStyle(style.OLIVE),
-    "even": LineStyle(style.SKY),
-    "odd": LineStyle(style.INDIGO),
+    "all": LineStyle(OLIVE),
+    "even": LineStyle(SKY),
+    "odd": LineStyle(INDIGO),
 }
 _LINES = {name: nth_line(index) for index, name in enumerate(("scratch", *INTERVENTIONS))}
 
 
 def probe_against_accuracy(results: Results) -> Figure:
-    figure, (overall, branches) = style.new_figure(2, height=4.5)
+    figure, (overall, branches) = new_figure(2, height=4.5)
     for metric, label, line in (
-        ("accuracy", "parity probe", LineStyle(style.OLIVE)),
-        ("untrained_accuracy", "parity probe, untrained encoder", LineStyle(style.OLIVE, ":")),
+        ("accuracy", "parity probe", LineStyle(OLIVE)),
+        ("untrained_accuracy", "parity probe, untrained encoder", LineStyle(OLIVE, ":")),
     ):
         curve(
             overall,
@@ -61,7 +61,7 @@ def probe_against_accuracy(results: Results) -> Figure:
 
 
 def probes_over_training(results: Results) -> Figure:
-    figure, panels = style.new_figure(2, height=4.5)
+    figure, panels = new_figure(2, height=4.5)
     lines = {target: nth_line(i) for i, target in enumerate(dict.fromkeys(_RESIDUES + _BITS))}
     for axes, targets, title in zip(
         panels, (_RESIDUES, _BITS), ("Residues", "Conditional bits"), strict=True
@@ -74,7 +74,7 @@ def probes_over_training(results: Results) -> Figure:
 
 
 def probe_heat_map(results: Results, step: int) -> Figure:
-    figure, panels = style.new_figure(2)
+    figure, panels = new_figure(2)
     targets = list(dict.fromkeys(_RESIDUES + _BITS))
     for axes, metric, title in zip(
         panels, ("untrained_accuracy", "accuracy"), ("Untrained", f"At step {step:,}"), strict=True
@@ -96,7 +96,7 @@ def probe_heat_map(results: Results, step: int) -> Figure:
                 color="black" if value > 0.55 else "white",
             )
         sites = [site.split(".")[1] for site in grid.columns]
-        axes.set_xticks(range(len(sites)), sites, rotation=45 * (len(sites) > 3))
+        axes.set_xticks(range(len(sites)), sites, rotation=45 if len(sites) > 3 else 0)
         axes.set_yticks(range(len(targets)), [target.replace("_", " ") for target in targets])
         axes.grid(visible=False)
         figure.colorbar(image, label="probe accuracy")
@@ -104,9 +104,9 @@ def probe_heat_map(results: Results, step: int) -> Figure:
 
 
 def erasure(results: Results) -> Figure:
-    figure, (accuracy, drop) = style.new_figure(2)
+    figure, (accuracy, drop) = new_figure(2)
     lines = {
-        "parity direction erased": LineStyle(style.OLIVE),
+        "parity direction erased": LineStyle(OLIVE),
         "random direction erased": LineStyle(GREY, "--"),
     }
     curve(
@@ -128,7 +128,7 @@ def erasure(results: Results) -> Figure:
 
 
 def interventions(results: Results, names: Sequence[str]) -> Figure:
-    figure, (overall, odd) = style.new_figure(2, height=4.3)
+    figure, (overall, odd) = new_figure(2, height=4.3)
     for name in names:
         curve(
             overall,
@@ -148,7 +148,7 @@ def interventions(results: Results, names: Sequence[str]) -> Figure:
 
 
 def each_seed(results: Results) -> Figure:
-    figure, panels = style.new_figure(len(_LINES), height=2.9)
+    figure, panels = new_figure(len(_LINES), height=2.9)
     for axes, (name, line) in zip(panels, _LINES.items(), strict=True):
         seed_lines(axes, results.rows("metrics", name, "held_out_accuracy"), None, line)
         axes.set_title(results.label(name))
@@ -156,10 +156,11 @@ def each_seed(results: Results) -> Figure:
 
 
 def difficulty(results: Results) -> Figure:
-    figure, (depth, length) = style.new_figure(2, height=4.3)
+    figure, (depth, length) = new_figure(2, height=4.3)
     for name, line in _LINES.items():
         rows = results.final("accuracy", name, "exact_match_by_carry_depth")
-        curve(depth, rows[rows["carry_depth"] >= 0], "carry_depth", results.label(name), line)
+        odd = rows.query("carry_depth >= 0") if len(rows) else rows
+        curve(depth, odd, "carry_depth", results.label(name), line)
         curve(
             length,
             results.final("accuracy", name, "exact_match_by_output_length"),
@@ -170,23 +171,23 @@ def difficulty(results: Results) -> Figure:
     for axes, label in (depth, "carry depth of an odd input"), (length, "digits in the answer"):
         axes.set_xlabel(label)
         share_axis(axes, "final held-out exact match")
-    style.legend_below(figure)
+    legend_below(figure)
     return figure
 
 
 def bases(results: Results) -> Figure:
     figure = by_branch(results, {f"base_{base}": str(base) for base in BASES}, "base")
     published = [COLLATZ["bases"][str(base)][0] for base in BASES]
-    figure.axes[0].plot(published, "x", color=style.VERMILION, label="all, published")
+    figure.axes[0].plot(published, "x", color=VERMILION, label="all, published")
     figure.axes[0].set_ylim(-0.03, 1.03)
     figure.legends.clear()
-    style.legend_below(figure, columns=4)
+    legend_below(figure, columns=4)
     return figure
 
 
 def by_branch(results: Results, labels: dict[str, str], xlabel: str) -> Figure:
     """Each run's final accuracy on each branch."""
-    figure, (axes,) = style.new_figure(height=4.6)
+    figure, (axes,) = new_figure(height=4.6)
     series = {
         branch: (
             pd.concat(
@@ -200,7 +201,7 @@ def by_branch(results: Results, labels: dict[str, str], xlabel: str) -> Figure:
     points(axes, series, "run", list(labels.values()))
     axes.set_xlabel(xlabel)
     share_axis(axes, "final held-out exact match")
-    style.legend_below(figure)
+    legend_below(figure)
     return figure
 
 
@@ -209,7 +210,7 @@ def exposure(results: Results) -> Figure:
 
 
 def optimizers(results: Results) -> Figure:
-    figure, (accuracy, ratio, cosine) = style.new_figure(3, height=4.4)
+    figure, (accuracy, ratio, cosine) = new_figure(3, height=4.4)
     for index, base in enumerate(OPTIMIZER_BASES):
         for name, dash in {
             paper_optimizer_name(base, results.scale): "--",
@@ -238,7 +239,7 @@ def optimizers(results: Results) -> Figure:
 
 
 def transfer(results: Results) -> Figure:
-    figure, (gcd, collatz) = style.new_figure(2)
+    figure, (gcd, collatz) = new_figure(2)
     for axes, scratch, grafted, title in (
         (gcd, "gcd", "collatz_to_gcd", "GCD"),
         (collatz, REFERENCE, "gcd_to_collatz", "Collatz"),
@@ -252,7 +253,7 @@ def transfer(results: Results) -> Figure:
 
 def across_bases(results: Results) -> Figure:
     grafts = base_24_grafts(results.scale)
-    figure, panels = style.new_figure(len(grafts))
+    figure, panels = new_figure(len(grafts))
     for axes, (scratch, grafted) in zip(panels, grafts.items(), strict=True):
         _against_scratch(axes, results, scratch, grafted, "base 24's encoder layers, frozen")
         axes.set_title(results.labels[scratch])
@@ -269,5 +270,5 @@ def _finish(figure: Figure, labels: list[str], columns: int = 3) -> Figure:
     for axes, label in zip(figure.axes, labels, strict=False):
         step_axis(axes)
         share_axis(axes, label)
-    style.legend_below(figure, columns)
+    legend_below(figure, columns)
     return figure

@@ -7,17 +7,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.toolkit import style
-from arithjax.toolkit.plots import points, share_axis
-from arithjax.studies.addition import claims
-from arithjax.studies.addition.conditions import MAIN
-from arithjax.studies.addition.figures import line_of
-from arithjax.studies.addition.report import TERMS
-from arithjax.studies.base import Study
-from arithjax.studies.claims import Claim
-from arithjax.studies.condition import Condition
-from arithjax.studies.published import ADDITION
-from arithjax.studies.results import Results
+from arithjax.toolkit import legend_below, new_figure
+from arithjax.toolkit import points, share_axis
+from arithjax.papers.addition import claims
+from arithjax.papers.addition.conditions import MAIN
+from arithjax.papers.addition.figures import line_of
+from arithjax.papers.addition.study import TERMS
+from arithjax.studies import Study
+from arithjax.studies import Claim
+from arithjax.studies import Condition
+from arithjax.papers.published import ADDITION
+from arithjax.studies import Results, Shown
 
 
 class Recipe(NamedTuple):
@@ -97,8 +97,8 @@ class RecipesStudy(Study):
                 f"MDM fails less often with {label}", "failure rate at c_2, AR minus MDM", ar - mdm
             )
 
-    def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
-        figure, (accuracy, failures, alignment) = style.new_figure(3, height=4.6)
+    def figures(self, results: Results) -> Iterator[Shown]:
+        figure, (accuracy, failures, alignment) = new_figure(3, height=4.6)
         six = _rows(results, "accuracy", "exact_match", n_carry=claims.MOST_CARRIES)
         _draw(accuracy, six, {})
         share_axis(accuracy, "exact match at six carries")
@@ -108,7 +108,7 @@ class RecipesStudy(Study):
         aligned = _rows(results, "alignment", "linear_alignment")
         _draw(alignment, aligned, _TABLE_5)
         share_axis(alignment, "linear alignment")
-        style.legend_below(figure, columns=4)
+        legend_below(figure, columns=4)
         caption = (
             "Small dots are seeds, large dots their means, and lines 95% intervals. Dotted lines "
             "are the paper's Tables 1 and 5, from a wider model. By the mean distance of AR and "

@@ -1,38 +1,15 @@
-"""The Collatz report, in the paper's order."""
+"""The Collatz study and its report, in the paper's order."""
 
-from arithjax.toolkit.statistics import POSITIVE, SHARE
+from collections.abc import Iterator
+from typing import ClassVar
+
+from arithjax import Task
 from arithjax.analysis.predictability import local_predictability
-from arithjax.toolkit.statistics import estimate
-from arithjax.ensemble.trees import leaves
-from arithjax.toolkit import style
-from arithjax.reporting.report import Report
-from arithjax.reporting.tables import interval
-from arithjax.run import Run
-from arithjax.studies.claims import starting
-from arithjax.studies.collatz import claims, figures, measures
-from arithjax.studies.collatz.conditions import (
-    BASES,
-    DEPTHS,
-    DISTRIBUTIONS,
-    INTERVENTIONS,
-    OPTIMIZER_BASES,
-    REFERENCE,
-    base_24_grafts,
-    depth_name,
-    paper_optimizer_name,
-)
-from arithjax.studies.published import COLLATZ
-from arithjax.studies.results import Results
-from arithjax.studies.sections import (
-    BANDS,
-    about_the_paper,
-    add_method,
-    add_runs,
-    add_section,
-    add_verdicts,
-    curves,
-    open_report,
-)
+from arithjax.papers.collatz import claims, conditions, figures, measures
+from arithjax.papers.collatz.conditions import (BASES, DEPTHS, DISTRIBUTIONS, INTERVENTIONS, OPTIMIZER_BASES, REFERENCE, base_24_grafts, depth_name, paper_optimizer_name)
+from arithjax.papers.published import COLLATZ, FIXED, about
+from arithjax.studies import Claim, Condition, Results, Section, Shown, Study
+from arithjax.toolkit import BANDS, POSITIVE, SHARE, estimate, interval
 
 _POINTS = "Small dots are seeds, large dots their means, and lines 95% intervals."
 _SECOND = COLLATZ["second_version"]
@@ -47,61 +24,6 @@ _TERMS = {
     "Carry depth": "the number of digits at which computing 3n + 1 carries.",
     "GCD": "the greatest common divisor, as a second task.",
 }
-_FINDINGS = (
-    "An encoder transplant speeds",
-    "An encoder transplant ends",
-    "The parity probe",
-    "Base 2 fails",
-    "Four decoder layers",
-    "Training on short carries",
-    "A Collatz encoder",
-    "A tuned optimizer",
-    "Base 24's encoder",
-)
-
-
-def collatz_report(results: Results) -> Report:
-    paper, further = list(claims.paper_claims(results)), list(claims.further_claims(results))
-    question = "Is the decoder what delays generalisation on the Collatz step?"
-    report = open_report(question, results, starting(paper + further, *_FINDINGS), _TERMS)
-    with style.styled():
-        if "interventions" in results.parts:
-            names = ["scratch", "encoder_transplant", "decoder_transplant", "random_encoder"]
-            caption = f"The paper's Figure 3, with a frozen random encoder as a control. {BANDS}"
-            report.figure("transplant", caption, figures.interventions(results, names))
-        else:
-            report.figure(*curves(results))
-        add_verdicts(
-            report,
-            {
-                "claims": ("The paper's claims.", paper),
-                "further_claims": ("Questions beyond the paper.", further),
-            },
-        )
-        for part, (section, heading, measured) in _SECTIONS.items():
-            if part in results.parts:
-                own = (
-                    claims.BY_PART[part](results)
-                    if part in claims.BY_PART
-                    else starting(
-                        further,
-                        "A tuned optimizer rescues base 2",
-                        "A tuned optimizer rescues base 3",
-                    )
-                )
-                add_section(
-                    report, heading, measured, [x for x in own if not x.statement.startswith("...")]
-                )
-                section(report, results)
-    assumed = (
-        "Assumed, since the paper does not say: pre-norm layers, learned positions, and one fixed "
-        "training set that shares no integer with the held-out set. Where the paper gives a claim "
-        "no number, its threshold is ours. In a ratio of steps, a seed that never reaches 70% "
-        "counts as reaching it at the last step."
-    )
-    add_method(report, results, about_the_paper(COLLATZ), assumed)
-    add_runs(report, results)
-    return report
 
 
 def _final(results: Results, name: str, branch: str = "all") -> str:
@@ -117,18 +39,18 @@ def _spread(start: str) -> str:
     return " ± ".join(map(str, _SECOND["base_2"][start]))
 
 
-def _probes(report: Report, results: Results) -> None:
+def _probes(results: Results) -> Iterator[Shown]:
     step = measures.plateau_step(results)
-    report.figure(
+    yield (
         "probe_against_accuracy",
         f"Figure 1. {BANDS} Published, at step 2,000: probe {COLLATZ['early_parity_probe']}, "
         f"exact match {COLLATZ['early_accuracy']}.",
         figures.probe_against_accuracy(results),
     )
     caption = f"Figures 4A and 10: probes on the pooled final encoder states. {BANDS}"
-    report.figure("probes", caption, figures.probes_over_training(results))
+    yield ("probes", caption, figures.probes_over_training(results))
     caption = "Figure 4B: probes by layer, once the training set is fitted. Means over seeds."
-    report.figure("probe_heat_map", caption, figures.probe_heat_map(results, step))
+    yield ("probe_heat_map", caption, figures.probe_heat_map(results, step))
     published = {"parity": COLLATZ["early_parity_probe"], "bit_4": COLLATZ["early_bit_4_probe"]}
     controls = {
         "Ours": "accuracy",
@@ -142,10 +64,10 @@ def _probes(report: Report, results: Results) -> None:
             for label, metric in controls.items()
         }
         | {"Published, step 2,000": published.get(target, "")}
-        for target in results.runs["scratch"].task.probed
+        for target in results.configs["scratch"].task.probed
     ]
-    report.table("probes", f"Probe accuracy at step {step:,}, with its controls.", rows)
-    report.figure(
+    yield ("probes", f"Probe accuracy at step {step:,}, with its controls.", rows)
+    yield (
         "erasure",
         f"Figure 6: parity erasure. {BANDS} Published: the drop peaks at "
         f"{COLLATZ['erasure_peak_drop']} on the plateau, then falls to "
@@ -154,8 +76,8 @@ def _probes(report: Report, results: Results) -> None:
     )
 
 
-def _interventions(report: Report, results: Results) -> None:
-    report.figure(
+def _interventions(results: Results) -> Iterator[Shown]:
+    yield (
         "rewind",
         f"Figure 5. {BANDS}",
         figures.interventions(results, ["scratch", "decoder_rewind"]),
@@ -192,28 +114,30 @@ def _interventions(report: Report, results: Results) -> None:
         seeds.append(
             {"Condition": results.label(name), **row, "Published, two extra seeds": others}
         )
-    report.table(
+    yield (
         "interventions",
         "Held-out exact match. Steps are over the seeds that get there; fitted means 95%.",
         summary,
     )
-    report.table(
+    yield (
         "table_2", "Table 2: each seed's final accuracy, with its Clopper-Pearson interval.", seeds
     )
-    report.figure("each_seed", "Figures 8 and 9: a line for each seed.", figures.each_seed(results))
-    report.figure(
+    yield ("each_seed", "Figures 8 and 9: a line for each seed.", figures.each_seed(results))
+    yield (
         "difficulty",
         f"Final accuracy by carry depth and output length. {BANDS}",
         figures.difficulty(results),
     )
 
 
-def _bases(report: Report, results: Results) -> None:
+def _bases(results: Results) -> Iterator[Shown]:
     rows = []
     for base in BASES:
         name, published = f"base_{base}", COLLATZ["bases"][str(base)]
+        task = results.configs[name].task
+        assert isinstance(task, Task)
         entropy = [
-            local_predictability(results.runs[name].task, branch) for branch in ("even", "odd")
+            local_predictability(task, branch) for branch in ("even", "odd")
         ]
         rows.append(
             {"Base": results.label(name, str(base)), **_branches(results, name)}
@@ -230,13 +154,13 @@ def _bases(report: Report, results: Results) -> None:
         f" The paper's second version has {_spread('scratch')} in base 2, and "
         f"{_SECOND['small_model']} in base 8 for 1 + 1 layers of width 128."
     )
-    report.table("table_1", caption, rows)
-    report.figure("bases", f"Final accuracy by base. {_POINTS}", figures.bases(results))
+    yield ("table_1", caption, rows)
+    yield ("bases", f"Final accuracy by base. {_POINTS}", figures.bases(results))
 
 
-def _optimizer(report: Report, results: Results) -> None:
+def _optimizer(results: Results) -> Iterator[Shown]:
     collapse = COLLATZ["base_2"]
-    report.figure(
+    yield (
         "optimizers",
         f"A line for each seed. Published for base 2: a peak of {collapse['peak']} and then 0, a "
         f"participation ratio that falls from "
@@ -253,18 +177,14 @@ def _optimizer(report: Report, results: Results) -> None:
         for base in OPTIMIZER_BASES
         for name in dict.fromkeys([f"base_{base}", paper_optimizer_name(base, results.scale)])
     ]
-    report.table(
+    yield (
         "optimizers",
         "Final exact match on one model. The runs' table has each optimizer and its steps.",
         rows,
     )
 
 
-def _parameter_count(run: Run) -> int:
-    return sum(leaf[0].size for leaf in leaves(run.params()).values())
-
-
-def _depth(report: Report, results: Results) -> None:
+def _depth(results: Results) -> Iterator[Shown]:
     keys = {depth_name(depth, results.scale): str(depth) for depth in DEPTHS} | {
         "width_control": "width_control"
     }
@@ -272,22 +192,22 @@ def _depth(report: Report, results: Results) -> None:
     rows = [
         {
             "Decoder layers": results.label(name, labels[name]),
-            "Parameters": f"{_parameter_count(results.runs[name]):,}",
+            "Parameters": f"{results.by_seed('size', name, 'parameters').max():,.0f}",
             **_branches(results, name),
             "Published even": "" if name == "width_control" else COLLATZ["depth_even"],
             "Published odd": COLLATZ["depth_odd"][key],
         }
         for name, key in keys.items()
     ]
-    report.table(
+    yield (
         "depth", "Final exact match. The wide model has the parameter count of depth 4.", rows
     )
-    report.figure(
+    yield (
         "depth", f"Figure 7A. {_POINTS}", figures.by_branch(results, labels, "decoder layers")
     )
 
 
-def _distributions(report: Report, results: Results) -> None:
+def _distributions(results: Results) -> Iterator[Shown]:
     rows = [
         {
             "Distribution": results.label(name, label),
@@ -299,11 +219,11 @@ def _distributions(report: Report, results: Results) -> None:
         }
         for name, label in ({REFERENCE: "uniform"} | DISTRIBUTIONS).items()
     ]
-    report.table("exposure", "Final exact match on the same uniform held-out set.", rows)
-    report.figure("exposure", f"Figure 7B. {_POINTS}", figures.exposure(results))
+    yield ("exposure", "Final exact match on the same uniform held-out set.", rows)
+    yield ("exposure", f"Figure 7B. {_POINTS}", figures.exposure(results))
 
 
-def _transfer(report: Report, results: Results) -> None:
+def _transfer(results: Results) -> Iterator[Shown]:
     rows = [
         {
             "Run": results.label(name),
@@ -319,15 +239,15 @@ def _transfer(report: Report, results: Results) -> None:
     ]
     for value in results.by_seed("accuracy", "gcd", "always_one_baseline", kind="all").iloc[:1]:
         rows.insert(2, {"Run": "GCD, always answering 1", "Ours": f"{value:.3f}"})
-    report.table("transfer", "Final exact match.", rows)
+    yield ("transfer", "Final exact match.", rows)
     caption = (
         "Section 5.5: a line for each seed, on the training log's share of the held-out problems. "
         "The table and the baseline use them all."
     )
-    report.figure("transfer", caption, figures.transfer(results))
+    yield ("transfer", caption, figures.transfer(results))
 
 
-def _across_bases(report: Report, results: Results) -> None:
+def _across_bases(results: Results) -> Iterator[Shown]:
     papers = paper_optimizer_name(2, results.scale)
     rows = [
         {"Run": results.label(name), **_branches(results, name)}
@@ -339,42 +259,53 @@ def _across_bases(report: Report, results: Results) -> None:
         "Final exact match. Assumed: the encoder's layers are copied and frozen, and its token and "
         "position embeddings start afresh and train."
     )
-    report.table("across_bases", caption, rows)
-    report.figure("across_bases", "A line for each seed.", figures.across_bases(results))
+    yield ("across_bases", caption, rows)
+    yield ("across_bases", "A line for each seed.", figures.across_bases(results))
 
 
-# Each part's section, its heading, and what it measures.
-_SECTIONS = {
-    "probes": (
-        _probes,
-        "What the encoder knows, and when",
-        "What a probe reads over training, and what erasing it costs.",
-    ),
-    "interventions": (
-        _interventions,
-        "Transplants and rewind",
-        "How soon and how well a model generalises when half of it is already trained.",
-    ),
-    "bases": (_bases, "Bases", "Final accuracy, with the numbers written in each base."),
-    "optimizer": (
-        _optimizer,
-        "Bases 2, 3 and 8 under each optimizer",
-        "The same model under the paper's optimizer, and under a tuned one.",
-    ),
-    "depth": (_depth, "Decoder depth", "Final accuracy by the decoder's number of layers."),
-    "distributions": (
-        _distributions,
-        "Training distributions",
-        "Final accuracy when some inputs are trained on more often than others.",
-    ),
-    "transfer": (
-        _transfer,
-        "Transfer between Collatz and GCD",
-        "Final accuracy on each task, with the other's frozen encoder and from scratch.",
-    ),
-    "across_bases": (
-        _across_bases,
-        "From base 24 to base 2",
-        "Final accuracy in base 2, with an encoder that was trained in base 24 and from scratch.",
-    ),
-}
+
+class CollatzStudy(Study):
+    """Is the decoder what delays generalisation on the Collatz step?"""
+
+    name = "collatz"
+    scales = tuple(conditions.SCALES)
+    terms: ClassVar = _TERMS
+    headline = (
+        *("interventions/speed", "interventions/encoder_transplant", "probes/*", "bases/*", "depth/*"),
+        *("distributions/*", "transfer/*", "optimizer/*", "across_bases/*"),
+    )
+    sections = (
+Section("What the encoder knows, and when", "What a probe reads over training, and what erasing it costs.", ("probes/*",), _probes, "probes"),
+Section("Transplants and rewind", "How soon and how well a model generalises when half of it is already trained.", ("interventions/*",), _interventions, "interventions"),
+Section("Bases", "Final accuracy, with the numbers written in each base.", ("bases/*",), _bases, "bases"),
+Section("Bases 2, 3 and 8 under each optimizer", "The same model under the paper's optimizer, and under a tuned one.", ("optimizer/*",), _optimizer, "optimizer"),
+Section("Decoder depth", "Final accuracy by the decoder's number of layers.", ("depth/*",), _depth, "depth"),
+Section("Training distributions", "Final accuracy when some inputs are trained on more often than others.", ("distributions/*",), _distributions, "distributions"),
+Section("Transfer between Collatz and GCD", "Final accuracy on each task, with the other's frozen encoder and from scratch.", ("transfer/*",), _transfer, "transfer"),
+Section("From base 24 to base 2", "Final accuracy in base 2, with an encoder that was trained in base 24 and from scratch.", ("across_bases/*",), _across_bases, "across_bases"),
+)
+    notes = (
+        about(COLLATZ),
+        "Assumed, since the paper does not say: pre-norm layers, learned positions, and one fixed "
+        "training set that shares no integer with the held-out set. Where the paper gives a claim "
+        "no number, its threshold is ours. In a ratio of steps, a seed that never reaches 70% "
+        "counts as reaching it at the last step.",
+    )
+
+    def conditions(self, scale: str) -> list[Condition]:
+        return conditions.conditions(scale)
+
+    def claims(self, results: Results) -> Iterator[Claim]:
+        return claims.paper_claims(results)
+
+    def further_claims(self, results: Results) -> Iterator[Claim]:
+        return claims.further_claims(results)
+
+    def figures(self, results: Results) -> Iterator[Shown]:
+        if "interventions" in results.parts:
+            names = ["scratch", "encoder_transplant", "decoder_transplant", "random_encoder"]
+            caption = f"The paper's Figure 3, with a frozen random encoder as a control. {BANDS}"
+            yield "transplant", caption, figures.interventions(results, names)
+
+    def fixed(self, scale: str) -> tuple[str, ...]:
+        return FIXED

@@ -1,23 +1,13 @@
-"""The addition report, in the paper's order."""
+"""The addition study and its report, in the paper's order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from typing import ClassVar
 
-from arithjax.toolkit import style
-from arithjax.reporting.report import Report
-from arithjax.studies.addition import claims, figures
-from arithjax.studies.addition.conditions import MAIN, RETRAINED, SEQUENCE
-from arithjax.studies.claims import Claim, starting
-from arithjax.studies.published import ADDITION
-from arithjax.studies.results import Results
-from arithjax.studies.sections import (
-    BANDS,
-    about_the_paper,
-    add_method,
-    add_runs,
-    add_section,
-    add_verdicts,
-    open_report,
-)
+from arithjax.papers.addition import claims, conditions, figures
+from arithjax.papers.addition.conditions import MAIN, RETRAINED, SEQUENCE
+from arithjax.papers.published import ADDITION, FIXED, about
+from arithjax.studies import Claim, Condition, Results, Section, Shown, Study
+from arithjax.toolkit import BANDS
 
 TERMS = {
     "AR": "autoregressive training, which predicts each token from those before it.",
@@ -37,61 +27,21 @@ TERMS = {
     "Perturbation norm": "how far the boundary between carry and no carry is tilted.",
     "Retraining": "more training on resampled data, with embeddings and attention frozen.",
 }
-_FINDINGS = (
-    "MDM beats AR on C2",
-    "Resampling raises AR's alignment",
-    "The carry direction moves",
-    "A loss on the whole sequence",
-    "Most failures of AR",
-)
-
-
-def addition_report(results: Results) -> Report:
-    paper, further = list(claims.paper_claims(results)), list(claims.further_claims(results))
-    question = "Does masked diffusion learn to carry better than autoregressive training?"
-    report = open_report(question, results, starting(paper + further, *_FINDINGS), TERMS)
-    with style.styled():
-        report.figure(
-            "figure_2",
-            "Accuracy by number of carries (the paper's Figure 2) and by cascade length, beside "
-            f"the lookback rule. {BANDS}",
-            figures.accuracy_by_carries(results, MAIN),
-        )
-        add_verdicts(
-            report,
-            {
-                "claims": ("The paper's claims.", paper),
-                "further_claims": ("Questions beyond the paper.", further),
-            },
-        )
-        for section in _accuracy, _failures, _geometry, _svm, _alignment, _theorem, _retraining:
-            section(report, results, paper + further)
-    assumed = (
-        "Assumed, since the paper does not say: the optimizer and all its settings, the batch "
-        "size, and that AR's loss covers only the answer. Where the paper gives a claim no "
-        "number, its threshold is ours. MDM decodes in random order unless another is named."
-    )
-    add_method(report, results, about_the_paper(ADDITION), assumed)
-    add_runs(report, results)
-    return report
 
 
 def _base_runs(results: Results) -> list[str]:
-    return [name for name in MAIN | SEQUENCE if name in results.runs]
+    return [name for name in MAIN | SEQUENCE if name in results.configs]
 
 
-def _accuracy(report: Report, results: Results, found: Sequence[Claim]) -> None:
-    measured = "The share of unseen sums whose whole answer is right, by their number of carries."
-    outcome = starting(found, "All models", "Resampling improves AR", "Resampled models beat")
-    add_section(report, "Accuracy by carry count", measured, outcome)
+def _accuracy(results: Results) -> Iterator[Shown]:
     if "loss_span" in results.parts:
         names = ["ar_c2", "ar_resampled", "mdm_c2", *SEQUENCE]
         caption = f"AR with its loss on the answer, and on the whole sequence. {BANDS}"
-        report.figure("loss_span", caption, figures.accuracy_by_carries(results, names))
-    _accuracy_table(report, results, "accuracy", _base_runs(results))
+        yield ("loss_span", caption, figures.accuracy_by_carries(results, names))
+    yield _accuracy_table(results, "accuracy", _base_runs(results))
 
 
-def _accuracy_table(report: Report, results: Results, file: str, names: list[str]) -> None:
+def _accuracy_table(results: Results, file: str, names: list[str]) -> Shown:
     columns = {"0 to 2": claims.IN_DISTRIBUTION, "3 to 6": claims.OUT_OF_DISTRIBUTION, "6": [6]}
     rows = [
         {"Condition": results.label(name), "Decoder": decoder}
@@ -102,7 +52,7 @@ def _accuracy_table(report: Report, results: Results, file: str, names: list[str
             for k, v in columns.items()
         }
         for name in names
-        for decoder in results.runs[name].decoders
+        for decoder in results.configs[name].objective.decoders
         if len(results.final("accuracy", name, "exact_match", decoder=decoder))
     ]
     lookback = {
@@ -111,13 +61,10 @@ def _accuracy_table(report: Report, results: Results, file: str, names: list[str
         if len(values := results.by_seed("accuracy", "ar_c2", "lookback_baseline", n_carry=v))
     }
     rows.append({"Condition": "one-digit lookback rule", **lookback})
-    report.table(file, "Held-out exact match, with each carry count weighing the same.", rows)
+    return file, "Held-out exact match, with each carry count weighing the same.", rows
 
 
-def _failures(report: Report, results: Results, found: Sequence[Claim]) -> None:
-    measured = "Wrong tens digits, and how many of them a missed or a spurious carry explains."
-    outcome = starting(found, "Most failures of MDM", "MDM fails less")
-    add_section(report, "Failure modes", measured, outcome)
+def _failures(results: Results) -> Iterator[Shown]:
     metrics = {
         "cases": "cases",
         "failures": "failures",
@@ -143,7 +90,7 @@ def _failures(report: Report, results: Results, found: Sequence[Claim]) -> None:
                     "Published": published,
                 }
             )
-    report.table(
+    yield (
         "table_1",
         "Table 1: failures at c_2 on 5,000 unconstrained problems. MDM's cases are those in which "
         "the forward process masks c_2. Shares are over the seeds that have a failure.",
@@ -163,19 +110,14 @@ def _failures(report: Report, results: Results, found: Sequence[Claim]) -> None:
         if "_c2" in name
         for exposure in ("seen", "unseen")
     ]
-    report.table(
+    yield (
         "exposure",
         "The same failures, by whether the seed's training set had their combination.",
         rows,
     )
 
 
-def _geometry(report: Report, results: Results, found: Sequence[Claim]) -> None:
-    measured = (
-        "How the vectors that predict c_2 cluster after attention, grouped by facts about the sum. "
-        "The paper's carry may be into c_2 or out of it, so its value stands beside both."
-    )
-    add_section(report, "Geometry after attention", measured, starting(found, "Attention groups"))
+def _geometry(results: Results) -> Iterator[Shown]:
     for metric, file, caption in (
         ("s_center", "tables_2_and_6", "Tables 2 and 6: S_center. Lower means better separated."),
         ("s_within", "tables_2_and_7", "Tables 2 and 7: S_within. Higher means tighter."),
@@ -192,17 +134,14 @@ def _geometry(report: Report, results: Results, found: Sequence[Claim]) -> None:
             for name in MAIN
             for group in claims.GROUPS
         ]
-        report.table(file, caption, rows)
+        yield (file, caption, rows)
     caption = (
         "Attention of the position that predicts each digit: first seed, mean of 128 problems."
     )
-    report.figure("attention", caption, figures.attention(results))
+    yield ("attention", caption, figures.attention(results))
 
 
-def _svm(report: Report, results: Results, found: Sequence[Claim]) -> None:
-    measured = "Whether a linear classifier can read c_2 from the residual stream."
-    outcome = starting(found, "The digit is weakly", "The digit is decodable")
-    add_section(report, "Decoding before and after the MLP", measured, outcome)
+def _svm(results: Results) -> Iterator[Shown]:
     rows = [
         {
             "Condition": results.label(name),
@@ -214,13 +153,10 @@ def _svm(report: Report, results: Results, found: Sequence[Claim]) -> None:
         for name in MAIN
         for site, published in ADDITION["svm"][name].items()
     ]
-    report.table("table_3", "Table 3: 5-fold accuracy of a linear SVM for c_2.", rows)
+    yield ("table_3", "Table 3: 5-fold accuracy of a linear SVM for c_2.", rows)
 
 
-def _alignment(report: Report, results: Results, found: Sequence[Claim]) -> None:
-    measured = "How nearly the carry lies along one direction, and what moving along it does."
-    outcome = starting(found, "PC1 is", "MDM aligns", "Resampling raises MDM", "A random direction")
-    add_section(report, "Linear alignment", measured, outcome)
+def _alignment(results: Results) -> Iterator[Shown]:
 
     def rows(metric: str, others: dict[str, str]) -> list[dict[str, str]]:
         return [
@@ -233,10 +169,10 @@ def _alignment(report: Report, results: Results, found: Sequence[Claim]) -> None
             for name in _base_runs(results)
         ]
 
-    report.table(
+    yield (
         "table_4", "Table 4: the cosine of PC1 with the carry direction.", rows("pc1_cosine", {})
     )
-    report.table(
+    yield (
         "table_5",
         "Table 5: linear alignment, PC1's share of a pair group's variance. Groups hold about 16 "
         "vectors, which inflates that share.",
@@ -246,19 +182,17 @@ def _alignment(report: Report, results: Results, found: Sequence[Claim]) -> None
         ),
     )
     caption = f"Alignment over training, and against accuracy with a point for each seed. {BANDS}"
-    report.figure("alignment", caption, figures.alignment_panels(results, _base_runs(results)))
+    yield ("alignment", caption, figures.alignment_panels(results, _base_runs(results)))
     caption = "The first seed's pair group with the most examples on its rarer side, by carry."
-    report.figure("pair_group", caption, figures.pair_group(results))
+    yield ("pair_group", caption, figures.pair_group(results))
     caption = (
         f"The causal test: the vector that predicts c_2 is moved towards the other carry. {BANDS}"
     )
-    report.figure("steering", caption, figures.steering(results))
+    yield ("steering", caption, figures.steering(results))
 
 
-def _theorem(report: Report, results: Results, found: Sequence[Claim]) -> None:
-    measured = "How often a tilted carry boundary errs, against the error that alignment predicts."
-    add_section(report, "Theorem 6.2", measured, starting(found, "Resampling makes AR's"))
-    report.figure(
+def _theorem(results: Results) -> Iterator[Shown]:
+    yield (
         "theorem",
         "Left: both formulas against Monte Carlo. Middle and right: each pair group's fitted carry "
         "boundary is tilted at random; a point is one seed at one norm (1, 2, 4, 8 or 16). The "
@@ -267,20 +201,57 @@ def _theorem(report: Report, results: Results, found: Sequence[Claim]) -> None:
     )
 
 
-def _retraining(report: Report, results: Results, found: Sequence[Claim]) -> None:
-    if "retraining" not in results.parts:
-        return
-    measured = "Accuracy after retraining, which shows how much of the gap lies in attention."
-    outcome = starting(
-        found,
-        "After retraining, MDM on C2 in random order beats AR",
-        "After retraining, resampled AR beats AR",
-    )
-    add_section(report, "MLP retraining", measured, outcome)
-    report.figure(
+def _retraining(results: Results) -> Iterator[Shown]:
+    yield (
         "figure_3",
         "Figure 3: after retraining on resampled data with the embeddings and attention frozen. "
         f"{BANDS} The published order is tested among the claims.",
         figures.accuracy_by_carries(results, RETRAINED, both_orders=True),
     )
-    _accuracy_table(report, results, "retraining", list(RETRAINED))
+    yield _accuracy_table(results, "retraining", list(RETRAINED))
+
+
+class AdditionStudy(Study):
+    """Does masked diffusion learn to carry better than autoregressive training?"""
+
+    name = "addition"
+    scales = tuple(conditions.SCALES)
+    terms: ClassVar = TERMS
+    headline = ("mdm_lead", "alignment/ar_resampled", "steering", "loss_span", "carry_state_share/*")
+    sections = (
+Section("Accuracy by carry count", "The share of unseen sums whose whole answer is right, by their number of carries.", ("accuracy/*",), _accuracy),
+Section("Failure modes", "Wrong tens digits, and how many of them a missed or a spurious carry explains.", ("carry_state_share/mdm_c2", "fewer_failures"), _failures),
+Section("Geometry after attention", 
+        "How the vectors that predict c_2 cluster after attention, grouped by facts about the sum. "
+        "The paper's carry may be into c_2 or out of it, so its value stands beside both."
+    , ("groups_by_pair",), _geometry),
+Section("Decoding before and after the MLP", "Whether a linear classifier can read c_2 from the residual stream.", ("svm/*",), _svm),
+Section("Linear alignment", "How nearly the carry lies along one direction, and what moving along it does.", ("alignment/*",), _alignment),
+Section("Theorem 6.2", "How often a tilted carry boundary errs, against the error that alignment predicts.", ("robust_boundary",), _theorem),
+Section("MLP retraining", "Accuracy after retraining, which shows how much of the gap lies in attention.", ("retrained/3_over_5", "retrained/1_over_5"), _retraining, "retraining"),
+)
+    notes = (
+        about(ADDITION),
+        "Assumed, since the paper does not say: the optimizer and all its settings, the batch "
+        "size, and that AR's loss covers only the answer. Where the paper gives a claim no "
+        "number, its threshold is ours. MDM decodes in random order unless another is named.",
+    )
+
+    def conditions(self, scale: str) -> list[Condition]:
+        return conditions.conditions(scale)
+
+    def claims(self, results: Results) -> Iterator[Claim]:
+        return claims.paper_claims(results)
+
+    def further_claims(self, results: Results) -> Iterator[Claim]:
+        return claims.further_claims(results)
+
+    def figures(self, results: Results) -> Iterator[Shown]:
+        caption = (
+            "Accuracy by number of carries (the paper's Figure 2) and by cascade length, beside "
+            f"the lookback rule. {BANDS}"
+        )
+        yield "figure_2", caption, figures.accuracy_by_carries(results, MAIN)
+
+    def fixed(self, scale: str) -> tuple[str, ...]:
+        return FIXED

@@ -1,4 +1,4 @@
-"""The grokking study. It uses only what docs/extending.md offers to any study."""
+"""The grokking study."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,8 +12,8 @@ from matplotlib.ticker import LogLocator
 import arithjax
 from arithjax import studies
 from arithjax.studies import Condition, Study
-from arithjax.studies.claims import Claim
-from arithjax.studies.results import Results
+from arithjax.studies import Claim
+from arithjax.studies import Results, Shown
 
 # From Nanda et al.'s logs, for modulus 113: the first step with a test loss under 0.1.
 PUBLISHED_STEPS = {0.3: 7930, 0.4: 3109, 0.5: 956, 0.6: 440, 0.7: 222}
@@ -91,7 +91,7 @@ class GrokkingStudy(Study):
         def slower(
             statement: str, quantity: str, slow: pd.Series, fast: pd.Series, *limits: Any
         ) -> Claim:
-            last = results.runs[MAIN].config.total_steps
+            last = results.configs[MAIN].total_steps
             if late := (slow == last).sum() + (fast == last).sum():
                 quantity += f", counting the last step for {late} model(s) that took longer"
             return above(statement, quantity, slow / fast, *limits)
@@ -150,17 +150,17 @@ class GrokkingStudy(Study):
                 statement = f"The best weight decay is beaten by {label}"
                 yield slower(statement, quantity, steps[best], steps[name], 1, factor)
 
-    def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
-        run, table = results.runs[MAIN], results.tables["fourier"][MAIN]
+    def figures(self, results: Results) -> Iterator[Shown]:
+        last, table = results.configs[MAIN].total_steps, results.tables["fourier"][MAIN]
         caption = (
             "Left: the power of each frequency in each seed. Right: restricted loss and excluded "
             "loss beside the usual ones, with a line for each seed."
         )
-        yield "circuit", caption, arithjax.plot_analysis(run, "fourier", table)
+        yield "circuit", caption, arithjax.plot_analysis(table, "fourier")
         censored = " A seed that never got there stands on the dotted line, at the last step."
         if "fractions" in results.parts:
             figure = _seeds(
-                _by_fraction(results), run.config.total_steps, "share of pairs trained on"
+                _by_fraction(results), last, "share of pairs trained on"
             )
             figure.axes[0].plot(
                 range(len(PUBLISHED_STEPS)),
@@ -175,18 +175,18 @@ class GrokkingStudy(Study):
                 columns=lambda name: results.labels[name].replace(" ", "\n", 1)
             )
             caption = "Steps until held-out accuracy is 99%."
-            yield "race", caption + censored, _seeds(steps, run.config.total_steps, "")
+            yield "race", caption + censored, _seeds(steps, last, "")
 
 
 def _steps(results: Results, name: str, metric: str, analysis: str = "metrics") -> pd.Series:
     """By seed, the first step with an accuracy of 99% or a loss under 0.1; or else the last."""
-    rows, run = results.rows(analysis, name, metric), results.runs[name]
+    rows, config = results.rows(analysis, name, metric), results.configs[name]
     there = rows["value"] < 0.1 if metric.endswith("loss") else rows["value"] >= 0.99
     return (
         rows[there]
         .groupby("seed")["step"]
         .min()
-        .reindex(run.seeds, fill_value=run.config.total_steps)
+        .reindex(config.seeds, fill_value=config.total_steps)
     )
 
 
@@ -194,7 +194,7 @@ def _by_fraction(results: Results) -> pd.DataFrame:
     names = {x: f"fraction_{x}" for x in PUBLISHED_STEPS}
     return pd.DataFrame(
         {
-            x: _steps(results, name if name in results.runs else MAIN, "held_out_loss")
+            x: _steps(results, name if name in results.configs else MAIN, "held_out_loss")
             for x, name in names.items()
         }
     )

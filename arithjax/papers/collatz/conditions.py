@@ -3,7 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from arithjax.studies.condition import Condition
+import jax
+
+from arithjax import Run
+from arithjax.studies import Condition
 
 BASES = (2, 3, 4, 6, 8, 9, 10, 12, 16, 18, 24, 27, 32, 36, 48)
 OPTIMIZER_BASES = (2, 3, 8)
@@ -72,7 +75,7 @@ def depth_name(depth: int, scale: str) -> str:
 
 
 def paper_optimizer_name(base: int, scale: str) -> str:
-    return f"base_{base}" + "_paper_optimizer" * bool(SCALES[scale].paper_optimizer_steps)
+    return f"base_{base}{'_paper_optimizer' if SCALES[scale].paper_optimizer_steps else ''}"
 
 
 def base_24_grafts(scale: str) -> dict[str, str]:
@@ -82,6 +85,11 @@ def base_24_grafts(scale: str) -> dict[str, str]:
 
 def conditions(scale: str) -> list[Condition]:
     return [*_interventions(SCALES[scale]), *_with_base_24_grafts(_sweeps(scale), scale)]
+
+
+def _size(run: Run, step: int) -> dict[str, Any]:
+    count = sum(leaf[0].size for leaf in jax.tree.leaves(run.params(step)))
+    return {"seed": run.seeds, "metric": "parameters", "value": count}
 
 
 def _interventions(scale: Scale) -> list[Condition]:
@@ -106,7 +114,7 @@ def _sweeps(scale_name: str) -> list[Condition]:
         preset: str = "collatz:scratch",
         source: str | None = None,
     ) -> Condition:
-        analyses: dict[str, dict[str, str]] = {"accuracy": {}}
+        analyses: dict[str, Any] = {"accuracy": {}} | ({"size": _size} if "depth" in parts else {})
         if overrides.get("task.base") in OPTIMIZER_BASES:
             analyses["representation"] = _OVER_TRAINING
         settings = {"seeds": scale.seeds} | scale.sweep_overrides | overrides

@@ -6,33 +6,31 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from sklearn.decomposition import PCA
 
-from arithjax.toolkit.samples import answer_input
-from arithjax.models.transformer import Transformer
-from arithjax.toolkit import style
-from arithjax.reporting.figures import draw_theory
-from arithjax.toolkit.plots import curve, share_axis, step_axis
-from arithjax.toolkit.style import GREY, LineStyle
-from arithjax.studies.addition.claims import (
+from arithjax.toolkit import heat_map
+from arithjax import Transformer
+from arithjax.toolkit import BLUE, GREEN, OLIVE, ORANGE, PURPLE, SKY, VERMILION, legend_below, new_figure
+from arithjax.analysis.gaussian import NORMS, draw_theory
+from arithjax.toolkit import curve, share_axis, step_axis
+from arithjax.toolkit import GREY, LineStyle
+from arithjax.papers.addition.claims import (
     IN_DISTRIBUTION,
     OUT_OF_DISTRIBUTION,
     accuracy,
     alignment,
     main_decoder,
 )
-from arithjax.studies.addition.conditions import MAIN
-from arithjax.studies.results import Results
+from arithjax.papers.addition.conditions import MAIN
+from arithjax.studies import Results
 
 _COLORS = {
-    "ar_c2": style.VERMILION,
-    "ar_resampled": style.ORANGE,
-    "mdm_c2": style.BLUE,
-    "mdm_resampled": style.SKY,
-    "ar_c2_sequence": style.PURPLE,
-    "ar_resampled_sequence": style.GREEN,
+    "ar_c2": VERMILION,
+    "ar_resampled": ORANGE,
+    "mdm_c2": BLUE,
+    "mdm_resampled": SKY,
+    "ar_c2_sequence": PURPLE,
+    "ar_resampled_sequence": GREEN,
 }
-_DIGIT = 2
 
 
 def line_of(name: str, dash: str = "-") -> LineStyle:
@@ -43,7 +41,7 @@ def accuracy_by_carries(
     results: Results, names: Iterable[str], *, both_orders: bool = False
 ) -> Figure:
     """Figures 2 and 3, with the same problems split by cascade length beside them."""
-    figure, (carries, cascade) = style.new_figure(2, height=5)
+    figure, (carries, cascade) = new_figure(2, height=5)
     for axes, x, suffix in (carries, "n_carry", ""), (cascade, "cascade", "_by_cascade"):
         for name in names:
             orders = {main_decoder(name): ("", "-")}
@@ -60,12 +58,12 @@ def accuracy_by_carries(
     )
     carries.set_xlabel("number of carries")
     cascade.set_xlabel("longest cascade through pairs that sum to 9")
-    style.legend_below(figure, columns=2)
+    legend_below(figure, columns=2)
     return figure
 
 
 def alignment_panels(results: Results, names: Iterable[str]) -> Figure:
-    figure, (over_training, against_accuracy) = style.new_figure(2, height=4.6)
+    figure, (over_training, against_accuracy) = new_figure(2, height=4.6)
     for name in names:
         rows = results.rows("alignment", name, "linear_alignment")
         curve(over_training, rows, "step", results.label(name), line_of(name))
@@ -76,12 +74,13 @@ def alignment_panels(results: Results, names: Iterable[str]) -> Figure:
     against_accuracy.set(
         xlabel="final linear alignment of a seed", ylabel="its accuracy at 3 to 6 carries"
     )
-    style.legend_below(figure, columns=2)
+    legend_below(figure, columns=2)
     return figure
 
 
 def theorem(results: Results) -> Figure:
-    figure, (theory, closed, general) = style.new_figure(3, height=4.6)
+    figure, (theory, closed, general) = new_figure(3, height=4.6)
+    index = ["seed", "perturbation_norm"]
     draw_theory(theory, _model(results).d_model)
     for axes, metric, title in (
         (closed, "predicted_error", "Theorem 6.2"),
@@ -89,9 +88,7 @@ def theorem(results: Results) -> Figure:
     ):
         for name in MAIN:
             predicted, measured = (
-                results.final("gaussian_theory", name, m).set_index(["seed", "perturbation_norm"])[
-                    "value"
-                ]
+                results.final("gaussian_theory", name, m, perturbation_norm=NORMS).set_index(index)["value"]
                 for m in (metric, "measured_error")
             )
             _scatter(axes, predicted, measured, name, results.label(name))
@@ -99,12 +96,12 @@ def theorem(results: Results) -> Figure:
         axes.set(
             xlabel=f"error predicted by {title}", ylabel="measured error", title="Trained models"
         )
-    style.legend_below(figure, columns=4)
+    legend_below(figure, columns=4)
     return figure
 
 
 def steering(results: Results) -> Figure:
-    figure, (along, random) = style.new_figure(2)
+    figure, (along, random) = new_figure(2)
     for axes, metric, title in (
         (along, "flip_rate", "Along the carry direction"),
         (random, "random_flip_rate", "Along a random direction"),
@@ -123,61 +120,43 @@ def steering(results: Results) -> Figure:
             ylabel="share of c_2 moved by one",
             ylim=(-0.02, 1.02),
         )
-    style.legend_below(figure, columns=4)
+    legend_below(figure, columns=4)
     return figure
 
 
 def pair_group(results: Results) -> Figure:
-    """The first seed's best-filled pair group, in its own first two principal components."""
-    figure, panels = style.new_figure(len(MAIN), columns=2, height=3.3)
+    figure, panels = new_figure(len(MAIN), columns=2, height=3.3)
     for axes, name in zip(panels, MAIN, strict=True):
-        run = results.runs[name]
-        problems = run.training_set.take(0)
-        features = run.task.feature_table(problems, _DIGIT)
-        pair = pd.crosstab(features["pair"], features["carry_in"]).min(axis="columns").idxmax()
-        chosen = (features["pair"] == pair).to_numpy()
-        site = f"layer_{_model(results).n_layers - 1}.post_attention"
-        shown = answer_input(run)
-        vectors = run.activations(problems.take(chosen), site, digit=_DIGIT, answer_input=shown)[
-            site
-        ][0]
-        axes.set_title(f"{MAIN[name]}: pair {pair // 10} + {pair % 10}")
-        if len(vectors) < 3 or not np.isfinite(vectors).all():
+        x, y = (results.final("pair_group", name, metric) for metric in ("pc1", "pc2"))
+        if x.empty:
             continue
-        pca = PCA(2, svd_solver="full")
-        points = pca.fit_transform(vectors)
-        for carry, color, marker in (0, "black", "o"), (1, style.OLIVE, "^"):
-            side = points[features["carry_in"][chosen] == carry]
-            axes.plot(*side.T, marker, color=color, label=f"carry in = {carry}", alpha=0.8)
-        first, second = pca.explained_variance_ratio_
+        for carry, color, marker in (0, "black", "o"), (1, OLIVE, "^"):
+            side = (rows.loc[rows["carry_in"] == carry, "value"] for rows in (x, y))
+            axes.plot(*side, marker, color=color, label=f"carry in = {carry}", alpha=0.8)
+        first, second = (results.by_seed("pair_group", name, f"pc{n}_share").iloc[0] for n in (1, 2))
         axes.set(xlabel=f"PC1 ({first:.0%} of variance)", ylabel=f"PC2 ({second:.0%})")
+        axes.set_title("{}: pair {} + {}".format(MAIN[name], *divmod(x["pair"].iloc[0], 10)))
         axes.set_aspect("equal", adjustable="datalim")
-    style.legend_below(figure)
+    legend_below(figure)
     return figure
 
 
 def attention(results: Results) -> Figure:
-    """The first seed's patterns: heads have no order that seeds share, so they are not averaged."""
     heads = min(_model(results).n_heads, 4)
     figure = Figure((6 * heads, 2.5 * len(MAIN)), layout="constrained")
-    grid = figure.subplots(len(MAIN), heads, squeeze=False)
+    grid, image = figure.subplots(len(MAIN), heads, squeeze=False), None
     answer = [f"c{digit}" for digit in range(8, 0, -1)]
     a, b = ([f"{letter}{digit}" for digit in range(6, 0, -1)] for letter in "ab")
     keys = ["bos", *a, "+", *b, "=", "eoi", *answer, "eos"]
     for row, name in zip(grid, MAIN, strict=True):
-        run = results.runs[name]
-        problems, site = run.held_out.take(slice(128)), "layer_0.pattern"
-        pattern = run.activations(problems, site, answer_input=answer_input(run))[site]
-        first = keys.index("c8") - name.startswith("ar")
         for head, axes in enumerate(row):
-            image = axes.imshow(
-                pattern[0, :, head, first : first + 8].mean(axis=0), vmin=0, vmax=0.6, aspect="auto"
-            )
+            if len(rows := results.final("answer_attention", name, "attention", head=head)):
+                image = heat_map(axes, rows, "slot", "key", vmin=0, vmax=0.6)
             axes.set_xticks(range(len(keys)), keys, fontsize=7, rotation=90)
             axes.set_yticks(range(8), answer, fontsize=7)
             axes.set(title=f"{MAIN[name]}, head {head}", xlabel="attends to", ylabel="predicts")
-            axes.grid(visible=False)
-    figure.colorbar(image, ax=grid, label="mean attention", shrink=0.4, extend="max")
+    if image:
+        figure.colorbar(image, ax=grid, label="mean attention", shrink=0.4, extend="max")
     return figure
 
 
@@ -193,6 +172,6 @@ def _scatter(axes: Axes, x: pd.Series, y: pd.Series, name: str, label: str | Non
 
 
 def _model(results: Results) -> Transformer:
-    model = results.runs["ar_c2"].config.model
+    model = results.configs["ar_c2"].model
     assert isinstance(model, Transformer)
     return model

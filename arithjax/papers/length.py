@@ -1,4 +1,4 @@
-"""The length study. It uses only what docs/extending.md offers to any study."""
+"""The length study."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithjax.studies import Condition, Study, above
-from arithjax.studies.claims import Claim
-from arithjax.studies.results import Results
+from arithjax.studies import Claim
+from arithjax.studies import Results, Shown
 
 SCHEMES = {name: f"{name} positions" for name in ("coupled", "abacus", "learned", "rotary")}
 SCHEMES |= {"abacus": "Abacus positions", "none": "no positions"}
@@ -66,7 +66,7 @@ class LengthStudy(Study):
         yield above("With coupled positions, AR is ahead of MDM", quantity, lead, within=(-1, 1))
         yield from (*fits[2:5], *further[1:])
 
-    def figures(self, results: Results) -> Iterator[tuple[str, str, Figure]]:
+    def figures(self, results: Results) -> Iterator[Shown]:
         trained = _trained_digits(results)
         lines, maps = (Figure((12, 7), layout="constrained") for _ in range(2))
         panels = (figure.subplots(2, 3, sharex=True, sharey=True).flat for figure in (lines, maps))
@@ -89,10 +89,10 @@ class LengthStudy(Study):
             cells.plot([0.5, edge, edge], [edge, edge, 0.5], color="tomato")
             cells.set(xlabel="digits of b", ylabel="digits of a", aspect="equal")
             cells.grid(visible=False)
-            layers = results.runs[name].config.to_dict()["model"]["n_layers"]
+            layers = results.configs[name].to_dict()["model"]["n_layers"]
             cells.locator_params("y", integer=True)
             for axes in line, cells:
-                axes.set_title(f"{label}, {layers} layer{'s' * (layers > 1)}")
+                axes.set_title(f"{label}, {layers} layer{'s' if layers > 1 else ''}")
                 axes.locator_params("x", integer=True)
                 axes.label_outer()
         maps.colorbar(image, ax=maps.axes, label="exact match, mean over seeds")
@@ -105,4 +105,4 @@ class LengthStudy(Study):
 
 
 def _trained_digits(results: Results) -> int:
-    return int(results.runs["coupled"].config.to_dict()["task"]["digits"])
+    return int(results.configs["coupled"].to_dict()["task"]["digits"])

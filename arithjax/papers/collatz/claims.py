@@ -5,23 +5,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from arithjax.toolkit.statistics import POSITIVE, SHARE, SIGNED_SHARE
-from arithjax.studies import claims
-from arithjax.studies.claims import Claim
-from arithjax.studies.collatz.conditions import (
+from arithjax.toolkit import POSITIVE, SHARE, SIGNED_SHARE
+from arithjax import studies
+from arithjax.studies import Claim
+from arithjax.papers.collatz.conditions import (
     REFERENCE,
     base_24_grafts,
     depth_name,
     paper_optimizer_name,
 )
-from arithjax.studies.collatz.measures import accuracy, plateau_step, probe, speedup
-from arithjax.studies.published import COLLATZ
-from arithjax.studies.results import Results
+from arithjax.papers.collatz.measures import accuracy, plateau_step, probe, speedup
+from arithjax.papers.published import COLLATZ
+from arithjax.studies import Results
 
 # Most claims are about a difference of two shares.
-above = functools.partial(claims.above, within=SIGNED_SHARE)
-below = functools.partial(claims.below, within=SIGNED_SHARE)
-direction_and_size = functools.partial(claims.direction_and_size, within=SIGNED_SHARE)
+above = functools.partial(studies.above, within=SIGNED_SHARE)
+below = functools.partial(studies.below, within=SIGNED_SHARE)
+direction_and_size = functools.partial(studies.direction_and_size, within=SIGNED_SHARE)
 
 _SECOND = COLLATZ["second_version"]
 _BASES = {
@@ -31,7 +31,7 @@ _BASES = {
 
 
 def paper_claims(results: Results) -> Iterator[Claim]:
-    for part, of_part in BY_PART.items():
+    for part, of_part in _BY_PART.items():
         if part in results.parts:
             yield from of_part(results)
 
@@ -66,8 +66,7 @@ def further_claims(results: Results) -> Iterator[Claim]:
             yield above(
                 f"A tuned optimizer rescues base {base}",
                 "final accuracy, tuned minus paper's optimizer",
-                gain,
-            )
+                gain, id=f"optimizer/{base}")
 
 
 def _probes(results: Results) -> Iterator[Claim]:
@@ -78,13 +77,11 @@ def _probes(results: Results) -> Iterator[Claim]:
     )
     published = COLLATZ["early_parity_probe"] - COLLATZ["early_accuracy"]
     yield from direction_and_size(
-        "The parity probe runs ahead of accuracy", f"probe minus exact match {at}", lead, published
-    )
+        "The parity probe runs ahead of accuracy", f"probe minus exact match {at}", lead, published, id="probes/ahead")
     yield above(
         "Coarse residues come before fine ones",
         f"bit 2's probe minus bit 4's {at}",
-        probe(results, "bit_2", step) - probe(results, "bit_4", step),
-    )
+        probe(results, "bit_2", step) - probe(results, "bit_4", step), id="probes/coarse_first")
     drop, random = (
         results.by_seed("erasure", "scratch", m, step=step) for m in ("drop", "random_drop")
     )
@@ -93,8 +90,7 @@ def _probes(results: Results) -> Iterator[Claim]:
         f"drop minus a random direction's {at}",
         drop - random,
         0,
-        COLLATZ["erasure_peak_drop"],
-    )
+        COLLATZ["erasure_peak_drop"], id="probes/erasure")
     late, published = (
         results.by_seed("erasure", "scratch", "drop"),
         COLLATZ["erasure_peak_drop"] - COLLATZ["erasure_late_drop"],
@@ -113,8 +109,7 @@ def _interventions(results: Results) -> Iterator[Claim]:
         faster,
         COLLATZ["transplant_speedup"],
         no_effect=1,
-        within=POSITIVE,
-    )
+        within=POSITIVE, id="interventions/speed")
     for name, label in (
         ("encoder_transplant", "An encoder transplant"),
         ("decoder_rewind", "Rewind"),
@@ -123,36 +118,31 @@ def _interventions(results: Results) -> Iterator[Claim]:
             f"{label} ends higher than scratch",
             "difference in final accuracy",
             accuracy(results, name) - scratch,
-            final[name] - final["scratch"],
-        )
+            final[name] - final["scratch"], id=f"interventions/{name}")
     lead = _SECOND["final"]["encoder_transplant"] - _SECOND["final"]["scratch"]
     yield above(
         "A transplant's lead is as large as in the second version",
         "final accuracy, encoder transplant minus scratch",
         accuracy(results, "encoder_transplant") - scratch,
         lead,
-        lead,
-    )
+        lead, id="interventions/second_version")
     yield above(
         "Rewind shortens the plateau",
         "steps to 70%, scratch over rewind",
         speedup(results, "decoder_rewind", "scratch"),
         1,
-        within=POSITIVE,
-    )
+        within=POSITIVE, id="interventions/plateau")
     yield below(
         "A decoder transplant hurts",
         "final accuracy, transplant minus scratch",
-        accuracy(results, "decoder_transplant") - scratch,
-    )
+        accuracy(results, "decoder_transplant") - scratch, id="interventions/decoder")
     gap = accuracy(results, "scratch", "even") - accuracy(results, "scratch", "odd")
     yield above(
         "The odd branch is harder in base 8",
         "final accuracy of scratch, even minus odd",
         gap,
         0,
-        _BASES[8]["even"] - _BASES[8]["odd"],
-    )
+        _BASES[8]["even"] - _BASES[8]["odd"], id="interventions/odd")
 
 
 def _bases(results: Results) -> Iterator[Claim]:
@@ -162,8 +152,7 @@ def _bases(results: Results) -> Iterator[Claim]:
         accuracy(results, "base_2"),
         0.5,
         _BASES[2]["all"],
-        within=SHARE,
-    )
+        within=SHARE, id="bases/2")
     ratio = results.by_seed("representation", "base_2", "participation_ratio")
     yield below(
         "Base 2's representation collapses",
@@ -171,16 +160,14 @@ def _bases(results: Results) -> Iterator[Claim]:
         ratio,
         2,
         COLLATZ["base_2"]["ratio_after"],
-        within=POSITIVE,
-    )
+        within=POSITIVE, id="bases/collapse")
     yield below(
         "Base 3 does badly",
         "final accuracy",
         accuracy(results, "base_3"),
         0.7,
         _BASES[3]["all"],
-        within=SHARE,
-    )
+        within=SHARE, id="bases/3")
     mixed, powers = (6, 12, 18, 24, 36, 48), (4, 8, 16, 32)
     ours = [
         sum(accuracy(results, f"base_{b}", "odd") for b in group) / len(group)
@@ -192,8 +179,7 @@ def _bases(results: Results) -> Iterator[Claim]:
         "mean odd accuracy, those bases minus 4, 8, 16 and 32",
         ours[0] - ours[1],
         0,
-        theirs[0] - theirs[1],
-    )
+        theirs[0] - theirs[1], id="bases/6")
 
 
 def _depth(results: Results) -> Iterator[Claim]:
@@ -206,8 +192,7 @@ def _depth(results: Results) -> Iterator[Claim]:
         "difference in odd accuracy",
         odd[4] - odd[1],
         0,
-        published["4"] - published["1"],
-    )
+        published["4"] - published["1"], id="depth/4")
     yield above(
         "... and beat one of equal parameter count",
         "difference in odd accuracy",
@@ -219,8 +204,7 @@ def _depth(results: Results) -> Iterator[Claim]:
     yield above(
         "Accuracy dips at two decoder layers",
         "odd accuracy, the lower of depths 1 and 4 minus depth 2",
-        odd[1].combine(odd[4], np.minimum) - odd[2],
-    )
+        odd[1].combine(odd[4], np.minimum) - odd[2], id="depth/2")
 
 
 def _distributions(results: Results) -> Iterator[Claim]:
@@ -231,8 +215,7 @@ def _distributions(results: Results) -> Iterator[Claim]:
         loss = accuracy(results, REFERENCE, branch) - accuracy(results, name, branch)
         published = _BASES[8][branch] - COLLATZ["exposure"][name][branch]
         yield from direction_and_size(
-            statement, f"{branch} accuracy, uniform minus {results.labels[name]}", loss, published
-        )
+            statement, f"{branch} accuracy, uniform minus {results.labels[name]}", loss, published, id=f"distributions/{name}")
 
 
 def _transfer(results: Results) -> Iterator[Claim]:
@@ -243,16 +226,14 @@ def _transfer(results: Results) -> Iterator[Claim]:
         "final accuracy, scratch minus transfer",
         to_gcd,
         0,
-        published["gcd"] - published["collatz_to_gcd"],
-    )
+        published["gcd"] - published["collatz_to_gcd"], id="transfer/to_gcd")
     to_collatz = accuracy(results, REFERENCE) - accuracy(results, "gcd_to_collatz")
     yield above(
         "A GCD encoder transfers poorly to Collatz",
         "final accuracy, scratch minus transfer",
         to_collatz,
         0,
-        published["collatz"] - published["gcd_to_collatz"],
-    )
+        published["collatz"] - published["gcd_to_collatz"], id="transfer/to_collatz")
 
 
 def _across_bases(results: Results) -> Iterator[Claim]:
@@ -260,15 +241,14 @@ def _across_bases(results: Results) -> Iterator[Claim]:
     for scratch, grafted in base_24_grafts(results.scale).items():
         papers = scratch == paper_optimizer_name(2, results.scale)
         yield above(
-            "Base 24's encoder helps base 2" + " under a tuned optimizer" * (not papers),
+            "Base 24's encoder helps base 2" + ("" if papers else " under a tuned optimizer"),
             "final accuracy, graft minus scratch",
             accuracy(results, grafted) - accuracy(results, scratch),
             0,
-            published if papers else None,
-        )
+            published if papers else None, id=f"across_bases/{scratch}")
 
 
-BY_PART = {
+_BY_PART = {
     "probes": _probes,
     "interventions": _interventions,
     "bases": _bases,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from arithjax.studies.condition import Condition
+from arithjax.papers.addition import examples
+from arithjax.studies import Condition
 
 MAIN = {
     "ar_c2": "AR on C2",
@@ -41,11 +42,13 @@ SCALES = {
 
 _PAPER_ORDERS = ("random", "left_to_right")
 _CORE: dict[str, dict[str, Any]] = {"failures": {}, "alignment": {"step": "all"}}
-_REPRESENTATION: dict[str, dict[str, Any]] = {
+_REPRESENTATION: dict[str, Any] = {
     "geometry": {},
     "svm_decoding": {},
     "gaussian_theory": {},
     "steering": {},
+    "pair_group": examples.pair_group,
+    "answer_attention": examples.answer_attention,
 }
 
 
