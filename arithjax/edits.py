@@ -64,7 +64,12 @@ class Patch(Edit):
 
 
 def ablate_head(
-    head: int, name: str = "head_output", *, digit: int | None = None, slot: int | None = None, position: Indices = None
+    head: int,
+    name: str = "head_output",
+    *,
+    digit: int | None = None,
+    slot: int | None = None,
+    position: Indices = None,
 ) -> Edit:
     """Zeroes what a head writes.
 

@@ -16,12 +16,12 @@ from arithjax.config.naming import default_workdir, settings_name
 from arithjax.config.schema import Config
 from arithjax.ensemble import cluster
 from arithjax.errors import InputError
-from arithjax.toolkit import style
 from arithjax.reporting import saved
 from arithjax.reporting.logs import sweep_curves
 from arithjax.reporting.phases import phase_diagram
 from arithjax.run import PathLike, Run
 from arithjax.storage import files, outputs
+from arithjax.toolkit import style
 from arithjax.training.loop import train_runs
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import say

@@ -15,9 +15,9 @@ from helpers import ROOT, assert_close, assert_same, cli, code_blocks, planted, 
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.toolkit.analyzing import applies
 from arithjax.config import components, resolve
 from arithjax.edits import Edit
+from arithjax.toolkit.analyzing import applies
 
 PAGE = ROOT / "docs/extending.md"
 FILES = "lion", "recurrent", "cosine", "sparsity", "optimizers", "check", "main"

@@ -6,10 +6,10 @@ import sys
 import sysconfig
 
 import pytest
+from arithjax.analysis.shipped import HELP
 from helpers import ROOT, code_blocks, shipped
 
 import arithjax
-from arithjax.analysis.shipped import HELP
 from arithjax.config import resolve
 from arithjax.config.fields import flatten
 from arithjax.config.presets import summaries

@@ -8,10 +8,10 @@ from helpers import assert_same, cli, loss_of, planted, random_params, trainer
 
 import arithjax
 from arithjax import ArithjaxError, backend, lens
-from arithjax.toolkit.samples import answer_input
 from arithjax.config import resolve
 from arithjax.ensemble import trees
 from arithjax.export import lens_settings
+from arithjax.toolkit.samples import answer_input
 
 ignore_peer_warnings = pytest.mark.filterwarnings("ignore")
 

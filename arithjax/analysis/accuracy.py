@@ -9,7 +9,29 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from arithjax import Run
-from arithjax.toolkit import (GREY, POSITIVE, SHARE, LineStyle, MakePanels, Panel, Record, Samples, WithFeatures, WithSize, against, choose_features, clopper_pearson, draw_panel, each_seed, grouping_for, nth_line, option, records, select, share_axis)
+from arithjax.toolkit import (
+    GREY,
+    POSITIVE,
+    SHARE,
+    LineStyle,
+    MakePanels,
+    Panel,
+    Record,
+    Samples,
+    WithFeatures,
+    WithSize,
+    against,
+    choose_features,
+    clopper_pearson,
+    draw_panel,
+    each_seed,
+    grouping_for,
+    nth_line,
+    option,
+    records,
+    select,
+    share_axis,
+)
 
 # A metric's suffix, the problems that it covers, and the grouping that names them.
 Split = tuple[str, NDArray[np.bool_], dict[str, Any]]

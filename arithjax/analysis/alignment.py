@@ -8,7 +8,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from arithjax import Run
 from arithjax.errors import NotEnoughData
-from arithjax.toolkit import POSITIVE, SHARE, Contrast, OfVectors, Panel, Record, Samples, WithContrast, choose_site, each_seed, records
+from arithjax.toolkit import (
+    POSITIVE,
+    SHARE,
+    Contrast,
+    OfVectors,
+    Panel,
+    Record,
+    Samples,
+    WithContrast,
+    choose_site,
+    each_seed,
+    records,
+)
 
 FEWEST_A_LABEL = 3
 

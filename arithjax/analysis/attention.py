@@ -9,7 +9,21 @@ from numpy.typing import NDArray
 from arithjax import Run
 from arithjax.errors import InputError
 from arithjax.tasks import Problems
-from arithjax.toolkit import (SHARE, AtSite, MakePanels, OfHeads, WithSize, answer_input, every_layer, heat_map, last_step, named, select, token_ticks, with_parts)
+from arithjax.toolkit import (
+    SHARE,
+    AtSite,
+    MakePanels,
+    OfHeads,
+    WithSize,
+    answer_input,
+    every_layer,
+    heat_map,
+    last_step,
+    named,
+    select,
+    token_ticks,
+    with_parts,
+)
 
 _PROBLEMS, _AT_ONCE = 128, 512
 _MOST_DRAWN = 16
@@ -35,7 +49,11 @@ class Attention(OfHeads, AtSite, WithSize):
             queries, keys = (run.roles(problems, name) for name in (site, source))
             mean = heads.arrange(site, _mean(run, step, site, problems, queries.at, keys.at), 1)
             seed, head, query, key = np.indices(mean.shape).reshape(4, -1)
-            columns = {"seed": np.array(run.seeds)[seed], "metric": "attention", "value": mean.ravel()}
+            columns = {
+                "seed": np.array(run.seeds)[seed],
+                "metric": "attention",
+                "value": mean.ravel(),
+            }
             columns |= {"site": site, "head": head, "query": query, "key": key}
             columns["query_token"] = np.array(queries.labels)[query]
             columns["key_token"] = np.array(keys.labels)[key]

@@ -12,7 +12,16 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from arithjax import Run
-from arithjax.toolkit import SHARE, OfHeads, OutputStack, Panel, Record, WithSize, each_seed, records
+from arithjax.toolkit import (
+    SHARE,
+    OfHeads,
+    OutputStack,
+    Panel,
+    Record,
+    WithSize,
+    each_seed,
+    records,
+)
 
 _PROBLEMS = 500
 _BIASES = "biases"
@@ -70,7 +79,9 @@ class Decompose:
             found["lens_logit"][self.stack.prefix + site] = lead(logits)
             found["lens_accuracy"][self.stack.prefix + site] = logits.argmax(axis=1) == right
         for name, part in through_norm(parts, final).items():
-            found["direct_logit"][name] = lead(unembed(part) + (bias[None] if name == _BIASES else 0))
+            found["direct_logit"][name] = lead(
+                unembed(part) + (bias[None] if name == _BIASES else 0)
+            )
         return dict(found) | {"logit": {"": lead(seen["logits"])}}
 
     def _streams(self, weights: Any, seen: Mapping[str, Array]) -> Iterator[tuple[str, Parts]]:
@@ -106,10 +117,16 @@ class Attribution(OfHeads, WithSize):
     )
 
     def measure(self, run: Run, step: int) -> list[Record]:
-        samples, stack, heads = self.samples(run), OutputStack.of(run), self.matched_heads(run, step)
+        samples, stack, heads = (
+            self.samples(run),
+            OutputStack.of(run),
+            self.matched_heads(run, step),
+        )
         problems = samples.held_out("logits").problems.take(slice(samples.most(_PROBLEMS)))
         wanted = "embedding", "logits", "head_output", "attention_output", "mlp_output"
-        names = [x for x in run.activation_names if x.startswith(stack.prefix) and x.endswith(wanted)]
+        names = [
+            x for x in run.activation_names if x.startswith(stack.prefix) and x.endswith(wanted)
+        ]
         how: Any = {"answer_input": samples.answer_input, **samples.place.keyword}
         seen = {
             name.removeprefix(stack.prefix): heads.arrange(name, x, 2) if "head_" in name else x

@@ -1,6 +1,7 @@
 """Accuracy once a probe's direction is projected out (Collatz: Figure 6)."""
 
 from typing import ClassVar
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,7 +9,19 @@ from arithjax import Run
 from arithjax.analysis.accuracy import exact_match
 from arithjax.analysis.probes import fit_probe
 from arithjax.edits import project_out
-from arithjax.toolkit import SHARE, SIGNED_SHARE, Contrast, Panel, Record, WithContrast, WithSize, choose_site, each_seed, in_parallel, records
+from arithjax.toolkit import (
+    SHARE,
+    SIGNED_SHARE,
+    Contrast,
+    Panel,
+    Record,
+    WithContrast,
+    WithSize,
+    choose_site,
+    each_seed,
+    in_parallel,
+    records,
+)
 
 
 class Erasure(WithContrast, WithSize):
@@ -52,5 +65,3 @@ class Erasure(WithContrast, WithSize):
         # A zero direction removes nothing, so all three scores come from the same program.
         right = map(accuracy, (0 * probed, probed, np.stack(random)))
         return each_seed(run, step, one_seed, samples.scored(sample.problems), *right)
-
-

@@ -1,10 +1,8 @@
 """Failure modes at one answer digit (addition: Table 1)."""
 
-from typing import ClassVar
-import functools
 import random
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,18 @@ from numpy.typing import NDArray
 from arithjax import Run, Task
 from arithjax.errors import NotEnoughData
 from arithjax.tasks import Problems
-from arithjax.toolkit import POSITIVE, SHARE, AtPlace, Panel, Record, Samples, WithSize, each_seed, last_layer, records
+from arithjax.toolkit import (
+    POSITIVE,
+    SHARE,
+    AtPlace,
+    Panel,
+    Record,
+    Samples,
+    WithSize,
+    each_seed,
+    last_layer,
+    records,
+)
 
 _PROBLEMS = 5000
 
@@ -37,7 +46,9 @@ def sums_of(samples: Samples) -> Task:
     """The task, if its answers are still sums."""
     task, problems = samples.task, samples.task.decode(samples.test_problems)
     if not isinstance(task, Task) or any(task.answer(a, b) != a + b for a, b in problems):
-        raise NotEnoughData(f"This is about the carries of a + b, and {task.name} has other answers.")
+        raise NotEnoughData(
+            f"This is about the carries of a + b, and {task.name} has other answers."
+        )
     return task
 
 
@@ -61,7 +72,9 @@ class Failures(AtPlace, WithSize):
 
         def one_seed(logits: NDArray, training: pd.DataFrame) -> Iterator[Record]:
             predicted = logits[:, :base].argmax(axis=1)
-            kinds = classify(predicted, cases.answer_digit.to_numpy(), cases.carry_in.to_numpy(), base)
+            kinds = classify(
+                predicted, cases.answer_digit.to_numpy(), cases.carry_in.to_numpy(), base
+            )
             failed = np.any(kinds, axis=0)
             yield from records(
                 {"cases": len(failed), "failures": failed.sum(), "failure_rate": failed.mean()}
@@ -76,8 +89,14 @@ class Failures(AtPlace, WithSize):
                 )
             # Only these weights have met one known training set, and nothing else.
             lineage = run.lineage
-            if run.config.data.resample == "never" and lineage.knows_training and not lineage.ancestors:
-                seen = np.isin(2 * cases.pair + cases.carry_in, 2 * training.pair + training.carry_in)
+            if (
+                run.config.data.resample == "never"
+                and lineage.knows_training
+                and not lineage.ancestors
+            ):
+                seen = np.isin(
+                    2 * cases.pair + cases.carry_in, 2 * training.pair + training.carry_in
+                )
                 for exposure, chosen in ("seen", seen), ("unseen", ~seen):
                     metrics = {
                         "cases_by_exposure": chosen.sum(),
@@ -92,10 +111,12 @@ class Failures(AtPlace, WithSize):
 
 
 def _cases(samples: Samples, count: int) -> tuple[Problems, NDArray, pd.DataFrame]:
-    """Problems with unconstrained operands, the model's view of their answers, and their features."""
+    """Unconstrained problems, the model's view of their answers, and their features."""
     task, draw, problems = sums_of(samples), random.Random(0).randrange, samples.test_problems
     if not samples.given:
         ranges = task.operands()
-        problems = task.encode([tuple(draw(r.start, r.stop, r.step) for r in ranges) for _ in range(count)])
+        problems = task.encode(
+            [tuple(draw(r.start, r.stop, r.step) for r in ranges) for _ in range(count)]
+        )
     problems, shown = samples.as_in_training(problems)
     return problems, shown, samples.features_of(problems)

@@ -15,7 +15,24 @@ from scipy.special import logsumexp
 from arithjax import Analysis, Run, Task, toolkit
 from arithjax.errors import NotEnoughData
 from arithjax.tasks import Problems, among
-from arithjax.toolkit import (POSITIVE, SHARE, MakePanels, OutputStack, Record, Samples, each_seed, heat_map, last_layer, last_step, nth_line, option, records, seed_lines, select, step_axis)
+from arithjax.toolkit import (
+    POSITIVE,
+    SHARE,
+    MakePanels,
+    OutputStack,
+    Record,
+    Samples,
+    each_seed,
+    heat_map,
+    last_layer,
+    last_step,
+    nth_line,
+    option,
+    records,
+    seed_lines,
+    select,
+    step_axis,
+)
 
 # A key frequency's power is above both. A trained model's median can be all but zero.
 _TIMES_THE_MEDIAN, _TIMES_FLAT = 3, 0.5
@@ -192,7 +209,9 @@ def _spectra(samples: Samples, step: int) -> list[Spectrum]:
             maps.append(stack.neurons_to_logits(jax.tree.map(lambda x, i=index: x[i], weights)))
         return [of_weights(own[:, :modulus]) for own in maps]
     logits = np.nan_to_num(_logits(samples, step), posinf=0, neginf=0)
-    return [of_logits(x.astype(float), ~own | own.all()) for x, own in zip(logits, trained, strict=True)]
+    return [
+        of_logits(x.astype(float), ~own | own.all()) for x, own in zip(logits, trained, strict=True)
+    ]
 
 
 def _last_healthy_steps(samples: Samples) -> list[int]:

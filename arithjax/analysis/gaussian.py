@@ -10,7 +10,21 @@ from numpy.typing import ArrayLike, NDArray
 from arithjax import Run
 from arithjax.analysis.alignment import Group, groups_by_seed
 from arithjax.errors import InputError
-from arithjax.toolkit import GREY, POSITIVE, SHARE, Axes, MakePanels, OfVectors, Panel, Record, WithContrast, draw_panel, each_seed, records, select
+from arithjax.toolkit import (
+    GREY,
+    POSITIVE,
+    SHARE,
+    Axes,
+    MakePanels,
+    OfVectors,
+    Panel,
+    Record,
+    WithContrast,
+    draw_panel,
+    each_seed,
+    records,
+    select,
+)
 
 NORMS = (1, 2, 4, 8, 16)
 _PERTURBATIONS, _DRAWN_NORM = 32, 4

@@ -1,14 +1,24 @@
 """How groups of representations lie (addition: Tables 2, 6 and 7)."""
 
 from collections.abc import Iterator
-
 from typing import ClassVar
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from arithjax import Run
-from arithjax.toolkit import SIGNED_SHARE, OfVectors, Panel, Record, WithFeatures, choose_features, choose_site, each_seed, records
+from arithjax.toolkit import (
+    SIGNED_SHARE,
+    OfVectors,
+    Panel,
+    Record,
+    WithFeatures,
+    choose_features,
+    choose_site,
+    each_seed,
+    records,
+)
 
 
 def cosine(a: NDArray, b: NDArray) -> NDArray[np.float64]:
@@ -47,11 +57,9 @@ class Geometry(OfVectors, WithFeatures):
             for name in names:
                 if features[name].nunique() > 1:
                     s_center, s_within = group_similarities(vectors, features[name])
-                    yield from records({"s_center": s_center, "s_within": s_within}, {"group": name})
+                    yield from records(
+                        {"s_center": s_center, "s_within": s_within}, {"group": name}
+                    )
 
         sample = samples.training(site)
-        return each_seed(
-            run, step, one_seed, samples.vectors(step, sample, site), sample.features
-        )
-
-
+        return each_seed(run, step, one_seed, samples.vectors(step, sample, site), sample.features)

@@ -14,7 +14,30 @@ from numpy.typing import NDArray
 from arithjax import Run
 from arithjax.analysis.pairs import contrast_pairs, given_pairs
 from arithjax.tasks import Problems
-from arithjax.toolkit import (EACH_SEED, POSITIVE, SHARE, MakePanels, OfHeads, Record, Unchecked, WithContrast, WithSize, each_seed, every_layer, head_axis, heat_map, last_step, nth_line, option, points, position_axis, records, select, token_ticks, with_parts)
+from arithjax.toolkit import (
+    EACH_SEED,
+    POSITIVE,
+    SHARE,
+    MakePanels,
+    OfHeads,
+    Record,
+    Unchecked,
+    WithContrast,
+    WithSize,
+    each_seed,
+    every_layer,
+    head_axis,
+    heat_map,
+    last_step,
+    nth_line,
+    option,
+    points,
+    position_axis,
+    records,
+    select,
+    token_ticks,
+    with_parts,
+)
 
 # The share of the logit difference that a head must bring back, to be said to carry it alone.
 ENOUGH = 0.8
@@ -136,7 +159,9 @@ class Patching(OfHeads, WithContrast, WithSize):
         return each_seed(run, step, one_seed, *ends, *effects.values()) + heads.records()
 
     def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
-        effects, whole = (with_parts(select(last_step(table), x)) for x in ("effect", "whole_effect"))
+        effects, whole = (
+            with_parts(select(last_step(table), x)) for x in ("effect", "whole_effect")
+        )
         # An encoder's positions are not its decoder's.
         stacks = [rows for _, rows in effects.groupby(effects["site"].str.startswith("decoder."))]
         height = 1.6 + 0.22 * effects["part"].nunique() / max(len(stacks), 1)

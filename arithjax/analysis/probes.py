@@ -12,7 +12,23 @@ from sklearn.preprocessing import StandardScaler
 
 from arithjax import Run
 from arithjax.errors import NotEnoughData
-from arithjax.toolkit import (SHARE, MakePanels, OfVectors, Panel, Record, Samples, WithFeatures, WithSize, choose_features, choose_site, draw_panel, each_seed, has_encoder, last_layer, records)
+from arithjax.toolkit import (
+    SHARE,
+    MakePanels,
+    OfVectors,
+    Panel,
+    Record,
+    Samples,
+    WithFeatures,
+    WithSize,
+    choose_features,
+    choose_site,
+    draw_panel,
+    each_seed,
+    has_encoder,
+    last_layer,
+    records,
+)
 
 _FIT_SHARE = 0.8
 _FEWEST_ROWS = 10
@@ -67,7 +83,12 @@ def _untrained(samples: Samples, site: str | None, features: tuple[str, ...]) ->
 
 
 def _probe(
-    samples: Samples, asked: str | None, features_asked: tuple[str, ...], run: Run, step: int, metrics: tuple[str, ...]
+    samples: Samples,
+    asked: str | None,
+    features_asked: tuple[str, ...],
+    run: Run,
+    step: int,
+    metrics: tuple[str, ...],
 ) -> list[Record]:
     def one_seed(site: str, vectors: NDArray, features: pd.DataFrame) -> Iterator[Record]:
         targets = choose_features(features_asked or run.task.probed, features, most=2)

@@ -1,13 +1,23 @@
 """How many dimensions the representation uses, and how it drifts (Collatz: section 5.3)."""
 
 from typing import ClassVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 from arithjax import Run
 from arithjax.analysis.geometry import cosine
 from arithjax.errors import StorageError
-from arithjax.toolkit import SIGNED_SHARE, OfVectors, Panel, Record, WithSize, choose_site, each_seed, records
+from arithjax.toolkit import (
+    SIGNED_SHARE,
+    OfVectors,
+    Panel,
+    Record,
+    WithSize,
+    choose_site,
+    each_seed,
+    records,
+)
 
 
 def participation_ratio(vectors: NDArray) -> float:
@@ -56,5 +66,3 @@ class Representation(OfVectors, WithSize):
             return records({"checkpoint_cosine": checkpoint_cosine(before, after)})
 
         return found + each_seed(run, step, drift, earlier, vectors)
-
-

@@ -1,15 +1,31 @@
 """How alike two models' representations are: linear CKA (Kornblith et al. 2019)."""
 
-from typing import ClassVar
-import functools
 import itertools
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from arithjax import Run
-from arithjax.toolkit import (SIGNED_SHARE, AtSite, MakePanels, OfHeads, Panel, Record, Samples, WithSize, choose_site, draw_panel, heat_map, last_step, named, records, select, share_axis)
+from arithjax.toolkit import (
+    SIGNED_SHARE,
+    AtSite,
+    MakePanels,
+    OfHeads,
+    Panel,
+    Record,
+    Samples,
+    WithSize,
+    choose_site,
+    draw_panel,
+    heat_map,
+    last_step,
+    named,
+    records,
+    select,
+    share_axis,
+)
 
 _PROBLEMS, _FEWEST_PROBLEMS = 1000, 4
 _RESIDUAL = ("post_attention", "post_mlp")
@@ -91,5 +107,7 @@ def _vectors(samples: Samples, step: int, site: str) -> dict[int, NDArray[np.flo
     """By seed."""
     problems = samples.held_out(site).problems.take(slice(samples.most(_PROBLEMS)))
     by_seed = zip(samples.run.seeds, samples.activations(problems, site, step), strict=True)
-    each = {seed: normalized(x) for seed, x in itertools.compress(by_seed, samples.run.healthy(step))}
+    each = {
+        seed: normalized(x) for seed, x in itertools.compress(by_seed, samples.run.healthy(step))
+    }
     return {seed: x for seed, x in each.items() if x is not None}

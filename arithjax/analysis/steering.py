@@ -1,7 +1,7 @@
 """The causal test: does moving along the carry direction change the predicted digit by one?"""
 
-from typing import ClassVar
 import functools
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,17 @@ from arithjax import Run
 from arithjax.analysis.alignment import Group, groups_by_seed
 from arithjax.analysis.failures import sums_of
 from arithjax.edits import add_direction
-from arithjax.toolkit import SHARE, AtSite, Panel, Record, WithSize, choose_site, each_seed, last_layer, records
+from arithjax.toolkit import (
+    SHARE,
+    AtSite,
+    Panel,
+    Record,
+    WithSize,
+    choose_site,
+    each_seed,
+    last_layer,
+    records,
+)
 
 # In units of the distance between the centres with and without a carry.
 STRENGTHS = (0.0, 0.5, 1.0, 1.5)
@@ -71,5 +81,3 @@ class Steering(AtSite, WithSize):
                 count_flips = functools.partial(one_seed, metric, strength)
                 found += each_seed(run, step, count_flips, logits, by_seed, scored)
         return found
-
-

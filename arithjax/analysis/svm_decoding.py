@@ -1,7 +1,7 @@
 """Whether the answer digit is linearly decodable before and after the MLP (addition: Table 3)."""
 
-from typing import ClassVar
 import functools
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -63,5 +63,3 @@ class SvmDecoding(OfVectors):
             by_seed = vectors, sample.features, sample.problems.prompt
             found += each_seed(run, step, functools.partial(one_seed, site), *by_seed)
         return found
-
-

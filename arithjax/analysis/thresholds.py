@@ -6,7 +6,18 @@ from typing import ClassVar
 import pandas as pd
 
 from arithjax import Analysis, Run
-from arithjax.toolkit import POSITIVE, SHARE, MakePanels, Record, last_step, nth_line, option, points, records, select
+from arithjax.toolkit import (
+    POSITIVE,
+    SHARE,
+    MakePanels,
+    Record,
+    last_step,
+    nth_line,
+    option,
+    points,
+    records,
+    select,
+)
 
 
 def steps_to_threshold(curves: pd.DataFrame, threshold: float) -> pd.Series:
@@ -22,7 +33,9 @@ class Thresholds(Analysis):
     takes_problems = False
     bounds: ClassVar = {"steps": POSITIVE, "never_reached": SHARE}
 
-    thresholds: tuple[float, ...] = option((0.7, 0.9), "the accuracies to reach (default: 0.7,0.9)", 0, 1)
+    thresholds: tuple[float, ...] = option(
+        (0.7, 0.9), "the accuracies to reach (default: 0.7,0.9)", 0, 1
+    )
 
     def measure(self, run: Run, step: int) -> list[Record]:
         return list(self._records(run.metrics_until(step)))
@@ -45,4 +58,6 @@ class Thresholds(Analysis):
                 for seed, first in steps_to_threshold(curves, threshold).items():
                     metrics = {"never_reached": pd.isna(first)}
                     metrics |= {} if pd.isna(first) else {"steps": first}
-                    yield from records(metrics, {"seed": seed, "split": split, "threshold": threshold})
+                    yield from records(
+                        metrics, {"seed": seed, "split": split, "threshold": threshold}
+                    )

@@ -13,10 +13,10 @@ from arithjax import backend, host
 from arithjax.config import Config, preset, resolve
 from arithjax.models.functions import Params
 from arithjax.models.network import BoundModel
-from arithjax.training.networks import network_for
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks import Problems
 from arithjax.tasks.split import Split
+from arithjax.training.networks import network_for
 
 # The most that the gradient may be off, as a share of its length; the loss, a tenth of that.
 # Rounding flips a few ReLUs, and each flip is a whole term of the gradient.

@@ -18,7 +18,6 @@ import jax
 import numpy as np
 
 from arithjax import backend
-from arithjax.toolkit.analyzing import analyze
 from arithjax.benchmark import accuracy, contest, ours
 from arithjax.benchmark.suite import ACCELERATOR_STEPS
 from arithjax.benchmark.workers import in_worker
@@ -29,6 +28,7 @@ from arithjax.errors import ArithjaxError, InputError, Interrupted
 from arithjax.randomness import Purpose, key_for
 from arithjax.run import train
 from arithjax.storage import RunDirectory, files, outputs
+from arithjax.toolkit.analyzing import analyze
 from arithjax.training import capacity
 from arithjax.training.checks import require_precision
 from arithjax.training.step import trainer_for

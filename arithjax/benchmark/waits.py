@@ -14,15 +14,14 @@ import numpy as np
 import pandas as pd
 
 from arithjax import lens
-from arithjax.analysis.pairs import contrast_pairs, digit_tokens
-from arithjax.toolkit.samples import Samples
+from arithjax.analysis.pairs import contrast_pairs
 from arithjax.benchmark.workers import in_worker
 from arithjax.config import preset
 from arithjax.errors import ArithjaxError
 from arithjax.export.hooked import lens_settings, state_dict
 from arithjax.models.transformer import Transformer
-from arithjax.training.networks import network_for
 from arithjax.run import train
+from arithjax.toolkit.samples import Samples
 
 _TINY = "c2:ar,tiny"
 _CALLS = (_TINY, "collatz:tiny", "grokking:tiny")
@@ -118,7 +117,7 @@ def _run(script: str, cache: Path, *arguments: object) -> Process:
 def _prepare(spec: str, overrides: dict[str, Any], folder: Path) -> None:
     """Trains a run, and writes down for the peer its settings, tokens, pairs and weights."""
     run = train(preset(spec, overrides), folder / "run", progress=False)
-    config, samples, layout = run.config, Samples(run, size=_PAIRS), network_for(run.config).layout
+    config, samples, layout = run.config, Samples(run, size=_PAIRS), run.network.layout
     clean, corrupted = pairs = contrast_pairs(samples, None)[:2]
     job = {
         "settings": lens_settings(config),
@@ -129,8 +128,8 @@ def _prepare(spec: str, overrides: dict[str, Any], folder: Path) -> None:
         "training_sets": run.tokens(run.training_set).tolist(),
         "clean": run.tokens(clean).tolist(),
         "corrupted": run.tokens(corrupted).tolist(),
-        "position": int(layout.position_of(samples.digit, clean)[0]),
-        "tokens": np.stack([digit_tokens(samples, x) for x in pairs], axis=1).tolist(),
+        "position": int(run.position(clean, **samples.place.keyword)[0]),
+        "tokens": np.stack([samples.answer_tokens(x) for x in pairs], axis=1).tolist(),
     }
     (folder / "job.json").write_text(json.dumps(job))
     assert isinstance(config.model, Transformer)

@@ -73,9 +73,9 @@ def analyze(flags: Namespace) -> None:
 
 def compare(flags: Namespace) -> None:
     from arithjax.comparison import differences, output, sources
-    from arithjax.toolkit import style
     from arithjax.reporting import saved
     from arithjax.storage import files, outputs
+    from arithjax.toolkit import style
 
     _import(flags)
     folder, runs = files.absolute(flags.output), sources.labelled(flags.runs)
@@ -209,8 +209,8 @@ def _figure_path(flag: str, path: str | None) -> Path | None:
 
 
 def _save_figure(figure: Any, path: Path) -> None:
-    from arithjax.toolkit import style
     from arithjax.storage import outputs
+    from arithjax.toolkit import style
 
     outputs.require_free([path])
     show(outputs.save({path: style.render(figure, path.suffix[1:])}))
@@ -221,9 +221,9 @@ def _files_among(options: dict[str, Any]) -> list[str]:
 
 
 def _analyze(run: "arithjax.Run", name: str, options: dict[str, Any], output: str | None) -> None:
-    from arithjax.toolkit import style
     from arithjax.reporting import figures, saved, tables
     from arithjax.storage import files, outputs
+    from arithjax.toolkit import style
 
     folder = run.path / "analysis" if output is None else files.absolute(output)
     paths = [folder / f"{slug(name)}.{ending}" for ending in ("csv", "png", "json")]

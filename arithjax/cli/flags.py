@@ -106,7 +106,11 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     plot.flag("--workdir", "the run's directory", metavar="DIR")
     plot.flag("--table", "in its place, a table that analyze saved", metavar="FILE")
     plot.flag("--analysis", "whose table that is (default: the file's name)", metavar="NAME")
-    plot.flag("--output", "a .png or .pdf (default: in WORKDIR/analysis, or beside the table)", metavar="FILE")
+    plot.flag(
+        "--output",
+        "a .png or .pdf (default: in WORKDIR/analysis, or beside the table)",
+        metavar="FILE",
+    )
 
     predict = command("predict", "decode problems with every seed")
     predict.add_argument("problems", nargs="*", metavar="PROBLEM", help="such as 123456+654321")
@@ -129,9 +133,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         one.flag("--workdir", "the run's directory", required=True, metavar="DIR")
     for one in train, sweep, reproduce, analyze, compare, merge, plot, predict, export, problems:
         text = "a Python file that defines components of your own; repeat for several"
-        one.flag(
-            "--import", text, dest="imports", action="append", default=[], metavar="FILE"
-        )
+        one.flag("--import", text, dest="imports", action="append", default=[], metavar="FILE")
 
     command("presets", "list the presets")
     _benchmark_flags(command("benchmark", "time training and first results beside PyTorch peers"))

@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.comparison.significance import difference, holm
-from arithjax.toolkit.statistics import as_independent
 from arithjax.comparison.output import draw
+from arithjax.comparison.significance import difference, holm
 from arithjax.comparison.sources import Measured, Source, measure
 from arithjax.errors import InputError
+from arithjax.toolkit.statistics import as_independent
 
 __all__ = ["compare", "differences", "plot_comparison"]
 
@@ -54,7 +54,12 @@ def compare(
 
 
 def plot_comparison(
-    runs: Mapping[str, Source], analysis: Any, *, metric: str | None = None, ax: Axes | None = None, **options: Any
+    runs: Mapping[str, Source],
+    analysis: Any,
+    *,
+    metric: str | None = None,
+    ax: Axes | None = None,
+    **options: Any,
 ) -> Figure:
     """Draws what `compare` tests: every seed, and each mean's interval.
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from arithjax.toolkit.analyzing import analyze, named
-from arithjax.toolkit.tables import COLUMNS, tidy
-from arithjax.toolkit.statistics import declared
 from arithjax.comparison.groupings import SIDES, groupings_of, is_by_head, spelled_alike
 from arithjax.config.fields import coerce, normalize_name
 from arithjax.errors import InputError, unknown
 from arithjax.objectives.decoding import UNMASKING_ORDERS
 from arithjax.reporting.saved import read_table
 from arithjax.run import PathLike, Run
+from arithjax.toolkit.analyzing import analyze, named
+from arithjax.toolkit.statistics import declared
+from arithjax.toolkit.tables import COLUMNS, tidy
 
 Source: TypeAlias = Run | PathLike | pd.DataFrame
 

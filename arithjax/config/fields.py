@@ -45,7 +45,9 @@ def normalize_name(text: object) -> str:
 
 
 def is_none(value: object) -> bool:
-    return normalize_name(value) in ("none", "null", "") if isinstance(value, str) else value is None
+    return (
+        normalize_name(value) in ("none", "null", "") if isinstance(value, str) else value is None
+    )
 
 
 def build(cls: type[T], values: Any, prefix: str = "") -> T:

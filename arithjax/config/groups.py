@@ -65,5 +65,3 @@ class InitConfig:
             raise InputError("init.run must name the run to copy from: --config.init.run=DIR.")
         if self.run is not None and not self.copy:
             raise InputError("init.run is set, but init.copy names nothing to copy ('*' is all).")
-
-

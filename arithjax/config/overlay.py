@@ -52,11 +52,12 @@ def overlay(*layers: Any) -> ConfigDict:
     """The defaults with each layer (a config, or values by dotted path) laid over the last."""
     values: dict[str, Any] = {"task": {}}
     for field in dataclasses.fields(Config)[1:]:
-        default: Any = field.default
         if field.name in DEFAULT_COMPONENTS:
             values[field.name] = _default_settings(field.name)
+        elif callable(group := field.default_factory):
+            values[field.name] = dataclasses.asdict(group())
         else:
-            values[field.name] = default if field.name == "seeds" else dataclasses.asdict(default)
+            values[field.name] = field.default
     for layer in layers:
         flat = flatten(as_dict(layer))
         for kind in DEFAULT_COMPONENTS:

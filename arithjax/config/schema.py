@@ -1,12 +1,23 @@
 """A whole config: its components, its other settings, and the rules between them."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from arithjax.config.components import Component, settings_of
 from arithjax.config.fields import bounded
-from arithjax.config.groups import (MAX_CHECKPOINTS, MAX_SEED, MAX_SEEDS, MAX_SET_SIZE, MAX_STEPS, CheckpointConfig, DataConfig, EvalConfig, InitConfig, TrainConfig)
+from arithjax.config.groups import (
+    MAX_CHECKPOINTS,
+    MAX_SEED,
+    MAX_SEEDS,
+    MAX_SET_SIZE,
+    MAX_STEPS,
+    CheckpointConfig,
+    DataConfig,
+    EvalConfig,
+    InitConfig,
+    TrainConfig,
+)
 from arithjax.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,14 +39,14 @@ class Config:
 
     task: TokenTask
     seeds: tuple[int, ...] = bounded((0,), 0, MAX_SEED)
-    data: DataConfig = DataConfig()
+    data: DataConfig = field(default_factory=DataConfig)
     model: Model
     objective: Objective
     optimizer: Optimizer
-    train: TrainConfig = TrainConfig()
-    eval: EvalConfig = EvalConfig()
-    checkpoint: CheckpointConfig = CheckpointConfig()
-    init: InitConfig = InitConfig()
+    train: TrainConfig = field(default_factory=TrainConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    init: InitConfig = field(default_factory=InitConfig)
 
     def __post_init__(self) -> None:
         for broken, message in self._rules():

@@ -94,7 +94,9 @@ def from_hooked_transformer(config: Any, models: Any, workdir: PathLike) -> Run:
         tokens = np.array(network.layout.tokens_at("logits", *jax.device_put(problems)))
         theirs = _to_numpy(hooked(torch.tensor(tokens).long()))
         # Padding is hidden from our model, and no answer is predicted from it.
-        gap = abs(ours - theirs)[~trainer.config.task.token_spec.vocabulary.is_padding(tokens)].max()
+        gap = abs(ours - theirs)[
+            ~trainer.config.task.token_spec.vocabulary.is_padding(tokens)
+        ].max()
         if not gap <= _TOLERANCE[trainer.config.train.precision] * max(abs(theirs).max(), 1):
             _name_the_setting(hooked.cfg, given)
             raise InputError(

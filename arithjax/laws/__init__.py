@@ -1,18 +1,18 @@
 """The laws that every number obeys, as checks of any component. docs/laws.md states them."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from arithjax.toolkit.base import Analysis
 from arithjax.config.components import Component
 from arithjax.config.fields import coerce, normalize_name
 from arithjax.errors import ArithjaxError, InputError, NotEnoughData, unknown
 from arithjax.laws import of_analyses, of_answers, of_training
-from arithjax.laws.cases import Broken, Case, cases_for
+from arithjax.laws.cases import Broken, Case, Check, cases_for
+from arithjax.toolkit.base import Analysis
 
 __all__ = ["check_laws"]
 
@@ -30,11 +30,7 @@ LAWS = (
     "no_loss",
 )
 
-# By law: a function of a case and a component, which raises `Broken`, or `NotEnoughData` where
-# the law does not apply.
-Checks = Mapping[str, Callable[[Case, Any], None]]
-
-_BY_KIND: dict[str, Checks] = {
+_BY_KIND: dict[str, dict[str, Check]] = {
     "analysis": of_analyses.CHECKS,
     "task": of_answers.CHECKS | of_training.CHECKS | of_training.OF_TASKS,
     "model": of_answers.CHECKS | of_training.CHECKS,

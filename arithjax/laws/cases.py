@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +108,10 @@ class Case:
         for table in tables:
             table[:, layout.spec.vocabulary[PAD]] = np.linspace(-3, 3, table.shape[2])
         return run.with_params(trees.tree(leaves))
+
+
+# Of a case and a component. It raises `Broken`, or `NotEnoughData` where its law does not apply.
+Check = Callable[[Case, Any], None]
 
 
 def cases_for(

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from arithjax.toolkit.analyzing import analyze, applies
 from arithjax.cli import commands
 from arithjax.cli.parsing import parse
 from arithjax.comparison import compare
@@ -20,10 +19,11 @@ from arithjax.config.components import settings_of
 from arithjax.ensemble import trees
 from arithjax.errors import InputError, NotEnoughData
 from arithjax.export import from_params
-from arithjax.laws.cases import Broken, Case, require_same, scribble
+from arithjax.laws.cases import Broken, Case, Check, require_same, scribble
 from arithjax.models.transformer import Transformer
 from arithjax.reporting import saved
 from arithjax.run import Run
+from arithjax.toolkit.analyzing import analyze, applies
 
 # Tiny runs have few seeds and problems.
 _CHANCE_TOLERANCE = 0.1
@@ -127,7 +127,7 @@ def no_loss(case: Case, analysis: Any) -> None:
         raise Broken("Its table of one step is lost when another is analysed.")
 
 
-CHECKS = {
+CHECKS: dict[str, Check] = {
     check.__name__: check
     for check in (
         order,
@@ -142,7 +142,7 @@ CHECKS = {
         no_loss,
     )
 }
-OF_COMMANDS = (same_config, no_loss)
+OF_COMMANDS: tuple[Check, ...] = (same_config, no_loss)
 
 
 def _table(run: Run, analysis: Any, **options: Any) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import numpy as np
 from arithjax import edits
 from arithjax.errors import InputError
 from arithjax.export import from_params
-from arithjax.laws.cases import Broken, Case, require_same, scribble
+from arithjax.laws.cases import Broken, Case, Check, require_same, scribble
 from arithjax.models.transformer import Transformer
 from arithjax.objectives import Decoded
 from arithjax.run import Run
@@ -87,7 +87,9 @@ def ownership(case: Case, _: Any) -> None:
     require_same(kept, results(run, edit), "Overwriting what was given and returned")
 
 
-CHECKS = {check.__name__: check for check in (order, padding, null_edit, ownership)}
+CHECKS: dict[str, Check] = {
+    check.__name__: check for check in (order, padding, null_edit, ownership)
+}
 
 
 def _problems(case: Case) -> list[Problem]:

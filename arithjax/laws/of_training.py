@@ -14,7 +14,7 @@ from arithjax import backend
 from arithjax.config.components import is_shipped
 from arithjax.config.schema import Config
 from arithjax.errors import ArithjaxError, InputError, NotEnoughData
-from arithjax.laws.cases import Broken, Case, require_same
+from arithjax.laws.cases import Broken, Case, Check, require_same
 from arithjax.run import Run
 from arithjax.run.merging import merge
 from arithjax.storage import RunDirectory
@@ -91,8 +91,8 @@ def round_trip(case: Case, _: Any) -> None:
             raise Broken(f"Its problems are others once they have been through a {ending} file.")
 
 
-CHECKS = {check.__name__: check for check in (same_config, freshness, no_loss)}
-OF_TASKS = {check.__name__: check for check in (no_leak, round_trip)}
+CHECKS: dict[str, Check] = {check.__name__: check for check in (same_config, freshness, no_loss)}
+OF_TASKS: dict[str, Check] = {check.__name__: check for check in (no_leak, round_trip)}
 
 
 def splits_of(case: Case) -> Iterator[tuple[str, Split]]:

@@ -1,7 +1,6 @@
 """Runs a user's linen modules at our precision, with dropout in training alone."""
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,7 +26,9 @@ def users_modules(precision: Precision, *, dense: Ops | None = None) -> Iterator
             if module.deterministic is None and len(arguments) == 1:
                 options = {"deterministic": False} | options
         elif dense and _is_ordinary_dense(module):
-            y = dense.dense(dict(module.variables["params"]), jax.numpy.moveaxis(arguments[0], -1, dense.axis))
+            y = dense.dense(
+                dict(module.variables["params"]), jax.numpy.moveaxis(arguments[0], -1, dense.axis)
+            )
             return jax.numpy.moveaxis(y, dense.axis, -1)
         return method(*arguments, **options)
 
@@ -35,10 +36,9 @@ def users_modules(precision: Precision, *, dense: Ops | None = None) -> Iterator
         yield
 
 
-@functools.cache
-def argument_names(module: type) -> frozenset[str]:
+def argument_names(module: nn.Module) -> frozenset[str]:
     """Those of its `__call__`. A second one that has no default counts as `hooks`."""
-    parameters = inspect.signature(module.__call__).parameters
+    parameters = inspect.signature(type(module).__call__).parameters
     positional = [x for x in parameters.values() if x.kind == x.POSITIONAL_OR_KEYWORD][2:]
     has_hooks = positional and positional[0].default is inspect.Parameter.empty
     second = {"hooks"} if has_hooks and positional[0].name != "mask" else set()

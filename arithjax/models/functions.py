@@ -1,4 +1,4 @@
-"""Activations, norms, dropout and positions, which the Flax model and every kernel take from here."""
+"""Activations, norms, dropout and positions, for the Flax model and every kernel."""
 
 from collections.abc import Callable
 from typing import Any

@@ -55,14 +55,20 @@ class Dense(BuiltIn):
     biased: bool = True
 
     @nn.compact
-    def __call__(self, x: Array | Normed, *, tied: Array | None = None, wide: bool = False) -> Array:
+    def __call__(
+        self, x: Array | Normed, *, tied: Array | None = None, wide: bool = False
+    ) -> Array:
         """`tied` is a matrix to use in place of one of its own."""
         inputs = x.standard if isinstance(x, Normed) else x
         shape = inputs.shape[self.ops.axis], self.features
-        params = {"kernel": self.param("kernel", self.initializer(), shape) if tied is None else tied}
+        params = {
+            "kernel": self.param("kernel", self.initializer(), shape) if tied is None else tied
+        }
         if self.biased and self.config.biases:
             params["bias"] = self.param("bias", nn.initializers.zeros, (self.features,))
-        return self.ops.dense(x.fold(params) if isinstance(x, Normed) else params, inputs, wide=wide)
+        return self.ops.dense(
+            x.fold(params) if isinstance(x, Normed) else params, inputs, wide=wide
+        )
 
 
 class Norm(BuiltIn):

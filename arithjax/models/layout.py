@@ -11,8 +11,7 @@ from jaxtyping import Array, Bool, Int
 
 from arithjax.errors import InputError
 from arithjax.models.hooks import is_of_source
-from arithjax.tasks.tokens import Choices
-from arithjax.tasks.tokens import BOS, EOI, EOS, MASK, PAD, Problems, TokenSpec
+from arithjax.tasks.tokens import BOS, EOI, EOS, MASK, PAD, Choices, Problems, TokenSpec
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,9 @@ class Layout(abc.ABC):
                     f"Prompts are rows of {lengths[0]} tokens, and answers of {lengths[1]}."
                 )
             if tokens.min() < 0 or tokens.max() >= self.vocab_size:
-                raise InputError(f"A token is outside this model's vocabulary of {self.vocab_size}.")
+                raise InputError(
+                    f"A token is outside this model's vocabulary of {self.vocab_size}."
+                )
         for position, choices in enumerate(self.spec.prompt_choices):
             if not np.isin(problems.prompt[..., position], choices).all():
                 raise InputError(
@@ -197,7 +198,10 @@ class LeftPadded(SingleStack):
         return (np.arange(self.length)[None] - self.shift(prompt)[:, None]) % self.length
 
     def present(self, prompt: Array) -> Array:
-        at, unused = np.arange(self.length)[None], self.spec.answer_length - self.spec.answer_extent(prompt)
+        at, unused = (
+            np.arange(self.length)[None],
+            self.spec.answer_length - self.spec.answer_extent(prompt),
+        )
         end = self.length - unused
         return (at >= self.shift(prompt)[:, None]) & (at < end[:, None])
 

@@ -15,6 +15,7 @@ from arithjax import backend
 from arithjax.config.components import is_shipped
 from arithjax.errors import InputError
 from arithjax.models import kernels
+from arithjax.models.foreign import argument_names, users_modules
 from arithjax.models.functions import Params
 from arithjax.models.hooks import NO_HOOKS, Hooks, Rows, position_axis
 from arithjax.models.kernels import Kernel, Plan, Prompt, Reader
@@ -22,13 +23,12 @@ from arithjax.models.kernels.base import Stepper, uncached
 from arithjax.models.kernels.general import General
 from arithjax.models.layout import Layout, Seq2Seq, SingleStack
 from arithjax.models.model import Model
-from arithjax.models.transformer import Transformer
+from arithjax.models.ops import Ops
+from arithjax.models.parts import Parts, is_built_in
 from arithjax.models.positions import position_ids
 from arithjax.models.precision import Precision, widen
 from arithjax.models.stacks import Stack
-from arithjax.models.foreign import argument_names, users_modules
-from arithjax.models.ops import Ops
-from arithjax.models.parts import Parts, is_built_in
+from arithjax.models.transformer import Transformer
 from arithjax.programs import Program
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.base import TokenTask
@@ -153,7 +153,10 @@ class Network:
             variables = {"params": params}
             return jnp.asarray(self.module.apply(variables, *inputs, hooks, rngs=rngs, **options))
         # Flax layers compute in the dtype of their weights.
-        variables, inner = {"params": jax.tree.map(self.precision.store, params)}, hooks.ignoring("logits")
+        variables, inner = (
+            {"params": jax.tree.map(self.precision.store, params)},
+            hooks.ignoring("logits"),
+        )
         with users_modules(self.precision):
             logits = jnp.asarray(self.module.apply(variables, *inputs, inner, rngs=rngs, **options))
         if logits.shape != (wanted := (*inputs[-1].shape, self.layout.vocab_size)):
@@ -214,9 +217,13 @@ class Network:
     def require_inputs(self) -> None:
         """Refuses a user's module that cannot be told what this task needs it to know."""
         spec, name = self.layout.spec, self.model.name
-        hides = spec.is_padded if isinstance(self.layout, Seq2Seq) else spec.hides_padding and not self.causal
+        hides = (
+            spec.is_padded
+            if isinstance(self.layout, Seq2Seq)
+            else spec.hides_padding and not self.causal
+        )
         for parts in self.parts:
-            if hides and "mask" not in argument_names(type(parts.attention)):
+            if hides and "mask" not in argument_names(parts.attention):
                 raise InputError(
                     f"The attention of {name!r} must hide padding for this config. Define it as "
                     "__call__(self, x, hooks, mask), and use the mask (batch, query, key)."
@@ -230,7 +237,7 @@ class Network:
 
     @property
     def _takes(self) -> frozenset[str]:
-        return argument_names(type(self.module))
+        return argument_names(self.module)
 
     @functools.cached_property
     def _repeated(self) -> frozenset[str]:
@@ -257,7 +264,9 @@ class Network:
     def _options(self, prompt: Array, key: PRNGKeyArray | None) -> dict[str, Any]:
         layout, given = self.layout, self.prepare(prompt, key)
         laid_out = {"position_ids": given.ids, "padding_mask": given.present}
-        options = {name: layout.to_right_padded(x, prompt) for name, x in laid_out.items() if x is not None}
+        options = {
+            name: layout.to_right_padded(x, prompt) for name, x in laid_out.items() if x is not None
+        }
         if isinstance(self.module, Stack):
             return options
         # A user's module gets whichever it names, for every task.

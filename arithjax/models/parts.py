@@ -42,8 +42,14 @@ class Parts:
 
     def bound(self, module: nn.Module, name: str) -> Callable[..., Array]:
         """Inside a compact method: `module` as its submodule, a function of (x, hooks)."""
-        own = module.copy(name=name, **({"ops": self.ops} if is_built_in(module) else {}))
-        return own if is_built_in(module) else lambda *given, **more: self._users(module, own, *given, **more)
+        own = (
+            module.copy(name=name, ops=self.ops) if is_built_in(module) else module.copy(name=name)
+        )
+        return (
+            own
+            if is_built_in(module)
+            else lambda *given, **more: self._users(module, own, *given, **more)
+        )
 
     def normalize(self, params: Params, name: str, x: Array, *, fold: bool = False) -> Any:
         """By the norm `name` of a layer or a stack. With `fold`, `Normed` if the norm is ours."""
@@ -61,7 +67,9 @@ class Parts:
         return self.normalize(layer, f"{part}_norm", x) if self.config.norm == "post" else x
 
     def final(self, stack: Params, x: Array, *, fold: bool = False) -> Any:
-        return x if self.config.norm == "none" else self.normalize(stack, "final_norm", x, fold=fold)
+        return (
+            x if self.config.norm == "none" else self.normalize(stack, "final_norm", x, fold=fold)
+        )
 
     def mlp_update(self, layer: Params, x: Array, hooks: Hooks, *, fold: bool = True) -> Array:
         inputs = self.before(layer, "mlp", x, fold=fold and is_built_in(self.mlp))
@@ -98,7 +106,12 @@ class Parts:
         return found
 
     def apply(
-        self, module: nn.Module, params: Params, x: Array | Normed, hooks: Hooks = NO_HOOKS, **options: Any
+        self,
+        module: nn.Module,
+        params: Params,
+        x: Array | Normed,
+        hooks: Hooks = NO_HOOKS,
+        **options: Any,
     ) -> Any:
         variables = {"params": params}
         if is_built_in(module):
@@ -115,7 +128,7 @@ class Parts:
         self, module: nn.Module, call: Callable[..., Any], x: Array, hooks: Hooks, **offered: Any
     ) -> Array:
         """A user's module always has its features last."""
-        names, rows = argument_names(type(module)), jnp.moveaxis(x, self.ops.axis, -1)
+        names, rows = argument_names(module), jnp.moveaxis(x, self.ops.axis, -1)
         options = {name: value for name, value in offered.items() if name in names}
         if "hooks" in inspect.signature(type(module).__call__).parameters:
             options["hooks"] = hooks

@@ -7,8 +7,8 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from arithjax.errors import InputError
 from arithjax.models.layout import LeftPadded, SingleStack
-from arithjax.tasks.base import TokenTask
 from arithjax.models.settings import TransformerSettings
+from arithjax.tasks.base import TokenTask
 
 _NO_ID = -1
 

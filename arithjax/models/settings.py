@@ -81,4 +81,6 @@ _FREE_IN_A_GRAFT = (
     *("n_layers", "d_model", "n_heads", "d_mlp", "decoder", "max_length", "tie_embeddings"),
     *("loops", "initializer", "init_scale", "dropout"),
 )
-SETTINGS_OF_MEANING = [x.name for x in fields(TransformerSettings) if x.name not in _FREE_IN_A_GRAFT]
+SETTINGS_OF_MEANING = [
+    x.name for x in fields(TransformerSettings) if x.name not in _FREE_IN_A_GRAFT
+]

@@ -14,8 +14,7 @@ from arithjax.models.network import BoundModel
 from arithjax.objectives import decoding
 from arithjax.objectives.decoding import Decoded
 from arithjax.objectives.masking import Masks, draw_masks
-from arithjax.tasks.tokens import Problems
-from arithjax.tasks.tokens import MASK, TokenSpec
+from arithjax.tasks.tokens import MASK, Problems, TokenSpec
 
 
 class Objective(Component):

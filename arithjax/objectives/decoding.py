@@ -13,8 +13,7 @@ from arithjax.models.kernels import Plan
 from arithjax.models.network import BoundModel
 from arithjax.objectives.masking import ranks
 from arithjax.randomness import problem_keys
-from arithjax.tasks.tokens import Problems
-from arithjax.tasks.tokens import EOS, PAD
+from arithjax.tasks.tokens import EOS, PAD, Problems
 
 
 class Decoded(NamedTuple):

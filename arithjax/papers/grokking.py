@@ -11,9 +11,7 @@ from matplotlib.ticker import LogLocator
 
 import arithjax
 from arithjax import studies
-from arithjax.studies import Condition, Study
-from arithjax.studies import Claim
-from arithjax.studies import Results, Shown
+from arithjax.studies import Claim, Condition, Results, Shown, Study
 
 # From Nanda et al.'s logs, for modulus 113: the first step with a test loss under 0.1.
 PUBLISHED_STEPS = {0.3: 7930, 0.4: 3109, 0.5: 956, 0.6: 440, 0.7: 222}
@@ -159,9 +157,7 @@ class GrokkingStudy(Study):
         yield "circuit", caption, arithjax.plot_analysis(table, "fourier")
         censored = " A seed that never got there stands on the dotted line, at the last step."
         if "fractions" in results.parts:
-            figure = _seeds(
-                _by_fraction(results), last, "share of pairs trained on"
-            )
+            figure = _seeds(_by_fraction(results), last, "share of pairs trained on")
             figure.axes[0].plot(
                 range(len(PUBLISHED_STEPS)),
                 list(PUBLISHED_STEPS.values()),

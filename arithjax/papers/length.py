@@ -7,9 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from arithjax.studies import Condition, Study, above
-from arithjax.studies import Claim
-from arithjax.studies import Results, Shown
+from arithjax.studies import Claim, Condition, Results, Shown, Study, above
 
 SCHEMES = {name: f"{name} positions" for name in ("coupled", "abacus", "learned", "rotary")}
 SCHEMES |= {"abacus": "Abacus positions", "none": "no positions"}

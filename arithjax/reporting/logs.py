@@ -6,10 +6,20 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithjax.errors import NotEnoughData
-from arithjax.toolkit import style
-from arithjax.toolkit.plots import curve, seed_lines, select, share_axis, step_axis
-from arithjax.toolkit.plots import BLUE, GREY, VERMILION, LineStyle, nth_line
 from arithjax.run import PathLike, Run
+from arithjax.toolkit import style
+from arithjax.toolkit.plots import (
+    BLUE,
+    GREY,
+    VERMILION,
+    LineStyle,
+    curve,
+    nth_line,
+    seed_lines,
+    select,
+    share_axis,
+    step_axis,
+)
 
 # Past this, colours and dashes repeat.
 _MOST_NAMED = 32

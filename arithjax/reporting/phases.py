@@ -17,7 +17,8 @@ def phases(log: pd.DataFrame) -> pd.Series:
     """By seed: whether it generalised, and whether that came long after fitting."""
     seeds = log["seed"].unique()
     fitted, generalised = (
-        select(log, metric).query(f"value >= {_LEARNED}")
+        select(log, metric)
+        .query(f"value >= {_LEARNED}")
         .groupby("seed")["step"]
         .min()
         .reindex(seeds)

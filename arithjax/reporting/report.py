@@ -13,9 +13,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithjax.config.naming import slug
-from arithjax.toolkit import style
 from arithjax.reporting import tables
 from arithjax.storage.files import write_file
+from arithjax.toolkit import style
 
 
 class ClaimRow(NamedTuple):

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from arithjax.toolkit.tables import COLUMNS, tidy
 from arithjax.errors import InputError
 from arithjax.tasks.cells import read_integer
 from arithjax.tasks.parsing import TOP, at
+from arithjax.toolkit.tables import COLUMNS, tidy
 
 # What a spreadsheet would run.
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.toolkit.statistics import Estimate, summarize
 from arithjax.reporting.saved import FORMULA
+from arithjax.toolkit.statistics import Estimate, summarize
 from arithjax.toolkit.tables import MINUS
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.toolkit import style
 from arithjax.run import Run
+from arithjax.toolkit import style
 
 
 def plot_trace(

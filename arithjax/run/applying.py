@@ -41,7 +41,9 @@ def apply(
 def loss(trainer: Trainer, params: Params, problems: Problems, key: Array | None) -> Array:
     whole, trained = trainer.network, trainer.trained
     params, batch = _weights(whole, params), _problems(whole, problems)
-    model_key, mask_key = (None, key_for(0, Purpose.MASKS)) if key is None else jax.random.split(key)
+    model_key, mask_key = (
+        (None, key_for(0, Purpose.MASKS)) if key is None else jax.random.split(key)
+    )
 
     def on(network: Network) -> Array:
         model = BoundModel(network.reference, params, Hooks(key=model_key))

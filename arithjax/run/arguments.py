@@ -12,8 +12,8 @@ from arithjax.models.hooks import is_of_source, position_axis
 from arithjax.models.network import Network
 from arithjax.run.interventions import TracedEdit, confined, trace
 from arithjax.run.queries import Batch
-from arithjax.tasks.tokens import Place, Problems
 from arithjax.tasks.files import ProblemFile
+from arithjax.tasks.tokens import Place, Problems
 
 # Text ("12+345"), numbers or tuples; tokens, perhaps by seed; or a file's.
 ProblemsLike = str | int | Iterable[Any] | Problems | ProblemFile
@@ -73,11 +73,15 @@ def full_name(name: str, names: Sequence[str]) -> str:
     return matches[0]
 
 
-def site_of(name: str, network: Network, place: Place | None = None, *, pooled: bool = False) -> str:
+def site_of(
+    name: str, network: Network, place: Place | None = None, *, pooled: bool = False
+) -> str:
     """The full name of an activation that is to be read or edited."""
     full, layout = full_name(name, tuple(network.activation_shapes)), network.layout
     if place and is_of_source(full):
-        raise InputError(f"No position of {full} predicts a {place.kind}: leave `{place.kind}` out.")
+        raise InputError(
+            f"No position of {full} predicts a {place.kind}: leave `{place.kind}` out."
+        )
     shape, axis = network.activation_shapes[full], position_axis(full)
     lengths = layout.length, layout.spec.prompt_length, layout.spec.answer_length
     if (place or pooled) and (len(shape) <= axis or shape[axis] not in lengths):

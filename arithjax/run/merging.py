@@ -96,7 +96,10 @@ def _joint_config(sources: Sequence[Run]) -> Config:
             "the number of steps": run.config.total_steps,
             "imported": RunDirectory(run.path).is_imported,
         }
-        digests = {f"data.{name}'s digest": x[:8] for name, x in file_source.digests(run.config.task, run.config.data).items()}
+        digests = {
+            f"data.{name}'s digest": x[:8]
+            for name, x in file_source.digests(run.config.task, run.config.data).items()
+        }
         return flatten(stored.stored(run.config)) | free | facts | digests
 
     first, *others = sources

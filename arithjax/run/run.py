@@ -590,7 +590,9 @@ class Run:
         """
         network, step, place = self.network, self.checkpoint(step), place_of(digit, slot)
         if place and pooled:
-            raise InputError(f"Ask for one {place.kind}'s position or for the pooled mean, not both.")
+            raise InputError(
+                f"Ask for one {place.kind}'s position or for the pooled mean, not both."
+            )
         if names is None:
             names = [n for n in self.activation_names if place is None or not is_of_source(n)]
         names = [names] if isinstance(names, str) else list(names)

@@ -137,7 +137,10 @@ class RunDirectory:
 
     def gap(self, log: "pd.DataFrame", config: Config, last: int) -> str | None:
         """What the training log lacks, up to the checkpoint `last`."""
-        due = [*range(0, last + 1, config.eval.every), *([last] if last == config.total_steps else [])]
+        due = [
+            *range(0, last + 1, config.eval.every),
+            *([last] if last == config.total_steps else []),
+        ]
         return None if self.is_imported else self.metrics.gap(log, config.seeds, due)
 
     def read_state(self, step: int, config: Config) -> dict[str, Any]:

@@ -8,13 +8,13 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.toolkit.analyzing import analyze
-from arithjax.toolkit.statistics import declared
 from arithjax.config.components import find, is_shipped
 from arithjax.config.naming import slug
 from arithjax.reporting.saved import read_table, to_csv
 from arithjax.run import Run
 from arithjax.storage import RunDirectory, files
+from arithjax.toolkit.analyzing import analyze
+from arithjax.toolkit.statistics import declared
 
 # No analysis imports these, so work on a figure or a report need not repeat any.
 _PRESENTATION = ("benchmark", "cli", "papers", "reporting", "studies")

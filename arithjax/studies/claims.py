@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from arithjax.toolkit.statistics import ANY, Limits
 from arithjax.toolkit.statistics import (
+    ANY,
     FEWEST_SEEDS_FOR_VERDICT,
     Estimate,
+    Limits,
     Verdict,
     estimate,
     verdict,

@@ -144,7 +144,9 @@ def _model_cells(model: Model) -> dict[str, str]:
 def _add_runs(report: Report, results: Results) -> None:
     rows = []
     for name, config in results.configs.items():
-        diverged = [f"seed {seed} at step {step:,}" for seed, step in results.diverged(name).items()]
+        diverged = [
+            f"seed {seed} at step {step:,}" for seed, step in results.diverged(name).items()
+        ]
         rows.append(
             {
                 "Condition": results.labels[name],

@@ -60,7 +60,9 @@ class Results:
         if (table := self.tables.get(analysis, {}).get(name)) is None:
             raise InputError(f"The condition {name!r} does not list {analysis!r} in its analyses.")
         for grouping in groups.keys() - set(table):
-            raise unknown(f"grouping of {analysis}", grouping, table.columns.drop(["metric", "value"]))
+            raise unknown(
+                f"grouping of {analysis}", grouping, table.columns.drop(["metric", "value"])
+            )
         return select(table, metric, **groups)
 
     def final(self, analysis: str, name: str, metric: str, **groups: Any) -> pd.DataFrame:
@@ -76,7 +78,9 @@ class Results:
     def cell(self, analysis: str, name: str, metric: str, **groups: Any) -> str:
         """`by_seed` as text: its mean, deviation and interval."""
         limits = limits_of(self.rows(analysis, name, metric), metric)
-        return interval(estimate(self.by_seed(analysis, name, metric, **groups), limits), spread=True)
+        return interval(
+            estimate(self.by_seed(analysis, name, metric, **groups), limits), spread=True
+        )
 
     def diverged(self, name: str) -> dict[int, int]:
         """For each seed that did, the step."""

@@ -1,17 +1,17 @@
 """Problems, their tokens, their samplers and their named features."""
 
-from arithjax.tasks.integers.addition import Addition
 from arithjax.tasks.base import TokenTask
-from arithjax.tasks.integers.task import Task
-from arithjax.tasks.sequence import SequenceTask
+from arithjax.tasks.integers.addition import Addition
 from arithjax.tasks.integers.collatz import Collatz
 from arithjax.tasks.integers.gcd import Gcd
 from arithjax.tasks.integers.modular import Modular
 from arithjax.tasks.integers.modular_addition import ModularAddition
 from arithjax.tasks.integers.multiplication import Multiplication
 from arithjax.tasks.integers.subtraction import Subtraction
-from arithjax.tasks.tokens import Place, Problems, among
+from arithjax.tasks.integers.task import Task
 from arithjax.tasks.integers.variable_addition import VariableAddition
+from arithjax.tasks.sequence import SequenceTask
+from arithjax.tasks.tokens import Place, Problems, among
 
 __all__ = [
     "Addition",
@@ -23,9 +23,9 @@ __all__ = [
     "Place",
     "Problems",
     "SequenceTask",
-    "TokenTask",
     "Subtraction",
     "Task",
+    "TokenTask",
     "VariableAddition",
     "among",
 ]

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from arithjax.config.groups import MAX_SET_SIZE, DataConfig
-from arithjax.config.schema import Config
 from arithjax.errors import InputError
 from arithjax.tasks.base import TokenTask
 from arithjax.tasks.files import read_set

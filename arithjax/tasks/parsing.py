@@ -107,8 +107,8 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _header_index(path: Path, rows: list[Row]) -> int:
-    """The row that names `a`, `prompt` or `answer`; or else the last without a number before the numbers.
-    A comment will do only if nothing else does."""
+    """The row that names `a`, `prompt` or `answer`; or else the last without a number before the
+    numbers. A comment will do only if nothing else does."""
     comments = [cells[0].startswith("#") and cells[0] != "#" for _, cells in rows]
     numeric = [any(map(NUMERAL.fullmatch, _without_comment(x, len(x)))) for _, x in rows]
     plain = [index for index, is_comment in enumerate(comments) if not is_comment]

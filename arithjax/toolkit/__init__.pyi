@@ -1,12 +1,71 @@
-from .statistics import ANY as ANY, POSITIVE as POSITIVE, SHARE as SHARE, SIGNED_SHARE as SIGNED_SHARE, Limits as Limits
-from .features import Contrast as Contrast, choose_features as choose_features
-from .heads import Heads as Heads, OfHeads as OfHeads
-from .options import AtPlace as AtPlace, AtSite as AtSite, OfVectors as OfVectors, OnProblems as OnProblems, WithContrast as WithContrast, WithFeatures as WithFeatures, WithSize as WithSize, option as option, Unchecked as Unchecked
-from .plots import BANDS as BANDS, BLUE as BLUE, GREEN as GREEN, GREY as GREY, INDIGO as INDIGO, OLIVE as OLIVE, ORANGE as ORANGE, PURPLE as PURPLE, SKY as SKY, VERMILION as VERMILION, EACH_SEED as EACH_SEED, Axes as Axes, LineStyle as LineStyle, MakePanels as MakePanels, Panel as Panel, against as against, curve as curve, draw_panel as draw_panel, draw_panels as draw_panels, heat_map as heat_map, last_step as last_step, nth_line as nth_line, points as points, seed_lines as seed_lines, select as select, share_axis as share_axis, step_axis as step_axis, token_ticks as token_ticks, with_parts as with_parts
-from .samples import Samples as Samples, answer_input as answer_input, shuffled_by_content as shuffled_by_content
-from .seeds import Record as Record, each_seed as each_seed, in_parallel as in_parallel, records as records
-from .sites import choose_site as choose_site, every_layer as every_layer, has_encoder as has_encoder, head_axis as head_axis, last_layer as last_layer, named as named, position_axis as position_axis
+from .features import Contrast as Contrast
+from .features import choose_features as choose_features
+from .heads import Heads as Heads
+from .heads import OfHeads as OfHeads
+from .options import AtPlace as AtPlace
+from .options import AtSite as AtSite
+from .options import OfVectors as OfVectors
+from .options import OnProblems as OnProblems
+from .options import Unchecked as Unchecked
+from .options import WithContrast as WithContrast
+from .options import WithFeatures as WithFeatures
+from .options import WithSize as WithSize
+from .options import option as option
+from .plots import BANDS as BANDS
+from .plots import BLUE as BLUE
+from .plots import EACH_SEED as EACH_SEED
+from .plots import GREEN as GREEN
+from .plots import GREY as GREY
+from .plots import INDIGO as INDIGO
+from .plots import OLIVE as OLIVE
+from .plots import ORANGE as ORANGE
+from .plots import PURPLE as PURPLE
+from .plots import SKY as SKY
+from .plots import VERMILION as VERMILION
+from .plots import Axes as Axes
+from .plots import LineStyle as LineStyle
+from .plots import MakePanels as MakePanels
+from .plots import Panel as Panel
+from .plots import against as against
+from .plots import curve as curve
+from .plots import draw_panel as draw_panel
+from .plots import draw_panels as draw_panels
+from .plots import heat_map as heat_map
+from .plots import last_step as last_step
+from .plots import nth_line as nth_line
+from .plots import points as points
+from .plots import seed_lines as seed_lines
+from .plots import select as select
+from .plots import share_axis as share_axis
+from .plots import step_axis as step_axis
+from .plots import token_ticks as token_ticks
+from .plots import with_parts as with_parts
+from .samples import Samples as Samples
+from .samples import answer_input as answer_input
+from .samples import shuffled_by_content as shuffled_by_content
+from .seeds import Record as Record
+from .seeds import each_seed as each_seed
+from .seeds import in_parallel as in_parallel
+from .seeds import records as records
+from .sites import choose_site as choose_site
+from .sites import every_layer as every_layer
+from .sites import has_encoder as has_encoder
+from .sites import head_axis as head_axis
+from .sites import last_layer as last_layer
+from .sites import named as named
+from .sites import position_axis as position_axis
 from .stacks import OutputStack as OutputStack
-from .statistics import FEWEST_SEEDS_FOR_CORRELATION as FEWEST_SEEDS_FOR_CORRELATION, clopper_pearson as clopper_pearson, correlation as correlation, estimate as estimate
-from .style import legend_below as legend_below, new_figure as new_figure, plain_log_ticks as plain_log_ticks
-from .tables import grouping_for as grouping_for, interval as interval
+from .statistics import ANY as ANY
+from .statistics import FEWEST_SEEDS_FOR_CORRELATION as FEWEST_SEEDS_FOR_CORRELATION
+from .statistics import POSITIVE as POSITIVE
+from .statistics import SHARE as SHARE
+from .statistics import SIGNED_SHARE as SIGNED_SHARE
+from .statistics import Limits as Limits
+from .statistics import clopper_pearson as clopper_pearson
+from .statistics import correlation as correlation
+from .statistics import estimate as estimate
+from .style import legend_below as legend_below
+from .style import new_figure as new_figure
+from .style import plain_log_ticks as plain_log_ticks
+from .tables import grouping_for as grouping_for
+from .tables import interval as interval

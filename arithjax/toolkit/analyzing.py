@@ -9,14 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.toolkit.base import Analysis
-from arithjax.toolkit.statistics import declared
-from arithjax.toolkit.tables import ADDED_COLUMNS, tidy
 from arithjax.config.components import find, lookup
 from arithjax.config.fields import build, coerce
 from arithjax.errors import InputError, NotEnoughData, StorageError, unknown
 from arithjax.run import PathLike, Run
 from arithjax.tasks.files import read_problems
+from arithjax.toolkit.base import Analysis
+from arithjax.toolkit.statistics import declared
+from arithjax.toolkit.tables import ADDED_COLUMNS, tidy
 
 Measure = Callable[[Run, int], Any]
 

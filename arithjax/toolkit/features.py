@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from arithjax.toolkit.samples import Samples
 from arithjax.errors import NotEnoughData, unknown
+from arithjax.toolkit.samples import Samples
 
 _FEW_VALUES = 32
 

@@ -17,7 +17,7 @@ from arithjax.toolkit.plots import last_step, select
 from arithjax.toolkit.samples import Samples, answer_input
 from arithjax.toolkit.seeds import Record, records
 from arithjax.toolkit.sites import last_layer
-from arithjax.toolkit.statistics import SIGNED_SHARE
+from arithjax.toolkit.statistics import SIGNED_SHARE, Limits
 
 _PROBLEMS = 128
 
@@ -49,7 +49,7 @@ def match_heads(reference: NDArray, patterns: NDArray) -> Match:
 class OfHeads(AtPlace):
     """An analysis whose rows are heads'. Add `heads.records()` to them, to say which is which."""
 
-    bounds: ClassVar = {"head_match*": SIGNED_SHARE}
+    bounds: ClassVar[dict[str, Limits]] = {"head_match*": SIGNED_SHARE}
     by_head: ClassVar[tuple[str, ...]] = ("own_head", "head_match", "head_match_by_chance")
     unprinted: ClassVar[tuple[str, ...]] = ("own_head",)
 
@@ -75,7 +75,9 @@ class OfHeads(AtPlace):
 class Heads:
     """Numbers each seed's heads after the lowest healthy seed's, of this run or of `like`."""
 
-    def __init__(self, samples: Samples, step: int, like: Any = None, *, matched: bool = True) -> None:
+    def __init__(
+        self, samples: Samples, step: int, like: Any = None, *, matched: bool = True
+    ) -> None:
         self._samples, self._step, self._matched = samples, step, matched
         self._matches: dict[str, dict[int, Match]] = {}
         like = like or samples.run

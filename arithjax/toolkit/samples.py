@@ -119,8 +119,8 @@ class Samples:
     def activations(
         self, problems: Problems, site: str, step: int, run: Run | None = None, **more: Any
     ) -> NDArray[np.float32]:
-        """(seed, problem, ...): at the place, or in an encoder pooled. `run` gives other weights."""
-        how = {"pooled": not self.at(site), "answer_input": self.answer_input} | self.at(site)
+        """(seed, problem, ...): at the place, or in an encoder pooled. `run` has other weights."""
+        how: Any = {"pooled": not self.at(site), "answer_input": self.answer_input} | self.at(site)
         return (run or self.run).activations(problems, site, step, **how | more)[site]
 
     def vectors(

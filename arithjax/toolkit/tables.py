@@ -41,5 +41,3 @@ def interval(result: Estimate, *, spread: bool = False) -> str:
         return number(result.mean) + ("" if result.std == 0 else " (one seed)")
     deviation = f" ± {number(result.std)}" if spread and result.std else ""
     return f"{number(result.mean)}{deviation} [{number(result.low)}, {number(result.high)}]"
-
-

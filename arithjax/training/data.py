@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from arithjax.config.schema import Config
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks.tokens import Problems
 from arithjax.tasks.split import Split
+from arithjax.tasks.tokens import Problems
 
 
 class Tested(NamedTuple):

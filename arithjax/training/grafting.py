@@ -107,7 +107,9 @@ def _require_vocabulary(config: Config, source: Config, wanted: list[str]) -> No
 
 def _settings(config: Config) -> dict[str, Any]:
     settings, model = flatten(config.to_dict()), config.model
-    settings["task.answer_order"] = settings.get("task.answer_order") or settings.get("task.digit_order")
+    settings["task.answer_order"] = settings.get("task.answer_order") or settings.get(
+        "task.digit_order"
+    )
     if isinstance(model, Transformer) and model.architecture == "encoder_decoder":
         settings |= flatten(vars(model.of_decoder), "model.decoder.")
     return settings

@@ -20,14 +20,14 @@ from arithjax.errors import InputError
 from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks
 from arithjax.models.network import BoundModel
-from arithjax.training.networks import network_for
 from arithjax.models.precision import widen
 from arithjax.optimizers.base import Hyperparameters, Packed
 from arithjax.programs import digest_of
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks.tokens import Problems
 from arithjax.tasks.file_source import files_of
+from arithjax.tasks.tokens import Problems
 from arithjax.training.data import Data, FixedSet, Tested
+from arithjax.training.networks import network_for
 
 HEALTHY = -1
 _USUAL_SEEDS = 8

@@ -169,7 +169,10 @@ class RunWriter:
         }
         there, here = (flatten(one.to_dict()) | dict.fromkeys(free) for one in (held, config))
         differences = stored.differences(there, here)
-        digests = file_source.digests(held.task, held.data), file_source.digests(config.task, config.data)
+        digests = (
+            file_source.digests(held.task, held.data),
+            file_source.digests(config.task, config.data),
+        )
         differences += [
             f"data.{name} gives other problems"
             for name in file_source.FILES

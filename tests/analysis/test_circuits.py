@@ -9,10 +9,10 @@ import arithjax
 from arithjax import ArithjaxError, lens
 from arithjax.analysis import fourier, similarity
 from arithjax.analysis.pairs import contrast_pairs
-from arithjax.toolkit.samples import Samples
 from arithjax.edits import patch
-from arithjax.toolkit.plots import select
 from arithjax.tasks import Addition, Modular
+from arithjax.toolkit.plots import select
+from arithjax.toolkit.samples import Samples
 
 CLEAN, CORRUPTED = ["15+27", "348+119"], ["11+27", "340+119"]
 OWN = {"problems": CLEAN, "corrupted": CORRUPTED, "heads": "own"}

@@ -8,10 +8,10 @@ from helpers import ROOT, cli, shipped
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.toolkit.analyzing import applies
 from arithjax.cli import commands
 from arithjax.errors import NotEnoughData
 from arithjax.objectives import Decoded
+from arithjax.toolkit.analyzing import applies
 from arithjax.toolkit.plots import select
 
 

@@ -9,8 +9,8 @@ from helpers import cli
 
 from arithjax.benchmark import h100
 from arithjax.benchmark.workloads import WORKLOADS
-from arithjax.training.networks import network_for
 from arithjax.run import queries
+from arithjax.training.networks import network_for
 
 pytestmark = [pytest.mark.h100, pytest.mark.usefixtures("optimized")]
 

@@ -6,6 +6,7 @@ import typing
 import jax
 import numpy as np
 import pytest
+from arithjax.models.kernels.circuits import Circuits
 from helpers import KEY, assert_close, decode, draw, loss_of, random_params, trainer
 
 from arithjax import backend
@@ -13,7 +14,6 @@ from arithjax.benchmark import accuracy
 from arithjax.edits import add_direction, project_out
 from arithjax.ensemble import trees
 from arithjax.models import functions, kernels
-from arithjax.models.kernels.circuits import Circuits
 from arithjax.models.kernels.table import Table
 from arithjax.models.network import Network
 from arithjax.run import queries
@@ -305,7 +305,9 @@ def test_bfloat16_rounds_and_stays_near_float64(spec, overrides, platform):
 def test_bfloat16_keeps_small_activations_and_float32_weights_and_loss(spec, overrides, platform):
     def kept_bytes(one):
         # The weights are kept too, and do not shrink.
-        kept = [x for x in jax.tree.leaves(one.traced_loss[1]) if x.size > 4 * 64 * 64 or "tiny" in spec]
+        kept = [
+            x for x in jax.tree.leaves(one.traced_loss[1]) if x.size > 4 * 64 * 64 or "tiny" in spec
+        ]
         return sum(x.size * x.dtype.itemsize for x in kept)
 
     full, half = (

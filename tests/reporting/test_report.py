@@ -3,14 +3,14 @@ import csv
 import pandas as pd
 import pytest
 
-from arithjax.toolkit.analyzing import named
-from arithjax.toolkit.statistics import declared, estimate, summarize
-from arithjax.toolkit import style
 from arithjax.reporting import saved
-from arithjax.toolkit.plots import share_axis
 from arithjax.reporting.report import ClaimRow, Report
 from arithjax.reporting.tables import interval, number
 from arithjax.studies import above
+from arithjax.toolkit import style
+from arithjax.toolkit.analyzing import named
+from arithjax.toolkit.plots import share_axis
+from arithjax.toolkit.statistics import declared, estimate, summarize
 
 HOSTILE = '=1+<script>alert("x")</script> & 5% $\\frac{a_b$ #~^'
 

@@ -4,16 +4,16 @@ import shutil
 
 import pandas as pd
 import pytest
+from arithjax.papers.collatz.report import collatz_report
 from helpers import ROOT, cli, shipped, trainer
 
 import arithjax
 from arithjax.config import resolve
-from arithjax.studies import cache
 from arithjax.papers.addition import claims as addition_claims
 from arithjax.papers.addition import recipes
 from arithjax.papers.collatz import conditions as collatz_conditions
 from arithjax.papers.collatz.measures import speedup
-from arithjax.papers.collatz.report import collatz_report
+from arithjax.studies import cache
 from arithjax.studies.results import Results
 from arithjax.training.capacity import size_in_bytes
 

@@ -9,8 +9,8 @@ from helpers import assert_same, cli, contents, train, trainer
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.toolkit.plots import select
 from arithjax.tasks import Addition, Collatz, files
+from arithjax.toolkit.plots import select
 
 BIG = 2**70 + 1
 TASK, CLEAN = Addition(digits=22), [(12, 34), (0, 5), (BIG, 1)]

@@ -100,7 +100,9 @@ def ids(one, problem, key=None):
     network, task = one.network, one.config.task
     prompt = jax.device_put(task.encode([problem] * 64).prompt)
     return np.array(
-        backend.jit(lambda: network.layout.to_right_padded(network.prepare(prompt, key).ids, prompt))()
+        backend.jit(
+            lambda: network.layout.to_right_padded(network.prepare(prompt, key).ids, prompt)
+        )()
     )
 
 

@@ -10,8 +10,8 @@ import arithjax
 from arithjax import ArithjaxError
 from arithjax.analysis.accuracy import digit_accuracy
 from arithjax.config import resolve
-from arithjax.toolkit.plots import select
 from arithjax.tasks import Addition, Gcd, Subtraction
+from arithjax.toolkit.plots import select
 from arithjax.training.step import Trainer
 
 STATE = {}

@@ -25,7 +25,15 @@ Stepper = Callable[[Any, Array, Array], tuple[Any, Float[Array, "batch vocab"]]]
 # Stands for every value of a setting.
 ANY = None
 # These shape the weights, or go through the layers that work row by row.
-_OF_WEIGHTS = ("d_model", "n_heads", "d_mlp", "max_length", "eoi_at_start", "initializer", "init_scale")
+_OF_WEIGHTS = (
+    "d_model",
+    "n_heads",
+    "d_mlp",
+    "max_length",
+    "eoi_at_start",
+    "initializer",
+    "init_scale",
+)
 _ROW_WISE = ("activation", "norm_type", "biases", "gated_mlp", "tie_embeddings", "dropout")
 COMMON_SETTINGS: Mapping[str, Collection[Any] | None] = dict.fromkeys(_OF_WEIGHTS + _ROW_WISE, ANY)
 

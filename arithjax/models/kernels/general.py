@@ -14,9 +14,9 @@ from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.attention import by_head
 from arithjax.models.kernels.base import ANY, COMMON_SETTINGS, Kernel, Prompt, Reader, Stepper
-from arithjax.models.ops import Ops
 from arithjax.models.kernels.stack import KernelStack
 from arithjax.models.layout import Seq2Seq
+from arithjax.models.ops import Ops
 
 
 class General(Kernel):
@@ -97,4 +97,6 @@ class General(Kernel):
         layers = dict(parts.config.layer_sequence)
         encoded = {layer: (project(layer, "key"), project(layer, "value")) for layer in layers}
         crossed = encoded, layout.padding_mask(prompt).T[:, None]
-        return KernelStack(parts, weights, hooks.within("decoder."), layout.length, True, memory=crossed)
+        return KernelStack(
+            parts, weights, hooks.within("decoder."), layout.length, True, memory=crossed
+        )

@@ -17,8 +17,8 @@ from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.base import COMMON_SETTINGS, Kernel, Plan, Prompt, Reader
 from arithjax.models.layout import Layout, SingleStack
-from arithjax.models.precision import Precision
 from arithjax.models.parts import Parts
+from arithjax.models.precision import Precision
 from arithjax.models.transformer import Transformer
 from arithjax.tasks.tokens import MASK
 

@@ -16,8 +16,8 @@ from jaxtyping import Array, Bool, Float, Int
 from arithjax.models.functions import MASK_VALUE, Params, position_table
 from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.base import with_biases
-from arithjax.models.ops import Ops
 from arithjax.models.kernels.table import Logits, Table
+from arithjax.models.ops import Ops
 from arithjax.models.precision import widen
 
 

@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float
 from arithjax.models.functions import MASK_VALUE, Params, position_table
 from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.base import with_biases
-from arithjax.models.ops import Ops
 from arithjax.models.kernels.table import Logits, Table
+from arithjax.models.ops import Ops
 from arithjax.models.precision import FLOAT32
 
 
@@ -26,8 +26,7 @@ class CpuTable(Table):
             self._embed(params["embed"], n) for n in (len(self.token), n_queries)
         )
         normed, asking = (
-            self.precision.store(parts.before(layer, "attention", x))
-            for x in (embedding, residual)
+            self.precision.store(parts.before(layer, "attention", x)) for x in (embedding, residual)
         )
         values = ops.dense(attention["value"], normed).reshape(heads, -1, len(self.token))
         queries = ops.dense(attention["query"], asking).reshape(heads, -1, n_queries)

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from arithjax.toolkit import SHARE, SIGNED_SHARE
-from arithjax.toolkit import (
-    FEWEST_SEEDS_FOR_CORRELATION,
-    correlation,
-)
 from arithjax import studies
 from arithjax.papers.addition.conditions import MAIN
-from arithjax.studies import Claim
 from arithjax.papers.published import ADDITION
-from arithjax.studies import Results
+from arithjax.studies import Claim, Results
+from arithjax.toolkit import (
+    FEWEST_SEEDS_FOR_CORRELATION,
+    SHARE,
+    SIGNED_SHARE,
+    correlation,
+)
 
 # Most claims are about a difference of two shares.
 above = functools.partial(studies.above, within=SIGNED_SHARE)
@@ -55,7 +55,9 @@ def further_claims(results: Results) -> Iterator[Claim]:
         yield above(
             "A loss on the whole sequence hurts AR",
             f"{at_six}, AR minus whole-sequence AR",
-            accuracy(results, "ar_c2") - whole, id="loss_span")
+            accuracy(results, "ar_c2") - whole,
+            id="loss_span",
+        )
         yield from direction_and_size(
             "MDM beats AR with a loss on the whole sequence",
             f"{at_six}, MDM minus whole-sequence AR",
@@ -89,13 +91,17 @@ def further_claims(results: Results) -> Iterator[Claim]:
         "share of digits moved, lowest of the four conditions",
         flips["flip_rate"],
         0.5,
-        within=SHARE, id="steering")
+        within=SHARE,
+        id="steering",
+    )
     yield below(
         "A random direction of the same length rarely moves the digit",
         "share of digits moved, highest of the four conditions",
         flips["random_flip_rate"],
         0.5,
-        within=SHARE, id="alignment/random")
+        within=SHARE,
+        id="alignment/random",
+    )
 
 
 def _worst(by_condition: pd.DataFrame, how: str) -> pd.Series:
@@ -112,16 +118,30 @@ def _accuracy_claims(results: Results) -> Iterator[Claim]:
         "accuracy at 0 to 2 carries, lowest of the four conditions",
         _worst(seen, "min"),
         0.9,
-        within=SHARE, id="accuracy/seen")
+        within=SHARE,
+        id="accuracy/seen",
+    )
     yield from direction_and_size(
-        "MDM beats AR on C2", f"{at_six}, MDM minus AR", mdm - ar, ADDITION["mdm_lead"], id="mdm_lead")
-    yield above("Resampling improves AR", f"{at_six}, resampled minus C2", ar_resampled - ar, id="accuracy/resampling")
+        "MDM beats AR on C2",
+        f"{at_six}, MDM minus AR",
+        mdm - ar,
+        ADDITION["mdm_lead"],
+        id="mdm_lead",
+    )
+    yield above(
+        "Resampling improves AR",
+        f"{at_six}, resampled minus C2",
+        ar_resampled - ar,
+        id="accuracy/resampling",
+    )
     yield above("Resampling improves MDM", f"{at_six}, resampled minus C2", mdm_resampled - mdm)
     yield from direction_and_size(
         "Resampled models beat MDM on C2",
         f"{at_six}, their mean minus MDM on C2",
         (ar_resampled + mdm_resampled) / 2 - mdm,
-        ADDITION["resampled_lead_over_mdm"], id="accuracy/resampled_lead")
+        ADDITION["resampled_lead_over_mdm"],
+        id="accuracy/resampled_lead",
+    )
     yield above(
         "Resampling narrows MDM's lead",
         f"{at_six}, lead on C2 minus lead when resampled",
@@ -146,9 +166,16 @@ def _mechanism_claims(results: Results) -> Iterator[Claim]:
                 share,
                 0.5,
                 published,
-                within=SHARE, id=f"{metric}/{name}")
+                within=SHARE,
+                id=f"{metric}/{name}",
+            )
     ar, mdm = (results.by_seed("failures", name, "failure_rate") for name in ("ar_c2", "mdm_c2"))
-    yield above("MDM fails less often than AR on C2", "failure rate at c_2, AR minus MDM", ar - mdm, id="fewer_failures")
+    yield above(
+        "MDM fails less often than AR on C2",
+        "failure rate at c_2, AR minus MDM",
+        ar - mdm,
+        id="fewer_failures",
+    )
 
     def pair_lead(name: str) -> pd.Series:
         within = pd.DataFrame(
@@ -160,7 +187,9 @@ def _mechanism_claims(results: Results) -> Iterator[Claim]:
     yield above(
         "Attention groups by digit pair in all models",
         "S_within by pair minus the next highest, lowest of the four conditions",
-        _worst(leads, "min"), id="groups_by_pair")
+        _worst(leads, "min"),
+        id="groups_by_pair",
+    )
     before, after = (
         pd.DataFrame(
             {name: results.by_seed("svm_decoding", name, "accuracy", site=site) for name in MAIN}
@@ -174,14 +203,18 @@ def _mechanism_claims(results: Results) -> Iterator[Claim]:
         _worst(before, "max"),
         0.5,
         max(row["post_attention"] for row in svm),
-        within=SHARE, id="svm/before")
+        within=SHARE,
+        id="svm/before",
+    )
     yield above(
         "The digit is decodable after the MLP",
         "SVM accuracy, lowest of the four conditions",
         _worst(after, "min"),
         0.95,
         min(row["post_mlp"] for row in svm),
-        within=SHARE, id="svm/after")
+        within=SHARE,
+        id="svm/after",
+    )
 
 
 def _alignment_claims(results: Results) -> Iterator[Claim]:
@@ -195,7 +228,9 @@ def _alignment_claims(results: Results) -> Iterator[Claim]:
         _worst(cosines, "min"),
         0.98,
         lowest,
-        within=SHARE, id="alignment/pc1")
+        within=SHARE,
+        id="alignment/pc1",
+    )
     for statement, higher, lower in (
         ("MDM aligns the carry better than AR on C2", "mdm_c2", "ar_c2"),
         ("Resampling raises AR's alignment", "ar_resampled", "ar_c2"),
@@ -204,7 +239,12 @@ def _alignment_claims(results: Results) -> Iterator[Claim]:
         published = ADDITION["linear_alignment"][higher][0] - ADDITION["linear_alignment"][lower][0]
         gain = alignment(results, higher) - alignment(results, lower)
         yield from direction_and_size(
-            statement, f"alignment, {MAIN[higher]} minus {MAIN[lower]}", gain, published, id=f"alignment/{higher}")
+            statement,
+            f"alignment, {MAIN[higher]} minus {MAIN[lower]}",
+            gain,
+            published,
+            id=f"alignment/{higher}",
+        )
     fixed, resampled = (
         results.by_seed("gaussian_theory", name, "measured_error", perturbation_norm=4)
         for name in ("ar_c2", "ar_resampled")
@@ -212,7 +252,9 @@ def _alignment_claims(results: Results) -> Iterator[Claim]:
     yield above(
         "Resampling makes AR's carry boundary more robust",
         "error at perturbation norm 4, C2 minus resampled",
-        fixed - resampled, id="robust_boundary")
+        fixed - resampled,
+        id="robust_boundary",
+    )
 
 
 def _retraining_claims(results: Results) -> Iterator[Claim]:
@@ -235,4 +277,6 @@ def _retraining_claims(results: Results) -> Iterator[Claim]:
         yield above(
             f"After retraining, {labels[first]} beats {labels[second]}",
             "difference in accuracy at 6 carries",
-            scores[first] - scores[second], id=f"retrained/{first}_over_{second}")
+            scores[first] - scores[second],
+            id=f"retrained/{first}_over_{second}",
+        )

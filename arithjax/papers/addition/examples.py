@@ -19,8 +19,14 @@ def pair_group(run: Run, step: int) -> pd.DataFrame:
     if (chosen := (features["pair"] == pair).to_numpy()).sum() < 3:
         raise NotEnoughData("No pair group has three examples.")
     vectors = samples.activations(problems.take(chosen), last_layer(run, "post_attention"), step)
-    points, spread, _ = np.linalg.svd(vectors[index] - vectors[index].mean(axis=0), full_matrices=False)
-    groups = {"seed": run.seeds[index], "pair": pair, "carry_in": features["carry_in"][chosen].to_numpy()}
+    points, spread, _ = np.linalg.svd(
+        vectors[index] - vectors[index].mean(axis=0), full_matrices=False
+    )
+    groups = {
+        "seed": run.seeds[index],
+        "pair": pair,
+        "carry_in": features["carry_in"][chosen].to_numpy(),
+    }
     each = pd.DataFrame(groups | {"pc1": points[:, 0] * spread[0], "pc2": points[:, 1] * spread[1]})
     rows = each.reset_index(names="example").melt([*groups, "example"], var_name="metric")
     shares = spread[:2] ** 2 / (np.square(spread).sum() or 1)

@@ -2,17 +2,12 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.toolkit import heat_map
 from arithjax import Transformer
-from arithjax.toolkit import BLUE, GREEN, OLIVE, ORANGE, PURPLE, SKY, VERMILION, legend_below, new_figure
 from arithjax.analysis.gaussian import NORMS, draw_theory
-from arithjax.toolkit import curve, share_axis, step_axis
-from arithjax.toolkit import GREY, LineStyle
 from arithjax.papers.addition.claims import (
     IN_DISTRIBUTION,
     OUT_OF_DISTRIBUTION,
@@ -22,6 +17,23 @@ from arithjax.papers.addition.claims import (
 )
 from arithjax.papers.addition.conditions import MAIN
 from arithjax.studies import Results
+from arithjax.toolkit import (
+    BLUE,
+    GREEN,
+    GREY,
+    OLIVE,
+    ORANGE,
+    PURPLE,
+    SKY,
+    VERMILION,
+    LineStyle,
+    curve,
+    heat_map,
+    legend_below,
+    new_figure,
+    share_axis,
+    step_axis,
+)
 
 _COLORS = {
     "ar_c2": VERMILION,
@@ -88,7 +100,9 @@ def theorem(results: Results) -> Figure:
     ):
         for name in MAIN:
             predicted, measured = (
-                results.final("gaussian_theory", name, m, perturbation_norm=NORMS).set_index(index)["value"]
+                results.final("gaussian_theory", name, m, perturbation_norm=NORMS).set_index(index)[
+                    "value"
+                ]
                 for m in (metric, "measured_error")
             )
             _scatter(axes, predicted, measured, name, results.label(name))
@@ -133,7 +147,9 @@ def pair_group(results: Results) -> Figure:
         for carry, color, marker in (0, "black", "o"), (1, OLIVE, "^"):
             side = (rows.loc[rows["carry_in"] == carry, "value"] for rows in (x, y))
             axes.plot(*side, marker, color=color, label=f"carry in = {carry}", alpha=0.8)
-        first, second = (results.by_seed("pair_group", name, f"pc{n}_share").iloc[0] for n in (1, 2))
+        first, second = (
+            results.by_seed("pair_group", name, f"pc{n}_share").iloc[0] for n in (1, 2)
+        )
         axes.set(xlabel=f"PC1 ({first:.0%} of variance)", ylabel=f"PC2 ({second:.0%})")
         axes.set_title("{}: pair {} + {}".format(MAIN[name], *divmod(x["pair"].iloc[0], 10)))
         axes.set_aspect("equal", adjustable="datalim")

@@ -5,19 +5,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from arithjax.toolkit import legend_below, new_figure
-from arithjax.toolkit import points, share_axis
 from arithjax.papers.addition import claims
 from arithjax.papers.addition.conditions import MAIN
 from arithjax.papers.addition.figures import line_of
 from arithjax.papers.addition.study import TERMS
-from arithjax.studies import Study
-from arithjax.studies import Claim
-from arithjax.studies import Condition
 from arithjax.papers.published import ADDITION
-from arithjax.studies import Results, Shown
+from arithjax.studies import Claim, Condition, Results, Shown, Study
+from arithjax.toolkit import legend_below, new_figure, points, share_axis
 
 
 class Recipe(NamedTuple):

@@ -170,7 +170,9 @@ def _alignment(results: Results) -> Iterator[Shown]:
         ]
 
     yield (
-        "table_4", "Table 4: the cosine of PC1 with the carry direction.", rows("pc1_cosine", {})
+        "table_4",
+        "Table 4: the cosine of PC1 with the carry direction.",
+        rows("pc1_cosine", {}),
     )
     yield (
         "table_5",
@@ -217,19 +219,59 @@ class AdditionStudy(Study):
     name = "addition"
     scales = tuple(conditions.SCALES)
     terms: ClassVar = TERMS
-    headline = ("mdm_lead", "alignment/ar_resampled", "steering", "loss_span", "carry_state_share/*")
+    headline = (
+        "mdm_lead",
+        "alignment/ar_resampled",
+        "steering",
+        "loss_span",
+        "carry_state_share/*",
+    )
     sections = (
-Section("Accuracy by carry count", "The share of unseen sums whose whole answer is right, by their number of carries.", ("accuracy/*",), _accuracy),
-Section("Failure modes", "Wrong tens digits, and how many of them a missed or a spurious carry explains.", ("carry_state_share/mdm_c2", "fewer_failures"), _failures),
-Section("Geometry after attention", 
-        "How the vectors that predict c_2 cluster after attention, grouped by facts about the sum. "
-        "The paper's carry may be into c_2 or out of it, so its value stands beside both."
-    , ("groups_by_pair",), _geometry),
-Section("Decoding before and after the MLP", "Whether a linear classifier can read c_2 from the residual stream.", ("svm/*",), _svm),
-Section("Linear alignment", "How nearly the carry lies along one direction, and what moving along it does.", ("alignment/*",), _alignment),
-Section("Theorem 6.2", "How often a tilted carry boundary errs, against the error that alignment predicts.", ("robust_boundary",), _theorem),
-Section("MLP retraining", "Accuracy after retraining, which shows how much of the gap lies in attention.", ("retrained/3_over_5", "retrained/1_over_5"), _retraining, "retraining"),
-)
+        Section(
+            "Accuracy by carry count",
+            "The share of unseen sums whose whole answer is right, by their number of carries.",
+            ("accuracy/*",),
+            _accuracy,
+        ),
+        Section(
+            "Failure modes",
+            "Wrong tens digits, and how many of them a missed or a spurious carry explains.",
+            ("carry_state_share/mdm_c2", "fewer_failures"),
+            _failures,
+        ),
+        Section(
+            "Geometry after attention",
+            "How the vectors that predict c_2 cluster after attention, grouped by facts about the sum. "
+            "The paper's carry may be into c_2 or out of it, so its value stands beside both.",
+            ("groups_by_pair",),
+            _geometry,
+        ),
+        Section(
+            "Decoding before and after the MLP",
+            "Whether a linear classifier can read c_2 from the residual stream.",
+            ("svm/*",),
+            _svm,
+        ),
+        Section(
+            "Linear alignment",
+            "How nearly the carry lies along one direction, and what moving along it does.",
+            ("alignment/*",),
+            _alignment,
+        ),
+        Section(
+            "Theorem 6.2",
+            "How often a tilted carry boundary errs, against the error that alignment predicts.",
+            ("robust_boundary",),
+            _theorem,
+        ),
+        Section(
+            "MLP retraining",
+            "Accuracy after retraining, which shows how much of the gap lies in attention.",
+            ("retrained/3_over_5", "retrained/1_over_5"),
+            _retraining,
+            "retraining",
+        ),
+    )
     notes = (
         about(ADDITION),
         "Assumed, since the paper does not say: the optimizer and all its settings, the batch "

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from arithjax.toolkit import POSITIVE, SHARE, SIGNED_SHARE
 from arithjax import studies
-from arithjax.studies import Claim
 from arithjax.papers.collatz.conditions import (
     REFERENCE,
     base_24_grafts,
@@ -16,7 +14,8 @@ from arithjax.papers.collatz.conditions import (
 )
 from arithjax.papers.collatz.measures import accuracy, plateau_step, probe, speedup
 from arithjax.papers.published import COLLATZ
-from arithjax.studies import Results
+from arithjax.studies import Claim, Results
+from arithjax.toolkit import POSITIVE, SHARE, SIGNED_SHARE
 
 # Most claims are about a difference of two shares.
 above = functools.partial(studies.above, within=SIGNED_SHARE)
@@ -66,7 +65,9 @@ def further_claims(results: Results) -> Iterator[Claim]:
             yield above(
                 f"A tuned optimizer rescues base {base}",
                 "final accuracy, tuned minus paper's optimizer",
-                gain, id=f"optimizer/{base}")
+                gain,
+                id=f"optimizer/{base}",
+            )
 
 
 def _probes(results: Results) -> Iterator[Claim]:
@@ -77,11 +78,18 @@ def _probes(results: Results) -> Iterator[Claim]:
     )
     published = COLLATZ["early_parity_probe"] - COLLATZ["early_accuracy"]
     yield from direction_and_size(
-        "The parity probe runs ahead of accuracy", f"probe minus exact match {at}", lead, published, id="probes/ahead")
+        "The parity probe runs ahead of accuracy",
+        f"probe minus exact match {at}",
+        lead,
+        published,
+        id="probes/ahead",
+    )
     yield above(
         "Coarse residues come before fine ones",
         f"bit 2's probe minus bit 4's {at}",
-        probe(results, "bit_2", step) - probe(results, "bit_4", step), id="probes/coarse_first")
+        probe(results, "bit_2", step) - probe(results, "bit_4", step),
+        id="probes/coarse_first",
+    )
     drop, random = (
         results.by_seed("erasure", "scratch", m, step=step) for m in ("drop", "random_drop")
     )
@@ -90,7 +98,9 @@ def _probes(results: Results) -> Iterator[Claim]:
         f"drop minus a random direction's {at}",
         drop - random,
         0,
-        COLLATZ["erasure_peak_drop"], id="probes/erasure")
+        COLLATZ["erasure_peak_drop"],
+        id="probes/erasure",
+    )
     late, published = (
         results.by_seed("erasure", "scratch", "drop"),
         COLLATZ["erasure_peak_drop"] - COLLATZ["erasure_late_drop"],
@@ -109,7 +119,9 @@ def _interventions(results: Results) -> Iterator[Claim]:
         faster,
         COLLATZ["transplant_speedup"],
         no_effect=1,
-        within=POSITIVE, id="interventions/speed")
+        within=POSITIVE,
+        id="interventions/speed",
+    )
     for name, label in (
         ("encoder_transplant", "An encoder transplant"),
         ("decoder_rewind", "Rewind"),
@@ -118,31 +130,41 @@ def _interventions(results: Results) -> Iterator[Claim]:
             f"{label} ends higher than scratch",
             "difference in final accuracy",
             accuracy(results, name) - scratch,
-            final[name] - final["scratch"], id=f"interventions/{name}")
+            final[name] - final["scratch"],
+            id=f"interventions/{name}",
+        )
     lead = _SECOND["final"]["encoder_transplant"] - _SECOND["final"]["scratch"]
     yield above(
         "A transplant's lead is as large as in the second version",
         "final accuracy, encoder transplant minus scratch",
         accuracy(results, "encoder_transplant") - scratch,
         lead,
-        lead, id="interventions/second_version")
+        lead,
+        id="interventions/second_version",
+    )
     yield above(
         "Rewind shortens the plateau",
         "steps to 70%, scratch over rewind",
         speedup(results, "decoder_rewind", "scratch"),
         1,
-        within=POSITIVE, id="interventions/plateau")
+        within=POSITIVE,
+        id="interventions/plateau",
+    )
     yield below(
         "A decoder transplant hurts",
         "final accuracy, transplant minus scratch",
-        accuracy(results, "decoder_transplant") - scratch, id="interventions/decoder")
+        accuracy(results, "decoder_transplant") - scratch,
+        id="interventions/decoder",
+    )
     gap = accuracy(results, "scratch", "even") - accuracy(results, "scratch", "odd")
     yield above(
         "The odd branch is harder in base 8",
         "final accuracy of scratch, even minus odd",
         gap,
         0,
-        _BASES[8]["even"] - _BASES[8]["odd"], id="interventions/odd")
+        _BASES[8]["even"] - _BASES[8]["odd"],
+        id="interventions/odd",
+    )
 
 
 def _bases(results: Results) -> Iterator[Claim]:
@@ -152,7 +174,9 @@ def _bases(results: Results) -> Iterator[Claim]:
         accuracy(results, "base_2"),
         0.5,
         _BASES[2]["all"],
-        within=SHARE, id="bases/2")
+        within=SHARE,
+        id="bases/2",
+    )
     ratio = results.by_seed("representation", "base_2", "participation_ratio")
     yield below(
         "Base 2's representation collapses",
@@ -160,14 +184,18 @@ def _bases(results: Results) -> Iterator[Claim]:
         ratio,
         2,
         COLLATZ["base_2"]["ratio_after"],
-        within=POSITIVE, id="bases/collapse")
+        within=POSITIVE,
+        id="bases/collapse",
+    )
     yield below(
         "Base 3 does badly",
         "final accuracy",
         accuracy(results, "base_3"),
         0.7,
         _BASES[3]["all"],
-        within=SHARE, id="bases/3")
+        within=SHARE,
+        id="bases/3",
+    )
     mixed, powers = (6, 12, 18, 24, 36, 48), (4, 8, 16, 32)
     ours = [
         sum(accuracy(results, f"base_{b}", "odd") for b in group) / len(group)
@@ -179,7 +207,9 @@ def _bases(results: Results) -> Iterator[Claim]:
         "mean odd accuracy, those bases minus 4, 8, 16 and 32",
         ours[0] - ours[1],
         0,
-        theirs[0] - theirs[1], id="bases/6")
+        theirs[0] - theirs[1],
+        id="bases/6",
+    )
 
 
 def _depth(results: Results) -> Iterator[Claim]:
@@ -192,7 +222,9 @@ def _depth(results: Results) -> Iterator[Claim]:
         "difference in odd accuracy",
         odd[4] - odd[1],
         0,
-        published["4"] - published["1"], id="depth/4")
+        published["4"] - published["1"],
+        id="depth/4",
+    )
     yield above(
         "... and beat one of equal parameter count",
         "difference in odd accuracy",
@@ -204,7 +236,9 @@ def _depth(results: Results) -> Iterator[Claim]:
     yield above(
         "Accuracy dips at two decoder layers",
         "odd accuracy, the lower of depths 1 and 4 minus depth 2",
-        odd[1].combine(odd[4], np.minimum) - odd[2], id="depth/2")
+        odd[1].combine(odd[4], np.minimum) - odd[2],
+        id="depth/2",
+    )
 
 
 def _distributions(results: Results) -> Iterator[Claim]:
@@ -215,7 +249,12 @@ def _distributions(results: Results) -> Iterator[Claim]:
         loss = accuracy(results, REFERENCE, branch) - accuracy(results, name, branch)
         published = _BASES[8][branch] - COLLATZ["exposure"][name][branch]
         yield from direction_and_size(
-            statement, f"{branch} accuracy, uniform minus {results.labels[name]}", loss, published, id=f"distributions/{name}")
+            statement,
+            f"{branch} accuracy, uniform minus {results.labels[name]}",
+            loss,
+            published,
+            id=f"distributions/{name}",
+        )
 
 
 def _transfer(results: Results) -> Iterator[Claim]:
@@ -226,14 +265,18 @@ def _transfer(results: Results) -> Iterator[Claim]:
         "final accuracy, scratch minus transfer",
         to_gcd,
         0,
-        published["gcd"] - published["collatz_to_gcd"], id="transfer/to_gcd")
+        published["gcd"] - published["collatz_to_gcd"],
+        id="transfer/to_gcd",
+    )
     to_collatz = accuracy(results, REFERENCE) - accuracy(results, "gcd_to_collatz")
     yield above(
         "A GCD encoder transfers poorly to Collatz",
         "final accuracy, scratch minus transfer",
         to_collatz,
         0,
-        published["collatz"] - published["gcd_to_collatz"], id="transfer/to_collatz")
+        published["collatz"] - published["gcd_to_collatz"],
+        id="transfer/to_collatz",
+    )
 
 
 def _across_bases(results: Results) -> Iterator[Claim]:
@@ -245,7 +288,9 @@ def _across_bases(results: Results) -> Iterator[Claim]:
             "final accuracy, graft minus scratch",
             accuracy(results, grafted) - accuracy(results, scratch),
             0,
-            published if papers else None, id=f"across_bases/{scratch}")
+            published if papers else None,
+            id=f"across_bases/{scratch}",
+        )
 
 
 _BY_PART = {

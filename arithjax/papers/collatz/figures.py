@@ -7,9 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.toolkit import INDIGO, OLIVE, SKY, VERMILION, legend_below, new_figure
-from arithjax.toolkit import curve, points, seed_lines, share_axis, step_axis
-from arithjax.toolkit import GREY, LineStyle, nth_line
 from arithjax.papers.collatz.conditions import (
     BASES,
     DISTRIBUTIONS,
@@ -22,6 +19,22 @@ from arithjax.papers.collatz.conditions import (
 from arithjax.papers.collatz.measures import PROBE_SITE
 from arithjax.papers.published import COLLATZ
 from arithjax.studies import Results
+from arithjax.toolkit import (
+    GREY,
+    INDIGO,
+    OLIVE,
+    SKY,
+    VERMILION,
+    LineStyle,
+    curve,
+    legend_below,
+    new_figure,
+    nth_line,
+    points,
+    seed_lines,
+    share_axis,
+    step_axis,
+)
 
 _RESIDUES, _BITS = ("parity", "mod_4", "mod_8", "mod_16"), ("parity", "bit_2", "bit_3", "bit_4")
 _BRANCHES = {

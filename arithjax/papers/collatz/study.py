@@ -6,7 +6,17 @@ from typing import ClassVar
 from arithjax import Task
 from arithjax.analysis.predictability import local_predictability
 from arithjax.papers.collatz import claims, conditions, figures, measures
-from arithjax.papers.collatz.conditions import (BASES, DEPTHS, DISTRIBUTIONS, INTERVENTIONS, OPTIMIZER_BASES, REFERENCE, base_24_grafts, depth_name, paper_optimizer_name)
+from arithjax.papers.collatz.conditions import (
+    BASES,
+    DEPTHS,
+    DISTRIBUTIONS,
+    INTERVENTIONS,
+    OPTIMIZER_BASES,
+    REFERENCE,
+    base_24_grafts,
+    depth_name,
+    paper_optimizer_name,
+)
 from arithjax.papers.published import COLLATZ, FIXED, about
 from arithjax.studies import Claim, Condition, Results, Section, Shown, Study
 from arithjax.toolkit import BANDS, POSITIVE, SHARE, estimate, interval
@@ -120,7 +130,9 @@ def _interventions(results: Results) -> Iterator[Shown]:
         summary,
     )
     yield (
-        "table_2", "Table 2: each seed's final accuracy, with its Clopper-Pearson interval.", seeds
+        "table_2",
+        "Table 2: each seed's final accuracy, with its Clopper-Pearson interval.",
+        seeds,
     )
     yield ("each_seed", "Figures 8 and 9: a line for each seed.", figures.each_seed(results))
     yield (
@@ -136,9 +148,7 @@ def _bases(results: Results) -> Iterator[Shown]:
         name, published = f"base_{base}", COLLATZ["bases"][str(base)]
         task = results.configs[name].task
         assert isinstance(task, Task)
-        entropy = [
-            local_predictability(task, branch) for branch in ("even", "odd")
-        ]
+        entropy = [local_predictability(task, branch) for branch in ("even", "odd")]
         rows.append(
             {"Base": results.label(name, str(base)), **_branches(results, name)}
             | {"Published: all, even, odd": ", ".join(f"{x:.3f}" for x in published)}
@@ -199,12 +209,8 @@ def _depth(results: Results) -> Iterator[Shown]:
         }
         for name, key in keys.items()
     ]
-    yield (
-        "depth", "Final exact match. The wide model has the parameter count of depth 4.", rows
-    )
-    yield (
-        "depth", f"Figure 7A. {_POINTS}", figures.by_branch(results, labels, "decoder layers")
-    )
+    yield ("depth", "Final exact match. The wide model has the parameter count of depth 4.", rows)
+    yield ("depth", f"Figure 7A. {_POINTS}", figures.by_branch(results, labels, "decoder layers"))
 
 
 def _distributions(results: Results) -> Iterator[Shown]:
@@ -263,7 +269,6 @@ def _across_bases(results: Results) -> Iterator[Shown]:
     yield ("across_bases", "A line for each seed.", figures.across_bases(results))
 
 
-
 class CollatzStudy(Study):
     """Is the decoder what delays generalisation on the Collatz step?"""
 
@@ -271,19 +276,73 @@ class CollatzStudy(Study):
     scales = tuple(conditions.SCALES)
     terms: ClassVar = _TERMS
     headline = (
-        *("interventions/speed", "interventions/encoder_transplant", "probes/*", "bases/*", "depth/*"),
+        *(
+            "interventions/speed",
+            "interventions/encoder_transplant",
+            "probes/*",
+            "bases/*",
+            "depth/*",
+        ),
         *("distributions/*", "transfer/*", "optimizer/*", "across_bases/*"),
     )
     sections = (
-Section("What the encoder knows, and when", "What a probe reads over training, and what erasing it costs.", ("probes/*",), _probes, "probes"),
-Section("Transplants and rewind", "How soon and how well a model generalises when half of it is already trained.", ("interventions/*",), _interventions, "interventions"),
-Section("Bases", "Final accuracy, with the numbers written in each base.", ("bases/*",), _bases, "bases"),
-Section("Bases 2, 3 and 8 under each optimizer", "The same model under the paper's optimizer, and under a tuned one.", ("optimizer/*",), _optimizer, "optimizer"),
-Section("Decoder depth", "Final accuracy by the decoder's number of layers.", ("depth/*",), _depth, "depth"),
-Section("Training distributions", "Final accuracy when some inputs are trained on more often than others.", ("distributions/*",), _distributions, "distributions"),
-Section("Transfer between Collatz and GCD", "Final accuracy on each task, with the other's frozen encoder and from scratch.", ("transfer/*",), _transfer, "transfer"),
-Section("From base 24 to base 2", "Final accuracy in base 2, with an encoder that was trained in base 24 and from scratch.", ("across_bases/*",), _across_bases, "across_bases"),
-)
+        Section(
+            "What the encoder knows, and when",
+            "What a probe reads over training, and what erasing it costs.",
+            ("probes/*",),
+            _probes,
+            "probes",
+        ),
+        Section(
+            "Transplants and rewind",
+            "How soon and how well a model generalises when half of it is already trained.",
+            ("interventions/*",),
+            _interventions,
+            "interventions",
+        ),
+        Section(
+            "Bases",
+            "Final accuracy, with the numbers written in each base.",
+            ("bases/*",),
+            _bases,
+            "bases",
+        ),
+        Section(
+            "Bases 2, 3 and 8 under each optimizer",
+            "The same model under the paper's optimizer, and under a tuned one.",
+            ("optimizer/*",),
+            _optimizer,
+            "optimizer",
+        ),
+        Section(
+            "Decoder depth",
+            "Final accuracy by the decoder's number of layers.",
+            ("depth/*",),
+            _depth,
+            "depth",
+        ),
+        Section(
+            "Training distributions",
+            "Final accuracy when some inputs are trained on more often than others.",
+            ("distributions/*",),
+            _distributions,
+            "distributions",
+        ),
+        Section(
+            "Transfer between Collatz and GCD",
+            "Final accuracy on each task, with the other's frozen encoder and from scratch.",
+            ("transfer/*",),
+            _transfer,
+            "transfer",
+        ),
+        Section(
+            "From base 24 to base 2",
+            "Final accuracy in base 2, with an encoder that was trained in base 24 and from scratch.",
+            ("across_bases/*",),
+            _across_bases,
+            "across_bases",
+        ),
+    )
     notes = (
         about(COLLATZ),
         "Assumed, since the paper does not say: pre-norm layers, learned positions, and one fixed "

@@ -18,7 +18,7 @@ from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.base import POOL_LIMIT, Features
-from arithjax.tasks.integers.task import Task
+from arithjax.tasks.hashing import some_of
 from arithjax.tasks.integers.carries import (
     HELD_OUT_ODDS,
     Digits,
@@ -29,12 +29,11 @@ from arithjax.tasks.integers.carries import (
     is_reserved,
     sample_digits,
 )
-from arithjax.tasks.tokens import Choices
-from arithjax.tasks.integers.format import Format
-from arithjax.tasks.hashing import some_of
-from arithjax.tasks.sampling import Distribution, PoolSource, TaskSource
 from arithjax.tasks.integers.digits import number_from
-from arithjax.tasks.tokens import Problems
+from arithjax.tasks.integers.format import Format
+from arithjax.tasks.integers.task import Task
+from arithjax.tasks.sampling import Distribution, PoolSource, TaskSource
+from arithjax.tasks.tokens import Choices, Problems
 
 
 class Addition(Task):
@@ -111,7 +110,9 @@ class Addition(Task):
             return CarrySource(self, data)
         # So few problems can be listed, and a hash might hold out none of some carry count.
         problems = self.encode(self.problem_pool())
-        n_carry = np.array([Addition.features(self, *row)["n_carry"] for row in self.problem_pool()])
+        n_carry = np.array(
+            [Addition.features(self, *row)["n_carry"] for row in self.problem_pool()]
+        )
         groups = [np.flatnonzero(n_carry == count) for count in range(self.digits + 1)]
         held_out = deal(
             [group[: -(-len(group) // HELD_OUT_ODDS)] for group in groups], data.held_out

@@ -8,10 +8,10 @@ import numpy as np
 from arithjax.config.fields import bounded
 from arithjax.errors import InputError
 from arithjax.tasks.base import POOL_LIMIT, Features
-from arithjax.tasks.integers.task import Task
-from arithjax.tasks.integers.format import Operands
-from arithjax.tasks.sampling import Distribution
 from arithjax.tasks.integers.digits import digits_of
+from arithjax.tasks.integers.format import Operands
+from arithjax.tasks.integers.task import Task
+from arithjax.tasks.sampling import Distribution
 
 _RESIDUE_CLASSES = 64
 _SHORT_CARRY_DEPTH = 2

@@ -9,7 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arithjax.tasks.integers.digits import GAP, close_gaps, number_from, spell
-from arithjax.tasks.tokens import BOS, EOS, MARKS, MASK, PAD, Choices, Problems, TokenSpec, Vocabulary
+from arithjax.tasks.tokens import (
+    BOS,
+    EOS,
+    MARKS,
+    MASK,
+    PAD,
+    Choices,
+    Problems,
+    TokenSpec,
+    Vocabulary,
+)
 
 Operands = tuple[int, ...]
 

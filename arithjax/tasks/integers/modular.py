@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from arithjax.config.fields import bounded
 from arithjax.errors import InputError
 from arithjax.tasks.base import POOL_LIMIT, Features
-from arithjax.tasks.integers.task import Task
 from arithjax.tasks.integers.format import Format
+from arithjax.tasks.integers.task import Task
 
 _S5 = list(itertools.permutations(range(5)))
 

@@ -7,7 +7,6 @@ from arithjax.tasks.base import Features
 from arithjax.tasks.integers.task import Task
 
 
-
 class ModularAddition(Task):
     name = "modular_addition"
     symbol = "+"

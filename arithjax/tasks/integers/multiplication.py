@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from arithjax.config.fields import bounded
 from arithjax.tasks.base import Features
-from arithjax.tasks.integers.task import Task
 from arithjax.tasks.integers.digits import digits_of
+from arithjax.tasks.integers.task import Task
 
 
 class Multiplication(Task):

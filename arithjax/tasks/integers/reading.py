@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from arithjax.errors import InputError
 from arithjax.tasks import files
+from arithjax.tasks.cells import NUMERAL, read_integer
 from arithjax.tasks.files import ProblemFile
 from arithjax.tasks.integers import numerals
 from arithjax.tasks.integers.format import Operands
 from arithjax.tasks.parsing import ANSWER, Row
-from arithjax.tasks.cells import NUMERAL, read_integer
 
 if TYPE_CHECKING:
     from arithjax.tasks.integers.task import Task
@@ -165,7 +165,9 @@ def _check_answer(task: "Task", text: str, written: Sequence[str]) -> None:
 
 def _how_to_fit(task: "Task", written: Sequence[str]) -> str:
     """The likely remedy for operands that are too large."""
-    in_base = tuple(x for text in written if (x := numerals.read_in_base(text, task.base)) is not None)
+    in_base = tuple(
+        x for text in written if (x := numerals.read_in_base(text, task.base)) is not None
+    )
     if task.is_own_problem(in_base):
         return numerals.as_decimal(task.base)
     named = [field.name for field in dataclasses.fields(task) if field.name in _LENGTH_SETTINGS]

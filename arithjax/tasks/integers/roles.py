@@ -17,8 +17,12 @@ def of_problems(form: Format, problems: Problems) -> tuple[list[list[Role]], lis
     prompt = np.where(problems.prompt < form.base, _DIGIT, problems.prompt)
     answer = np.where(form.is_digit(problems.answer), _DIGIT, problems.answer)
     answer[:, : form.sign_slots] = form.vocabulary["-"] if form.signed else 0
-    of_prompt, of_answer = (functools.cache(functools.partial(x, form)) for x in (_of_prompt, _of_answer))
-    return [of_prompt(tuple(x)) for x in prompt.tolist()], [of_answer(tuple(x)) for x in answer.tolist()]
+    of_prompt, of_answer = (
+        functools.cache(functools.partial(x, form)) for x in (_of_prompt, _of_answer)
+    )
+    return [of_prompt(tuple(x)) for x in prompt.tolist()], [
+        of_answer(tuple(x)) for x in answer.tolist()
+    ]
 
 
 def _of_prompt(form: Format, marks: tuple[int, ...]) -> list[Role]:

@@ -17,12 +17,12 @@ from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.base import Features
-from arithjax.tasks.integers.task import Task
-from arithjax.tasks.integers.carries import HELD_OUT_ODDS, deal, fingerprint, is_first, is_reserved
 from arithjax.tasks.hashing import some_of
-from arithjax.tasks.integers.format import Format
-from arithjax.tasks.sampling import TaskSource
+from arithjax.tasks.integers.carries import HELD_OUT_ODDS, deal, fingerprint, is_first, is_reserved
 from arithjax.tasks.integers.digits import digits_of, spell
+from arithjax.tasks.integers.format import Format
+from arithjax.tasks.integers.task import Task
+from arithjax.tasks.sampling import TaskSource
 from arithjax.tasks.tokens import EOS, PAD, Problems
 
 
