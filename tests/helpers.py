@@ -14,6 +14,7 @@ from arithjax.cli import main
 from arithjax.config import make_config, resolve
 from arithjax.config.components import is_shipped, registered
 from arithjax.ensemble import trees
+from arithjax.models.hooks import Hooks
 from arithjax.models.network import BoundModel
 from arithjax.training.networks import network_for
 from arithjax.training.step import Constants, Trainer
@@ -124,3 +125,26 @@ def code_blocks(page, language="python"):
     """A manual page's code, at the tiny scale."""
     blocks = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
     return [block.replace("quick", "tiny") for block in blocks]
+
+
+def compare_with_flax(spec, overrides, size=13):
+    """Gives the paths that were used. The kernels have a form for each device."""
+    plain = trainer(spec, overrides | {"train.fast_path": False})
+    params, batch, used = random_params(plain.network.shapes), draw(plain, size), set()
+    if overrides.keys() & {"model.init_scale", "model.initializer"}:
+        # These settings show only in the initial weights.
+        params = plain.network.initializer(0)
+
+    def results(one):
+        def loss(params):
+            return loss_of(one, params, batch, paths=used, hooks=Hooks(key=KEY))
+
+        return backend.jit(lambda x: (jax.value_and_grad(loss)(x), decode(one, x, batch.prompt)))(
+            params
+        )
+
+    expected = results(plain)
+    assert used.pop() == "the Flax model"
+    for platform in "cpu", "gpu":
+        assert_close(results(trainer(spec, overrides, platform)), expected)
+    return used

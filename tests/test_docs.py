@@ -6,10 +6,10 @@ import sys
 import sysconfig
 
 import pytest
-from arithjax.analysis.shipped import HELP
 from helpers import ROOT, code_blocks, shipped
 
 import arithjax
+from arithjax import catalogue
 from arithjax.config import resolve
 from arithjax.config.fields import flatten
 from arithjax.config.presets import summaries
@@ -53,7 +53,7 @@ def test_the_example_task_trains_and_is_analysed(task_file, monkeypatch):
     monkeypatch.syspath_prepend(task_file.parent)
     names = {}
     exec(python_blocks("tasks")[1], names)
-    run = arithjax.load(names["run"].path, task=task_file)
+    run = arithjax.load(names["run"].path)
     assert run.config.task.base == 7
     assert run.predict("40/7", decoder="entropy").shape == (2, 1)
     for name in "accuracy", "probes", "svm_decoding", "alignment", "erasure":
@@ -86,14 +86,19 @@ def test_the_built_wheel_works_from_another_directory(task_file):
     (packages,) = here.glob("env/lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     assert run(python, "-c", "import arithjax; print(arithjax.__file__)").startswith(str(packages))
-    for name in "py.typed", "reporting/report.html.jinja", "studies/published.toml":
+    for name in (
+        "py.typed",
+        "reporting/report.html.jinja",
+        "papers/published.toml",
+        "toolkit/__init__.pyi",
+    ):
         assert (packages / "arithjax" / name).is_file()
 
     assert run(command, "--version") == f"arithjax {arithjax.__version__}\n"
     assert len(run(command, "presets").splitlines()) == len(summaries())
-    own, order = "--task=my_task.py", "--config.task.digit_order=lsd_first"
+    own, order = "--import=my_task.py", "--config.task.digit_order=lsd_first"
     run(command, "train", "--config=custom:encoder_decoder,tiny", own, order, "--workdir=run")
-    assert "pass --task=FILE" in run(command, "predict", "--workdir=run", "40/7", status=2)
+    assert "pass --import=FILE" in run(command, "predict", "--workdir=run", "40/7", status=2)
     assert "erased_exact_match" in run(command, "analyze", "erasure", "--workdir=run", own)
 
 
@@ -106,7 +111,10 @@ def test_the_references_name_every_setting_preset_analysis_and_option():
     }
     for name, words in {
         "configuration": [*settings, *summaries()],
-        "analyses": [*shipped("analysis"), *(f"--{option.replace('_', '-')}" for option in HELP)],
+        "analyses": [
+            *shipped("analysis"),
+            *(f"--{option.replace('_', '-')}" for option in catalogue.options()),
+        ],
     }.items():
         assert not [word for word in words if f"`{word}`" not in page(name)]
 

@@ -14,7 +14,11 @@ MODULES = {arithjax: arithjax.__all__, arithjax.config: ["choose", "make_config"
 MODULES |= {module: module.__all__ for module in (arithjax.edits, arithjax.studies)}
 PUBLIC = {name: getattr(module, name) for module, names in MODULES.items() for name in names}
 PUBLIC |= {f"Run.{name}": x for name, x in vars(arithjax.Run).items() if inspect.isfunction(x)}
-PUBLIC = {name: x for name, x in PUBLIC.items() if "._" not in name and not inspect.ismodule(x)}
+PUBLIC = {
+    name: x
+    for name, x in PUBLIC.items()
+    if "._" not in name and not inspect.ismodule(x) and name != "Shown"
+}
 PUBLIC["error_rate"] = error_rate
 NEED_PEERS = [pytest.mark.peers, pytest.mark.lens, pytest.mark.filterwarnings("ignore")]
 MARKS = {name: NEED_PEERS for name in PUBLIC if "hooked" in name} | {"reproduce": pytest.mark.long}

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, fields
-from typing import Literal, Self
+from typing import Any, Literal
 
 from arithjax.config.fields import bounded, implied
 from arithjax.errors import InputError
@@ -62,7 +62,7 @@ class TransformerSettings(Model):
         return self.positions in ("coupled", "abacus")
 
     @property
-    def of_decoder(self) -> Self:
+    def of_decoder(self) -> Any:
         """These settings, with the sizes of the stack that gives the logits."""
         own = copy.copy(self)
         vars(own).update({name: x for name, x in vars(self.decoder).items() if x is not None})

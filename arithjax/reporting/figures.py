@@ -62,7 +62,12 @@ def plot_analysis(
     seeds = table.loc[table["metric"] != "diverged_at", "seed"].nunique()
     at = f", step {table['step'].max():,}" if table["step"].nunique() == 1 else ""
     with style.styled():
-        drawer.draw(table, panels)
+        try:
+            drawer.draw(table, panels)
+        except LookupError as error:
+            if of:
+                raise
+            raise InputError(f"This is not a table of {label}: it lacks {error}.") from error
         if len(made) != 1:
             raise InputError(f"The draw() of {label} must call panels() once.")
         title = "\n".join([f"{label}{of}: {seeds} seed(s){at}", *drawer.findings(table)])

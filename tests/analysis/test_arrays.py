@@ -1,13 +1,14 @@
 """Each analysis's function of arrays, on synthetic data with a known answer."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 from sklearn.svm import LinearSVC
 
 import arithjax
 from arithjax.analysis import gaussian
-from arithjax.analysis.accuracy import digit_accuracy, exact_match
+from arithjax.analysis.accuracy import exact_match
 from arithjax.analysis.alignment import eligible_groups, linear_alignment
 from arithjax.analysis.failures import classify
 from arithjax.analysis.geometry import group_similarities
@@ -29,7 +30,6 @@ def rng():
 def test_accuracies():
     predicted, target = np.array([[1, 2, 9], [1, 3, 9]]), np.array([[1, 2, 9], [1, 2, 9]])
     assert exact_match(predicted, target).tolist() == [True, False]
-    assert digit_accuracy(predicted, target, target < 8) == 0.75
 
 
 def test_failure_kinds_wrap_around_and_depend_on_the_carry():
@@ -142,8 +142,9 @@ def test_participation_ratio_and_checkpoint_cosine(rng):
 
 
 def test_thresholds_and_entropy():
-    assert steps_to_threshold([0, 10, 20, 30], [0, 0.7, 0.5, 0.9], 0.7) == 10
-    assert steps_to_threshold([0, 10], [0, 0.6], 0.7) is None
-    # As format 1 first logged 70 of 100; and one short of that share in a million.
-    assert steps_to_threshold([0, 10], [0.699999, 0.699999988], 0.7) == 10
+    values = [0, 0.7, 0.5, 0.9, 0, 0.6, 0.699999, 0.1]
+    curves = pd.DataFrame(
+        {"seed": np.repeat([3, 5], 4), "step": [0, 10, 20, 30] * 2, "value": values}
+    )
+    assert steps_to_threshold(curves, 0.7).fillna(-1).to_dict() == {3: 10, 5: -1}
     assert conditional_entropy([0, 0, 1, 1], [0, 1, 1, 1]) == pytest.approx(0.5)

@@ -274,9 +274,20 @@ def test_cka_is_the_normalised_unbiased_hsic_of_the_gram_matrices():
 @pytest.mark.parametrize("modulus", [7, 17, 53, 113])
 def test_a_flat_spectrum_has_no_key_frequency_and_a_wave_stands_out(modulus):
     weights = np.random.default_rng(modulus).normal(size=(64, modulus))
-    assert not len(fourier.key_frequencies(fourier.power_shares(weights)))
+    assert not len(fourier.of_weights(weights).keys)
     weights += 2 * np.cos(2 * np.pi * 2 * np.arange(modulus) / modulus)
-    assert fourier.key_frequencies(fourier.power_shares(weights)).tolist() == [2]
+    assert fourier.of_weights(weights).keys.tolist() == [2]
+
+
+def test_logits_show_their_frequencies_and_memorised_pairs_show_none():
+    generator, (a, b, c) = np.random.default_rng(0), np.indices((23,) * 3)
+    unseen = generator.random(23 * 23) < 0.5
+    noise, is_right = generator.normal(size=a.shape), (a + b) % 23 == c
+    memorised = noise + 20 * is_right * ~unseen.reshape(23, 23, 1)
+    assert not len(fourier.of_logits(memorised, unseen).keys)
+    waves = sum(np.cos(2 * np.pi * k * (a + b - c) / 23) for k in (4, 9))
+    assert fourier.of_logits(memorised + waves, unseen).keys.tolist() == [4, 9]
+    assert fourier.of_logits(noise + 20 * is_right, unseen).keys.tolist() == list(range(1, 12))
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,9 @@ def test_accuracy_counts_what_decoding_gives(collatz, monkeypatch):
         "even": 1,
         "odd": 0,
     }
+    digits = [len(f"{collatz.task.answer(n):o}") for (n,) in collatz.task.decode(collatz.held_out)]
+    wrong = (1 - evens) * len(digits) / sum(digits)
+    assert select(table, "digit_accuracy").value.tolist() == pytest.approx([1 - wrong] * 2)
 
 
 def test_failures_count_the_masked_cases_and_split_by_exposure(ar, mdm):
@@ -94,6 +97,7 @@ def test_the_mdm_input_and_the_digit_are_settings(mdm):
     assert geometry().equals(geometry(digit=2, mdm_input="masked"))
     assert not geometry().equals(geometry(mdm_input="others_visible"))
     assert not geometry().equals(geometry(digit=3))
+    assert geometry().equals(geometry(slot=6))
 
 
 def test_the_untrained_control_is_the_run_at_step_0(collatz):

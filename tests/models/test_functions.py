@@ -1,4 +1,4 @@
-"""The functions that every path shares, which holding one path against another cannot check."""
+"""The functions that every path shares, which comparing one path with another cannot check."""
 
 import jax
 import jax.numpy as jnp

@@ -22,6 +22,7 @@ LONG = pytest.mark.long
         pytest.param("length:rotary", {"model.activation": "gelu"}, "cpu", marks=LONG),
         pytest.param("length:coupled", {"objective.name": "mdm"}, "gpu", marks=LONG),
         pytest.param("collatz:scratch", {"model.norm": "post"}, "cpu", marks=LONG),
+        pytest.param("c2:ar", {"model": {"loops": 2, "tie_embeddings": True}}, "cpu", marks=LONG),
     ],
 )
 def test_each_weights_gradient_is_the_finite_difference(spec, overrides, platform):
@@ -52,6 +53,7 @@ def test_each_weights_gradient_is_the_finite_difference(spec, overrides, platfor
         ("c2:ar,tiny", {"d_model": 64}),
         ("c2:mdm,tiny", {}),
         ("c2:ar,tiny", {"n_layers": 2, "activation": "gelu", "positions": "rotary"}),
+        ("c2:ar,tiny", {"norm_type": "rms", "gated_mlp": True, "activation": "silu"}),
     ],
 )
 def test_pytorch_gives_our_gradients_through_the_export(spec, model, tmp_path):
@@ -91,6 +93,7 @@ def test_pytorch_gives_our_gradients_through_the_export(spec, model, tmp_path):
     )
     # A native bridge keeps the unembedding's bias in a buffer.
     names = [name for name in expected if not name.startswith("unembed.b")]
+    names = [name for name in names if not (model.get("gated_mlp") and ".mlp.b_" in name)]
     assert len(names) >= len(jax.tree.leaves(grads)) - 1
     for name in names:
         assert_close(found[name].numpy(), expected[name].numpy(), atol=2e-5)

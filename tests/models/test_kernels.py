@@ -6,27 +6,32 @@ import typing
 import jax
 import numpy as np
 import pytest
-from arithjax.models.kernels.circuits import Circuits
-from helpers import KEY, assert_close, decode, draw, loss_of, random_params, trainer
+from helpers import assert_close, compare_with_flax, draw, loss_of, random_params, trainer
 
-from arithjax import backend
+from arithjax import Transformer, backend
 from arithjax.benchmark import accuracy
 from arithjax.edits import add_direction, project_out
 from arithjax.ensemble import trees
 from arithjax.models import functions, kernels
+from arithjax.models.kernels.qk_ov import QkOv
 from arithjax.models.kernels.table import Table
 from arithjax.models.network import Network
 from arithjax.run import queries
 from arithjax.run.arguments import batch_of
-from arithjax.tasks import Problems
+from arithjax.tasks import Place, Problems
 
-PLAIN, TABLE, GENERAL = "the Flax model", "the table kernel", "the general kernel"
+TABLE, GENERAL = "the table kernel", "the general kernel"
 # Values beside the default, for each model setting whose type does not list them.
 NUMBERS = {
     "init_scale": [3],
     # It needs coupled positions, and so has a case of its own below.
     "eoi_at_start": [],
     "n_layers": [2],
+    "loops": [2],
+    "biases": [False],
+    "gated_mlp": [True],
+    "tie_embeddings": [True],
+    "dropout": [0.3],
     "d_model": [24],
     "n_heads": [1],
     "d_mlp": [0],
@@ -34,38 +39,22 @@ NUMBERS = {
     # The encoder-decoder cases below have it.
     "decoder": [],
 }
+MODERN = {
+    "norm_type": "rms",
+    "biases": False,
+    "gated_mlp": True,
+    "tie_embeddings": True,
+    "dropout": 0.2,
+}
 
 
 def every_choice():
-    hints = typing.get_type_hints(TransformerConfig)
-    for field in dataclasses.fields(TransformerConfig):
+    hints = typing.get_type_hints(Transformer)
+    for field in dataclasses.fields(Transformer):
         listed = typing.get_origin(hints[field.name]) is typing.Literal
         for value in typing.get_args(hints[field.name]) if listed else NUMBERS[field.name]:
             if value != field.default:
                 yield field.name, value
-
-
-def hold_against_flax(spec, overrides, size=13):
-    """Gives the paths that served. The kernels have a form for each device."""
-    plain = trainer(spec, overrides | {"train.fast_path": False})
-    params, batch, served = random_params(plain.network.shapes), draw(plain, size), set()
-    if overrides.keys() & {"model.init_scale", "model.initializer"}:
-        # These settings show only in the initial weights.
-        params = plain.network.initializer(0)
-
-    def results(one):
-        def loss(params):
-            return loss_of(one, params, batch, paths=served, key=KEY)
-
-        return backend.jit(lambda x: (jax.value_and_grad(loss)(x), decode(one, x, batch.prompt)))(
-            params
-        )
-
-    expected = results(plain)
-    assert served.pop() == PLAIN
-    for platform in "cpu", "gpu":
-        assert_close(results(trainer(spec, overrides, platform)), expected)
-    return served
 
 
 def long_except(quick, cases):
@@ -80,17 +69,21 @@ def long_except(quick, cases):
 @pytest.mark.parametrize(("setting", "value"), list(every_choice()))
 def test_every_choice_of_every_model_setting(setting, value):
     overrides = {"task": {"digits": 2, "base": 5}, "data": {"size": 64, "held_out": 30}}
-    served = hold_against_flax("c2:ar,tiny", overrides | {f"model.{setting}": value}, 64)
-    beyond_the_table = (
-        value in ("encoder_decoder", "post", "rotary", "coupled", "abacus") or setting == "n_layers"
-    )
-    assert served == {GENERAL if beyond_the_table else TABLE}
+    used = compare_with_flax("c2:ar,tiny", overrides | {f"model.{setting}": value}, 64)
+    beyond_the_table = value in (
+        "encoder_decoder",
+        "post",
+        "rotary",
+        "coupled",
+        "abacus",
+    ) or setting in ("n_layers", "loops")
+    assert used == {GENERAL if beyond_the_table else TABLE}
 
 
 @pytest.mark.parametrize(
     ("spec", "overrides", "path"),
     long_except(
-        [3, 6, 8],
+        [3, 6, 8, 18],
         [
             ("c2:ar", {"model.d_model": 64}, TABLE),
             (
@@ -128,24 +121,28 @@ def test_every_choice_of_every_model_setting(setting, value):
                 {"model.decoder": {"n_layers": 2, "d_model": 24, "n_heads": 3}},
                 GENERAL,
             ),
+            ("c2:mdm", {"model": MODERN}, TABLE),
+            ("c2:ar", {"model": MODERN | {"loops": 2, "d_model": 64}}, GENERAL),
+            ("length:rotary", {"model": MODERN | {"loops": 2, "norm": "post"}}, GENERAL),
+            ("collatz:scratch", {"model": MODERN | {"loops": 2}}, GENERAL),
             ("collatz:scratch", {"task": {"base": 2, "max_n": 400}, "model.d_model": 48}, GENERAL),
         ],
     ),
 )
 def test_other_tasks_objectives_and_shapes(spec, overrides, path):
-    assert hold_against_flax(f"{spec},tiny", overrides, 61) == {path}
+    assert compare_with_flax(f"{spec},tiny", overrides, 61) == {path}
 
 
 @pytest.fixture
 def circuits_used(monkeypatch):
     """Each use's (coordinates, whether the circuits stayed factored)."""
-    used, attend = set(), Circuits.attend
+    used, attend = set(), QkOv.attend
 
     def recorded(self, *arguments):
         used.add((self.coordinates, self._factored))
         return attend(self, *arguments)
 
-    monkeypatch.setattr(Circuits, "attend", recorded)
+    monkeypatch.setattr(QkOv, "attend", recorded)
     return used
 
 
@@ -159,21 +156,22 @@ def circuits_used(monkeypatch):
             ("c2:mdm", {"model": {"norm": "none", "positions": "none"}}, False),
             ("length:coupled", {}, True),
             ("collatz:scratch", {}, False),
+            ("c2:ar", {"model": MODERN}, False),
         ],
     ),
 )
 def test_attention_through_circuits(spec, overrides, factored, circuits_used, monkeypatch):
-    monkeypatch.setattr(Circuits, "pay_off", lambda *_, **__: True)
-    monkeypatch.setattr(Circuits, "_factored", factored)
+    monkeypatch.setattr(QkOv, "pay_off", lambda *_, **__: True)
+    monkeypatch.setattr(QkOv, "_factored", factored)
     deeper = overrides | {"model.n_layers": 2, "model.d_model": 24}
-    assert hold_against_flax(f"{spec},tiny", deeper, 61) == {GENERAL}
+    assert compare_with_flax(f"{spec},tiny", deeper, 61) == {GENERAL}
     assert circuits_used
 
 
 @pytest.mark.long
 def test_a_rotated_first_layer_is_looked_up_on_either_device():
     overrides = {"model": {"positions": "rotary", "d_model": 32}}
-    assert hold_against_flax("c2:ar,tiny", overrides, 61) == {GENERAL}
+    assert compare_with_flax("c2:ar,tiny", overrides, 61) == {GENERAL}
 
 
 @pytest.mark.long
@@ -188,8 +186,8 @@ def test_a_wide_model_takes_circuits_in_both_layers_and_matches_float64(
     assert circuits_used == {(40, False), (256, True)}
 
 
-@pytest.mark.parametrize("change", [{"norm": "rms"}, {"positions": "alibi"}, {"dropout": 0.1}])
-def test_a_value_or_setting_that_no_kernel_lists_gets_the_flax_model(change):
+@pytest.mark.parametrize("change", [{"norm": "rms"}, {"positions": "alibi"}])
+def test_a_value_that_no_kernel_lists_gets_the_flax_model(change):
     network = trainer("c2:ar,tiny").network
     model, plan = dataclasses.replace(network.model), kernels.Plan(64, range(15, 24), 576)
     assert dataclasses.replace(network, model=model).kernel(plan)
@@ -200,7 +198,7 @@ def test_a_value_or_setting_that_no_kernel_lists_gets_the_flax_model(change):
 @pytest.mark.long
 def test_a_new_activation_reaches_every_kernel(monkeypatch):
     monkeypatch.setitem(functions.ACTIVATIONS, "silu", jax.numpy.tanh)
-    assert hold_against_flax("c2:mdm,tiny", {"model.activation": "silu"}, 64) == {TABLE}
+    assert compare_with_flax("c2:mdm,tiny", {"model.activation": "silu"}, 64) == {TABLE}
 
 
 @pytest.mark.parametrize("variant", long_except([1], [["ar"], ["mdm"]]))
@@ -217,13 +215,13 @@ def test_the_table_reads_and_edits_activations_at_a_digit(variant, monkeypatch):
         add_direction(Table.sites[1], generator.normal(size=(1, 256, 16)), digit=2),
     ]
     tokens = Problems(*(np.array(part)[None] for part in problems))
-    traced, batch = batch_of(tokens, edits, 2, plain.network, 1)
+    traced, batch = batch_of(tokens, edits, Place("digit", 2), plain.network, 1)
     batch = batch._replace(answer=generator.integers(11, size=(1, 256, 4), dtype=np.int32))
 
     def results(one):
         objective = one.config.objective
         asked = (
-            queries.Observe(one.network, traced, Table.sites, 2, pooled=False),
+            queries.Observe(one.network, traced, Table.sites, Place("digit", 2), pooled=False),
             queries.Decode(one.network, traced, objective, objective.decoders[-1]),
         )
         one_seed = jax.tree.map(lambda x: x[0], batch)

@@ -10,7 +10,7 @@ import pytest
 from helpers import contents
 
 import arithjax
-from arithjax.toolkit.samples import answer_input
+from arithjax.toolkit import answer_input
 
 HERE = Path(__file__).parent
 EXPECTED = {
@@ -18,6 +18,7 @@ EXPECTED = {
     for path in sorted(HERE.glob("format_*/expected.json"))
     for name, values in json.loads(path.read_text()).items()
 }
+RESUMED = json.loads((HERE / "format_1_resumed.json").read_text())
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -50,6 +51,32 @@ def test_a_released_run_goes_on_training(tmp_path, name):
         "metric == 'loss' and step == 10"
     )
     np.testing.assert_allclose(loss.value, EXPECTED[name]["loss_at_10"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", RESUMED)
+def test_a_format_1_run_resumes_as_its_release_did(name, tmp_path):
+    folder = shutil.copytree(HERE / "format_1" / name, tmp_path / "run")
+    config = arithjax.load(folder).config.to_dict()
+    config["train"]["steps"] = 10
+    run = arithjax.train(config, folder, progress=False)
+    loss, params = run.metrics.query("metric == 'loss' and step == 10").value, run.params()
+    np.testing.assert_allclose(loss, RESUMED[name]["loss"], atol=1e-4)
+    bias = params.get("decoder", params)["unembed"]["bias"]
+    np.testing.assert_allclose(bias, RESUMED[name]["unembed_bias"], atol=1e-5)
+    assert json.loads((folder / "run.json").read_text())["format"] == 3
+
+
+def test_an_accuracy_that_was_logged_in_float32_reaches_its_threshold(tmp_path):
+    folder = shutil.copytree(HERE / "format_1/ar", tmp_path / "run")
+    config = arithjax.load(folder).config
+    count = min(config.eval.size, config.data.held_out)
+    solved = next(n for n in range(count) if float(np.float32(n / count)) < n / count)
+    lines = (folder / "metrics.csv").read_text().splitlines()
+    entry = "0,4,held_out_accuracy"
+    lines = [f"{entry},{np.float32(solved / count):.9g}" if entry in x else x for x in lines]
+    (folder / "metrics.csv").write_text("\n".join([*lines, ""]))
+    table = arithjax.analyze(folder, "thresholds", thresholds=solved / count)
+    assert table.query("seed == 0 and split == 'held_out' and metric == 'steps'").value.item() == 4
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name].get("trained_on")])

@@ -25,14 +25,13 @@ class World:
         self._rows[analysis, name].append(pd.DataFrame(rows | groups))
 
     def results(self):
-        tables, runs = collections.defaultdict(dict), {}
+        tables, configs = collections.defaultdict(dict), {}
         for (analysis, name), parts in self._rows.items():
             tables[analysis][name] = pd.concat(parts)
             task = types.SimpleNamespace(name="gcd" if name.endswith("gcd") else "collatz")
-            config = types.SimpleNamespace(total_steps=LAST)
-            runs[name] = types.SimpleNamespace(task=task, config=config, diverged={})
+            configs[name] = types.SimpleNamespace(task=task, total_steps=LAST)
         labels = {one.name: one.label for one in self._module.conditions(self._scale)}
-        return Results(self._scale, set(self._module.PARTS), labels, runs, tables, [])
+        return Results(self._scale, set(self._module.PARTS), labels, configs, tables)
 
 
 def means_if_all_hold(module, world):
@@ -98,7 +97,7 @@ def test_a_steady_trend_with_depth_is_no_dip(odd):
             "accuracy", collatz.depth_name(depth, "quick"), "exact_match", value, branch="odd"
         )
 
-    *_, dip = collatz_claims.BY_PART["depth"](world.results())
+    *_, dip = collatz_claims._BY_PART["depth"](world.results())
 
     assert (dip.result.mean, dip.verdict) == (pytest.approx(-0.1), "contradicted")
 

@@ -2,9 +2,9 @@ import itertools
 import re
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
-from arithjax.papers.collatz.report import collatz_report
 from helpers import ROOT, cli, shipped, trainer
 
 import arithjax
@@ -13,7 +13,8 @@ from arithjax.papers.addition import claims as addition_claims
 from arithjax.papers.addition import recipes
 from arithjax.papers.collatz import conditions as collatz_conditions
 from arithjax.papers.collatz.measures import speedup
-from arithjax.studies import cache
+from arithjax.studies import Condition, Section, above, cache
+from arithjax.studies.page import report_of
 from arithjax.studies.results import Results
 from arithjax.training.capacity import size_in_bytes
 
@@ -32,8 +33,16 @@ def check_page(path, tables, figures):
     assert not re.search(r"(?i)\bnan\b|https?:", text)
     assert page.count("<img") == len(list(path.parent.glob("report/figures/*.pdf"))) == figures
     assert page.count("<table") == len(list(path.parent.glob("report/tables/*.tex"))) == tables
-    # Two seeds are too few for any verdict.
-    assert set(pd.read_csv(path.parent / "report/tables/claims.csv").Verdict) == {"inconclusive"}
+
+
+def check_claim(folder, statement, values):
+    """Against the mean and Student's interval of two seeds' values."""
+    claims = pd.read_csv(folder / "report/tables/claims.csv").set_index("Claim")
+    text = claims.loc[statement, "Ours [95% interval]"].replace("\N{MINUS SIGN}", "-")
+    mean, reach = np.mean(values), 12.7062 * np.ptp(values) / 2
+    assert reach > 0
+    found = [float(x) for x in re.findall(r"-?\d[\d.e-]*", text)]
+    assert found == pytest.approx(np.clip([mean, mean - reach, mean + reach], -1, 1), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +85,16 @@ def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monk
     assert (status, output) == (0, f"Report: {tmp_path / 'report.html'}\n")
     assert set(analysed) == {"ar_c2_sequence", "ar_resampled_sequence"}
     check_page(tmp_path / "report.html", tables=12, figures=8)
+    table = pd.read_csv(tmp_path / "report/data/alignment.csv")
+    aligned = table.query("metric == 'linear_alignment' and step == 20").groupby("condition").value
+    gain = aligned.get_group("ar_resampled").to_numpy() - aligned.get_group("ar_c2").to_numpy()
+    check_claim(tmp_path, "Resampling raises AR's alignment", gain)
+
+    shutil.copytree(tmp_path / "report/data", tmp_path / "elsewhere/report/data")
+    assert cli(capsys, *command[:-1], tmp_path / "elsewhere", "--report-only")[0] == 0
+    assert (tmp_path / "elsewhere/report.html").read_text() == (
+        tmp_path / "report.html"
+    ).read_text()
     assert "holds another study or scale" in cli(capsys, *command[:2], "--workdir", tmp_path)[2]
 
 
@@ -86,18 +105,67 @@ def test_the_collatz_report_has_every_part(collatz, tmp_path):
     tables = {
         name: arithjax.analyze(collatz, name, step="10,20") for name in conditions[0].analyses
     }
+    tables["size"] = arithjax.analyze(collatz, collatz_conditions._size)
     tables["metrics"], names = collatz.metrics, [one.name for one in conditions]
     by_condition = {analysis: dict.fromkeys(names, table) for analysis, table in tables.items()}
     labels = {one.name: one.label for one in conditions}
-    results = Results(
-        "tiny",
-        set(collatz_conditions.PARTS),
-        labels,
-        dict.fromkeys(names, collatz),
-        by_condition,
-        [],
+    configs = dict.fromkeys(names, collatz.config)
+    results = Results("tiny", set(collatz_conditions.PARTS), labels, configs, by_condition)
+    check_page(report_of(STUDIES["collatz"](), results).write(tmp_path), tables=12, figures=14)
+    probes = tables["probes"].query(
+        "metric == 'accuracy' and site == 'encoder.final' and step == 20"
     )
-    check_page(collatz_report(results).write(tmp_path), tables=12, figures=14)
+    by_bit = probes.pivot(index="seed", columns="target", values="value")
+    check_claim(tmp_path, "Coarse residues come before fine ones", by_bit.bit_2 - by_bit.bit_4)
+
+
+def test_a_users_study_has_sections_and_is_rebuilt_from_its_tables(tmp_path, capsys):
+    def largest(run, step):
+        value = run.params(step)["unembed"]["bias"].max(axis=1)
+        return {"seed": run.seeds, "metric": "largest", "value": value, "of": "01"}
+
+    def sizes(results):
+        yield (
+            "sizes",
+            "The largest bias.",
+            [{"Bias": results.cell("bias", "ar", "largest", of="01")}],
+        )
+
+    class Biases(arithjax.Study):
+        name = "biases"
+        headline = ("second",)
+        sections = (Section("Sizes", "Of the biases.", ("fir*",), sizes),)
+
+        def conditions(self, scale):
+            return [Condition("ar", "AR", "c2:ar,tiny", analyses={"bias": largest})]
+
+        def claims(self, results):
+            for id in "first", "second":
+                yield above(
+                    f"The {id} holds", "bias", results.by_seed("bias", "ar", "largest"), id=id
+                )
+
+    page = arithjax.reproduce("biases", "tiny", tmp_path, progress=False).read_text()
+    opening, section = page.partition("<figure")[0], page.partition("Of the biases.")[2]
+    assert "The second holds" in opening and "The first holds" not in opening
+    assert "The first holds" in section and "The second holds" not in section
+    shutil.rmtree(tmp_path / "runs")
+    (tmp_path / "report.html").unlink()
+    command = "reproduce", "--study=biases", "--scale=tiny", "--report-only", "--workdir"
+    assert cli(capsys, *command, tmp_path)[0] == 0
+    assert (tmp_path / "report.html").read_text() == page
+    assert not (tmp_path / "runs").exists()
+    assert "Run the study once" in cli(capsys, *command, tmp_path / "none")[2]
+    Biases.sections = (Section("Sizes", "", ("frist",)),)
+    assert "Did you mean 'first'" in cli(capsys, *command, tmp_path)[2]
+    Biases.figures = lambda self, results: results.runs
+    assert "reads results.runs" in cli(capsys, *command, tmp_path)[2]
+
+
+def test_an_unknown_grouping_is_an_error(ar):
+    results = Results("tiny", set(), {}, {"ar": ar.config}, {"metrics": {"ar": ar.metrics}})
+    with pytest.raises(arithjax.ArithjaxError, match="Did you mean 'step'"):
+        results.by_seed("metrics", "ar", "loss", steps=10)
 
 
 def test_a_stale_analysis_is_never_reused(ar_copy, tmp_path):
@@ -130,7 +198,7 @@ def test_a_mended_test_file_renews_a_kept_table(ar, tmp_path):
 
 @pytest.mark.parametrize(
     ("edited", "renewed"),
-    [("analysis/svm.py", True), ("models/kernels/table.py", True), ("reporting/style.py", False)],
+    [("analysis/svm.py", True), ("models/kernels/table.py", True), ("reporting/logs.py", False)],
 )
 def test_an_edit_of_the_code_renews_what_it_can_change(edited, renewed, ar, tmp_path, monkeypatch):
     cache.AnalysisCache(ar, tmp_path / "kept").table("thresholds", {})
@@ -155,7 +223,7 @@ def test_claims_pair_seeds_and_judge_direction_and_size_apart(ar):
         name: table(lead, "random") if "mdm" in name else table(base, "greedy")
         for name in addition_claims.MAIN
     }
-    results = Results("tiny", {"main"}, {}, dict.fromkeys(tables, ar), {"accuracy": tables}, [])
+    results = Results("tiny", {"main"}, {}, dict.fromkeys(tables, ar.config), {"accuracy": tables})
     _, direction, size = itertools.islice(addition_claims.paper_claims(results), 3)
     assert (direction.statement, direction.verdict, size.verdict) == (
         "MDM beats AR on C2",
@@ -175,7 +243,7 @@ def test_a_seed_that_never_reaches_the_threshold_counts_at_the_last_step(collatz
         return pd.DataFrame(rows, columns=["seed", "step", "metric", "value"])
 
     logs = {"slow": log((0.1, 0.8), (0.1, 0.2)), "fast": log((0.9, 0.9), (0.7, 0.9))}
-    results = Results("tiny", set(), {}, dict.fromkeys(logs, collatz), {"metrics": logs}, [])
+    results = Results("tiny", set(), {}, dict.fromkeys(logs, collatz.config), {"metrics": logs})
     assert speedup(results, "fast", "slow").tolist() == [2, 4]
 
 

@@ -241,8 +241,8 @@ class AdditionStudy(Study):
         ),
         Section(
             "Geometry after attention",
-            "How the vectors that predict c_2 cluster after attention, grouped by facts about the sum. "
-            "The paper's carry may be into c_2 or out of it, so its value stands beside both.",
+            "How the vectors that predict c_2 cluster after attention, grouped by facts about the "
+            "sum. The paper's carry may be into c_2 or out of it, so its value stands beside both.",
             ("groups_by_pair",),
             _geometry,
         ),

@@ -337,7 +337,7 @@ class CollatzStudy(Study):
         ),
         Section(
             "From base 24 to base 2",
-            "Final accuracy in base 2, with an encoder that was trained in base 24 and from scratch.",
+            "Final accuracy in base 2, with an encoder trained in base 24 and from scratch.",
             ("across_bases/*",),
             _across_bases,
             "across_bases",
