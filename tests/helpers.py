@@ -58,6 +58,14 @@ def start_state(one, params):
     return constants, backend.jit(lambda x: one.start(x, constants, None, 0)[0].state)(trainable)
 
 
+def first_moments(packed):
+    """Adam's, as a tree like the weights."""
+    own = {
+        path.partition(":mu:")[2]: x for path, x in packed["optimizer"].items() if ":mu:" in path
+    }
+    return trees.tree({path.replace(":", "."): x for path, x in own.items()})
+
+
 def shipped(kind):
     """Without those that other tests have defined."""
     return {name: one for name, one in registered(kind).items() if is_shipped(one)}

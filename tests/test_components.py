@@ -20,14 +20,16 @@ from arithjax.edits import Edit
 from arithjax.toolkit.analyzing import applies
 
 PAGE = ROOT / "docs/extending.md"
-FILES = "lion", "recurrent", "cosine", "sparsity", "optimizers", "check", "main"
+MODELS = ROOT / "docs/models.md"
+FILES = "lion", "cosine", "sparsity", "optimizers", "check", "main"
+FILES += "bilinear", "recurrent", "quadratic"
 RECURRENT = {"model": {"name": "recurrent", "width": 8}}
 
 
 @pytest.fixture(autouse=True)
 def page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, code in zip(FILES, code_blocks(PAGE), strict=True):
+    for name, code in zip(FILES, code_blocks(PAGE) + code_blocks(MODELS), strict=True):
         assert code.count("\n") < 40
         (tmp_path / f"{name}.py").write_text(code)
 
@@ -35,12 +37,12 @@ def page(tmp_path, monkeypatch):
 @pytest.mark.long
 def test_the_pages_commands_run(capsys, tmp_path):
     notes = []
-    for command in code_blocks(PAGE, "sh")[0].splitlines():
+    for command in (code_blocks(PAGE, "sh")[0] + code_blocks(MODELS, "sh")[0]).splitlines():
         status, _, note = cli(capsys, *command.split()[1:])
         assert status == 0, note
         notes.append(note)
-    assert ["by the Flax model" in note for note in notes[:3]] == [False, False, True]
-    assert "by the table kernel" in notes[0]
+    assert all("by the table kernel" in notes[index] for index in (0, 1, 4))
+    assert "by the Flax model" in notes[5]
 
     run = arithjax.load("runs/lion")
     units = run.activations(run.held_out, "mlp_units", digit=1)["mlp_units"]
@@ -59,6 +61,27 @@ def test_the_pages_analysis_obeys_the_laws(capsys, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     runpy.run_path("check.py")
     assert capsys.readouterr().out.count("holds") >= 7
+
+
+@pytest.mark.long
+def test_gromovs_mlp_groks_and_fourier_finds_the_frequencies_of_its_neurons(optimized):
+    components.import_file("quadratic.py")
+    settings = {"model.name": "gromov", "train.steps": 1500, "eval.every": 20}
+    run = train(
+        "grokking:quick", "run", settings | {"checkpoint": {"per_decade": 0, "every": None}}
+    )
+    steps = arithjax.analyze(run, "thresholds", thresholds=0.99).query("metric == 'steps'")
+    by_split = steps.pivot(index="seed", columns="split", values="value")
+    assert (by_split.held_out >= 5 * by_split.train).tolist() == [True, True]
+    table, spectra = arithjax.analyze(run, "fourier"), run.params()["Embed_0"]["embedding"][:, :53]
+    for seed, power in zip(run.seeds, abs(np.fft.rfft(spectra, axis=1)[:, 1:]) ** 2, strict=True):
+        own = table[table.seed == seed].set_index("metric")
+        keys, share = set(own.frequency["key_frequency"]), own.value["power_share"]
+        assert np.corrcoef(share**0.5, power.sum(axis=1))[0, 1] > 0.8
+        assert len(keys) > 13 and keys <= set(power.argmax(axis=0) + 1)
+        assert own.value["restricted_loss"] < 0.01 and own.value["excluded_loss"] > 1
+    untrained = arithjax.analyze(run.untrained(), "fourier")
+    assert untrained.query("metric == 'key_frequencies'").value.tolist() == [0, 0]
 
 
 def test_a_users_model_and_optimizer_resume_bit_for_bit(tmp_path):

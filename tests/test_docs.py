@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 
+import numpy as np
 import pytest
 from helpers import ROOT, code_blocks, shipped
 
@@ -40,6 +41,29 @@ def test_a_pages_example_runs(name, result, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(python_blocks(name)), names := {})
     assert len(names[result]) == {"slopes": 2, "table": 7}[result]
+
+
+def test_the_toolkits_analysis_matches_heads_and_draws_its_figure(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(python_blocks("toolkit")[0], names := {"__name__": "page"})
+    run, params = names["run"], names["run"].params()
+    assert (tmp_path / "peaks.png").is_file()
+    for name, dense in params["layer_0"]["attention"].items():
+        for leaf in [dense["kernel"]] if name == "output" else dense.values():
+            leaf[:] = np.roll(leaf, 8, axis=1 if name == "output" else -1)
+    runs = {"a": run, "b": run.with_params(params)}
+    matched, own = (
+        arithjax.compare(runs, "head_peak", metric="peak", heads=x).difference.abs().max()
+        for x in ("matched", "own")
+    )
+    assert matched < 1e-6 < 1e-4 < own
+
+
+@pytest.mark.long
+def test_the_task_on_tokens_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(python_blocks("tasks")[2], names := {"__name__": "page"})
+    assert names["run"].task.answer_text(("a", "b", "c")) == "c b a"
 
 
 @pytest.fixture
@@ -111,6 +135,7 @@ def test_the_references_name_every_setting_preset_analysis_and_option():
     }
     for name, words in {
         "configuration": [*settings, *summaries()],
+        "toolkit": [x for x in arithjax.toolkit.__all__ if x[0].islower()],
         "analyses": [
             *shipped("analysis"),
             *(f"--{option.replace('_', '-')}" for option in catalogue.options()),

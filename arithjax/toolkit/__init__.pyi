@@ -29,7 +29,6 @@ from .plots import Panel as Panel
 from .plots import against as against
 from .plots import curve as curve
 from .plots import draw_panel as draw_panel
-from .plots import draw_panels as draw_panels
 from .plots import heat_map as heat_map
 from .plots import last_step as last_step
 from .plots import nth_line as nth_line

@@ -127,3 +127,9 @@ def test_a_field_means_the_same_however_it_is_set(path, value):
     assigned, (group, name) = arithjax.preset("c2:tiny", small), path.split(".")
     setattr(assigned[group], name, value)
     assert resolve(assigned) == resolve(arithjax.preset("c2:tiny", small | {path: value}))
+
+
+def test_a_new_setting_leaves_a_runs_default_directory_where_it_was():
+    config = resolve(arithjax.preset("c2:mdm,quick"))
+    assert default_workdir(config, "c2:mdm,quick").name == "c2-mdm-quick"
+    assert default_workdir(config, None).name == "addition-mdm-fa9e9edf"

@@ -121,15 +121,27 @@ def test_a_tasks_sources(name, tmp_path):
 
 @pytest.mark.long
 def test_those_are_all_the_sources(tmp_path):
-    modules = (
-        pkgutil.resolve_name(f"arithjax.tasks.{x.name}")
-        for x in pkgutil.iter_modules(arithjax.tasks.__path__)
-    )
+    found = pkgutil.walk_packages(arithjax.tasks.__path__, "arithjax.tasks.")
+    modules = (pkgutil.resolve_name(x.name) for x in found)
     classes = {x for module in modules for _, x in inspect.getmembers(module, inspect.isclass)}
     sources = {
         x for x in classes if hasattr(x, "can_draw") and not getattr(x, "_is_protocol", False)
     }
-    cases = (case_of(name, tmp_path / name) for name in shipped("task"))
+
+    class Copy(arithjax.SequenceTask):
+        name = "copy"
+
+        def vocabulary(self):
+            return "abc"
+
+        def sample(self, rng):
+            return rng.choice(list("abc"), 7)
+
+        def answer(self, prompt):
+            return prompt
+
+    cases = [case_of(name, tmp_path / name) for name in shipped("task")]
+    cases.append(cases_for(tmp_path, [Copy])["single_stack_ar"])
     assert {
         type(split.source) for case in cases for _, split in of_training.splits_of(case)
     } == sources

@@ -139,7 +139,7 @@ def test_a_users_attention_is_given_the_mask(tmp_path):
         ("mlp", lambda x: x.cumsum(axis=-2), "each row of its input on its own"),
         ("normalization", lambda x: x - x.mean(axis=0, keepdims=True), "each row of its input"),
         ("mlp", lambda x: x[..., :3], "must give an array of its input's shape"),
-        ("attention", lambda x: x[:, ::-1], "depend on later tokens"),
+        ("attention", lambda x: jnp.roll(x, -1, axis=1), "depend on later tokens"),
     ],
 )
 def test_a_part_that_would_give_wrong_numbers_is_refused(method, mixing, message, tmp_path):

@@ -134,8 +134,9 @@ def test_dropout_zeroes_its_share_and_scales_the_rest():
         dropped = factor == 0
         assert np.median(factor[~dropped]) == pytest.approx(1 / 0.75)
         for axis in range(3):
-            shares = np.moveaxis(dropped, axis, 0).reshape(dropped.shape[axis], -1).mean(axis=1)
-            np.testing.assert_allclose(shares, 0.25, atol=0.09)
+            each = np.moveaxis(dropped, axis, 0).reshape(dropped.shape[axis], -1)
+            error = (0.25 * 0.75 / each.shape[1]) ** 0.5
+            np.testing.assert_allclose(each.mean(axis=1), 0.25, atol=5 * error)
         assert dropped.mean() == pytest.approx(0.25, abs=0.005)
         assert (dropped & (other[part] == 0)).mean() == pytest.approx(1 / 16, abs=0.005)
     assert ((found["mlp"] == 0) & (found["attention"] == 0)).mean() == pytest.approx(

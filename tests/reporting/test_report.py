@@ -5,12 +5,12 @@ import pytest
 
 from arithjax.reporting import saved
 from arithjax.reporting.report import ClaimRow, Report
-from arithjax.reporting.tables import interval, number
 from arithjax.studies import above
 from arithjax.toolkit import style
 from arithjax.toolkit.analyzing import named
 from arithjax.toolkit.plots import share_axis
 from arithjax.toolkit.statistics import declared, estimate, summarize
+from arithjax.toolkit.tables import interval, number
 
 HOSTILE = '=1+<script>alert("x")</script> & 5% $\\frac{a_b$ #~^'
 

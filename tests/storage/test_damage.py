@@ -29,7 +29,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("choose", [largest_file, lambda folder: folder / "manifest.json"])
-def test_a_damaged_checkpoint_is_named_and_the_last_good_one_serves(ar, ar_copy, damage, choose):
+def test_a_damaged_checkpoint_is_named_and_the_last_good_one_is_used(ar, ar_copy, damage, choose):
     DAMAGE[damage](path := choose(ar_copy / "checkpoints" / "20"))
     with pytest.raises(ArithjaxError, match=re.escape(str(path))):
         arithjax.load(ar_copy).params(20)

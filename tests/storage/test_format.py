@@ -6,10 +6,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import contents
 
 import arithjax
+from arithjax.config import resolve
+from arithjax.storage import migrate
 from arithjax.toolkit import answer_input
 
 HERE = Path(__file__).parent
@@ -66,17 +69,11 @@ def test_a_format_1_run_resumes_as_its_release_did(name, tmp_path):
     assert json.loads((folder / "run.json").read_text())["format"] == 3
 
 
-def test_an_accuracy_that_was_logged_in_float32_reaches_its_threshold(tmp_path):
-    folder = shutil.copytree(HERE / "format_1/ar", tmp_path / "run")
-    config = arithjax.load(folder).config
-    count = min(config.eval.size, config.data.held_out)
-    solved = next(n for n in range(count) if float(np.float32(n / count)) < n / count)
-    lines = (folder / "metrics.csv").read_text().splitlines()
-    entry = "0,4,held_out_accuracy"
-    lines = [f"{entry},{np.float32(solved / count):.9g}" if entry in x else x for x in lines]
-    (folder / "metrics.csv").write_text("\n".join([*lines, ""]))
-    table = arithjax.analyze(folder, "thresholds", thresholds=solved / count)
-    assert table.query("seed == 0 and split == 'held_out' and metric == 'steps'").value.item() == 4
+def test_an_accuracy_that_was_logged_in_float32_is_read_exactly(ar):
+    config = resolve(arithjax.preset("c2:ar,tiny", {"eval.size": 100}))
+    log = pd.DataFrame({"metric": ["held_out_accuracy", "loss"], "value": 0.699999988})
+    upgraded = migrate.log(log, {"format": 1, "parent": None}, config, ar.lineage)
+    assert upgraded.value.tolist() == [0.7, 0.699999988]
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if EXPECTED[name].get("trained_on")])

@@ -18,7 +18,7 @@ TASK, CLEAN = Addition(digits=22), [(12, 34), (0, 5), (BIG, 1)]
 
 def read(tmp_path, name, text, task=TASK, encoding="utf-8"):
     (tmp_path / name).write_bytes(text.encode(encoding))
-    return arithjax.read_problems(tmp_path / name).operands(task)
+    return task.read_file(arithjax.read_problems(tmp_path / name))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_a_runs_sets_are_written_and_read_back(ar, collatz, capsys, tmp_path, en
         path = tmp_path / f"{which}.{ending}"
         flags = "--workdir", run.path, "--output", path, "--set", which
         assert cli(capsys, "problems", *flags, "--seed=1")[0] == 0
-        assert arithjax.read_problems(path).operands(run.task) == run.task.decode(expected)
+        assert run.task.read_file(arithjax.read_problems(path)) == run.task.decode(expected)
     assert "holds something else" in cli(capsys, "problems", *flags[:-1], "train")[2]
 
 

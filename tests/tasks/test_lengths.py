@@ -25,7 +25,6 @@ from arithjax.config import resolve
 from arithjax.randomness import Purpose, key_for
 from arithjax.storage import RunDirectory
 from arithjax.tasks import Gcd, VariableAddition
-from arithjax.tasks.integers.task import pool
 from arithjax.training.data import Data
 
 orders = st.sampled_from(["msd_first", "lsd_first"])
@@ -167,7 +166,7 @@ def test_what_is_too_long_or_has_no_places_names_the_setting(coupled):
 def test_a_large_task_streams_unless_its_run_began_on_the_pool(tmp_path):
     config, listed = (
         resolve(arithjax.preset("gcd:tiny", {"data.resample": "step"})),
-        set(pool(Gcd())),
+        set(Gcd().problem_pool()),
     )
 
     def drawn(directory):

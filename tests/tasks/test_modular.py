@@ -65,7 +65,7 @@ def test_a_full_batch_run_answers_at_the_third_position_and_resumes(trained, tmp
         ("grokking", {"data.train_fraction": 30}, "some for testing, and 30 does not"),
         ("grokking", {"data.size": 500}, r"both data\.size and data\.held_out"),
         ("grokking", {"train.batch_size": "ful"}, "whole number or full"),
-        ("c2", {"data.train_fraction": 0.5}, "at most 262,144 problems"),
+        ("c2", {"data.train_fraction": 0.5}, "has more than 262,144"),
         (
             "c2",
             {"data.train_fraction": 0.5, "task": {"digits": 2, "max_carries": 1}},

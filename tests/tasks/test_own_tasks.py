@@ -8,7 +8,6 @@ from helpers import draw, train
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.analysis.accuracy import digit_accuracy
 from arithjax.config import resolve
 from arithjax.tasks import Addition, Gcd, Subtraction
 from arithjax.toolkit.plots import select
@@ -110,7 +109,7 @@ def test_a_sign_is_no_digit():
     task = Subtraction()
     target = task.encode([(999, 111), (111, 999)]).answer
     only_signs_right = np.where(np.arange(4) == 0, target, 0)
-    assert digit_accuracy(only_signs_right, target, task.format.is_digit(target)) == 0
+    assert not (only_signs_right == target)[task.is_unit(target)].any()
 
 
 def test_the_pools_cap_and_a_base_that_was_left_behind_are_said(tmp_path):

@@ -4,7 +4,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same, train
+from helpers import assert_same, first_moments, train
 
 from arithjax import ArithjaxError
 from arithjax.ensemble import trees
@@ -28,7 +28,7 @@ def test_retraining_keeps_frozen_weights_bit_identical_under_weight_decay(ar_cop
         if "mlp" in path or path.startswith(("final", "unembed"))
     }
     assert changed(ar.params(), run.params()) == trained
-    assert set(trees.leaves(RunDirectory(run.path).resume.read(50)["moments"]["first"])) == trained
+    assert set(trees.leaves(first_moments(RunDirectory(run.path).resume.read(50)))) == trained
 
     # The parent is known by its weights: it may move or go, but not change.
     moved = shutil.move(ar_copy, tmp_path / "moved")

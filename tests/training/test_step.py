@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import assert_close, assert_same, random_params, start_state, trainer
+from helpers import assert_close, assert_same, first_moments, random_params, start_state, trainer
 
 from arithjax import backend
 from arithjax.ensemble import trees
@@ -38,7 +38,7 @@ def test_the_clipping_norm_covers_only_what_trains():
     one = trainer("c2:ar,tiny", {"init.freeze": "embed,layer_0", "optimizer.clip_norm": 0.01})
     constants, state = start_state(one, random_params(one.network.shapes))
     after, _ = backend.jit(one.step)(state, constants, one.data.held_out, None, 0)
-    first = after.optimizer["moments"]["first"]
+    first = first_moments(after.optimizer)
     assert set(first) == {"final_norm", "unembed"}
     # After one step, the first moment is (1 - beta1) times the clipped gradient.
     assert optax.tree.norm(first) == pytest.approx(0.1 * 0.01, rel=1e-4)
