@@ -128,7 +128,7 @@ def test_refusals(ar, collatz):
         (lambda: ar.activations(PROBLEMS, "post_atention"), "Allowed: embedding, layer_0.query"),
         (lambda: collatz.activations([7], "post_mlp"), "could be any of"),
         (lambda: collatz.activations([2], "logits", digit=2), "too short to have digit 2"),
-        (lambda: collatz.predict(padded), "outside this base-8"),
+        (lambda: collatz.predict(padded), "vocabulary of 11"),
         (lambda: collatz.predict(8**5), "does not fit"),
         (lambda: ar.predict([]), "at least one"),
         (lambda: ar.predict(PROBLEMS, edits={"final": abs}), "from arithjax.edits"),

@@ -306,7 +306,8 @@ class Run:
         site = site_of(name or self.activation_names[0], self.network, pooled=True)
         tokens = self._shared(problems)
         shown = self.config.objective.default_input(self.task.token_spec, tokens.answer)
-        return roles_at(self.network, site, tokens, shown)
+        with jax.ensure_compile_time_eval():
+            return roles_at(self.network, site, tokens, shown)
 
     def tokens(self, problems: ProblemsLike) -> NDArray[np.int32]:
         """The model's input; an encoder's, if it has one. In the answer's place stands the true
@@ -636,8 +637,10 @@ class Run:
         """(seed or 1, problem, position)."""
         layout, tokens = self.network.layout, self._tokens(problems)
         prompt, answer = (x.reshape(-1, x.shape[2]) for x in tokens)
-        given = map(jnp.asarray, (prompt, self.config.objective.default_input(layout.spec, answer)))
-        found = np.array(layout.tokens_at(name, *given), np.int32)
+        shown = self.config.objective.default_input(layout.spec, answer)
+        # A user may ask for them inside a traced function.
+        with jax.ensure_compile_time_eval():
+            found = np.array(layout.tokens_at(name, *map(jnp.asarray, (prompt, shown))), np.int32)
         return found.reshape(*tokens.prompt.shape[:2], -1)
 
     @functools.cached_property

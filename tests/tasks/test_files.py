@@ -76,7 +76,7 @@ def test_columns_may_have_the_names_of_the_tasks_arguments(tmp_path):
         ("a.csv", "a,,b\n12,*,3", r"line 2: addition has '\+', not '\*'"),
         ("a.jsonl", '{"a": 1, "b": 2, "operation": "mul"}', "line 1: .* not 'mul'"),
         ("a.txt", "1+2\n5*3", r"line 2: addition has '\+', not '\*'"),
-        ("a.txt", "1+2\n1+2+3", "line 2: .* not as many operands"),
+        ("a.txt", "1+2\n1+2+3", "line 2: addition takes 2"),
         ("a.txt", "1+2+3", "line 1: addition takes 2"),
         ("a.txt", "1+2\n-1+2", "line 2: cannot read"),
         ("a.json", '[{"a": 1, "b": 2}]', "line 1: expected one object a line"),

@@ -93,7 +93,7 @@ def test_every_analysis_that_applies_runs_and_is_drawn(varied, capsys, tmp_path)
     written = {path.stem for path in tmp_path.glob("*.png")}
     assert {"accuracy", "attention", "attribution", "patching", "probes", "similarity"} <= written
     roles = varied.roles(["a 07", "=b =b a"]).labels
-    assert roles == ["<bos>", "p0", "p1", "p2", "<eoi>", "s0", "s1", "s2", "s3"]
+    assert roles == ["<bos>", "p0", "p1", "p2", "<eoi>", "s0", "s1", "s2", "<eos>"]
 
 
 @pytest.mark.parametrize("ending", [".txt", ".csv", ".tsv", ".jsonl"])
