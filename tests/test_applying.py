@@ -13,6 +13,7 @@ from arithjax import ArithjaxError, lens
 from arithjax.edits import Edit, ablate_head, ablate_mean
 from arithjax.ensemble import trees
 from arithjax.export import lens_settings
+from arithjax.training.networks import network_for
 
 PROBLEMS = ["15+27", "9+3"]
 
@@ -54,7 +55,7 @@ def test_applys_hooks_read_edit_and_pass_gradients(ar):
 def test_a_users_own_jit_and_grad_are_right_at_full_size(optimized, tmp_path):
     """Their programs do not get our guard against jaxlib 0.10's miscompilation."""
     config = arithjax.preset("c2:ar,tiny", {"model": {"d_model": 256, "d_mlp": 512}})
-    network = arithjax.models.network.network_for(arithjax.config.resolve(config))
+    network = network_for(arithjax.config.resolve(config))
     params = random_params(network.shapes, 0.08)
     tokens = np.random.default_rng(0).integers(16, size=(64, 25))
 
@@ -163,7 +164,7 @@ def test_transformer_lens_makes_a_round_trip_and_what_we_lack_is_refused(tmp_pat
         {"attention_dir": "bidirectional"},
         {"eps": 0.1},
         {"act_fn": "gelu_new"},
-        {"normalization_type": "RMS"},
+        {"parallel_attn_mlp": True},
     ],
 )
 def test_a_setting_that_we_lack_is_named(setting, tmp_path):

@@ -272,3 +272,11 @@ def test_an_absl_script_hands_its_config_over(ar):
     np.testing.assert_allclose(
         run.params(0)["embed"]["token"][0], ar.params(0)["embed"]["token"][1], atol=1e-5
     )
+
+
+def test_a_setting_may_not_be_named_kind():
+    with pytest.raises(arithjax.ArithjaxError, match=r"Sorting\.kind is a name that arithjax uses"):
+
+        class Sorting(arithjax.SequenceTask):
+            name = "sorting"
+            kind: str = "ascending"

@@ -10,7 +10,9 @@ import pytest
 from helpers import KEY, assert_close, assert_same, planted, train
 from scipy.special import log_softmax
 
+import arithjax
 from arithjax import ArithjaxError
+from arithjax.toolkit import OutputStack
 
 SGD = {"optimizer": {"name": "sgd", "learning_rate": 0.5, "weight_decay": 0, "clip_norm": None}}
 SGD["optimizer"] |= {"warmup_steps": 0, "schedule": "constant"}
@@ -143,3 +145,52 @@ def test_a_frozen_dataclass_is_traced_once(ar):
 def test_refusals(ar, call, message):
     with pytest.raises(ArithjaxError, match=message):
         call(ar)
+
+
+def test_map_seeds_takes_random_keys(ar):
+    keys = jax.random.split(KEY, 2)
+    drawn = ar.map_seeds(lambda _, key: jax.random.normal(key, (3,)), keys)
+    assert_close(drawn, jax.vmap(lambda key: jax.random.normal(key, (3,)))(keys))
+
+
+class Plain(arithjax.Objective):
+    name = "plain_cross_entropy"
+    causal = True
+
+    def loss(self, model, batch, key):
+        logits = jax.nn.log_softmax(model.logits(batch.prompt, batch.answer))
+        return -jax.numpy.take_along_axis(logits, batch.answer[..., None], axis=2).mean()
+
+
+@pytest.mark.parametrize("objective", ["ar", pytest.param(Plain.name, marks=pytest.mark.long)])
+def test_the_held_out_loss_counts_each_unseen_problem_once(objective, tmp_path):
+    seen, unseen = ["1+2", "3+4", "10+20"], ["999999+1", "123+456"]
+    (tmp_path / "train.txt").write_text("\n".join(seen))
+    (tmp_path / "test.txt").write_text("\n".join(seen + unseen))
+    files = {f"data.{name}_file": str(tmp_path / f"{name}.txt") for name in ("train", "test")}
+    settings = files | {"train.batch_size": 3, "train.steps": 10, "objective.name": objective}
+    run = train("c2:ar,tiny", tmp_path / "run", settings)
+    logits = run.activations(unseen, "logits", answer_input="true")["logits"]
+    first_slot = run.position(unseen[0], slot=0).item()
+    logits, answer = (
+        logits[:, :, first_slot:-1],
+        run.tokens(unseen)[None, :, first_slot + 1 :, None],
+    )
+    losses = -np.take_along_axis(log_softmax(logits, axis=3), answer, 3)
+    # Ours also counts <eos>.
+    expected = losses[:, :, : None if objective == "ar" else -1].mean(axis=(1, 2, 3))
+    logged = run.metrics.query("metric == 'held_out_loss' and step == 10").value
+    assert_close(logged.to_numpy(), expected)
+
+
+@pytest.mark.parametrize("norm", ["pre", "post"])
+def test_the_map_from_neurons_to_logits_passes_every_norm(norm, tmp_path):
+    """With no biases and RMSNorm, the logits are that map's result times a number."""
+    model = {"norm": norm, "norm_type": "rms", "biases": False}
+    run = planted("grokking:tiny", tmp_path, {"model": model})
+    params, stack = first(run.params()), OutputStack.of(run)
+    # So large that the rest of the residual stream is lost beside it.
+    params["layer_0"]["mlp"]["output"]["kernel"] *= 1e6
+    logits, seen = run.apply(params, run.tokens("5+6"), keep=["mlp_units"])
+    expected = seen["mlp_units"][0, 2] @ stack.neurons_to_logits(params)
+    assert np.corrcoef(expected, logits[0, 2])[0, 1] == pytest.approx(1, abs=1e-5)

@@ -44,7 +44,8 @@ class Component:
         dataclasses.dataclass(frozen=True)(cls)
         for field in vars(cls).get("__annotations__", ()):
             inherited = getattr(super(cls, cls), field, None)
-            if inspect.isroutine(inherited) or isinstance(inherited, property):
+            is_used = inspect.isroutine(inherited) or isinstance(inherited, property)
+            if is_used or (field == "kind" and inherited):
                 raise InputError(f"{cls.__name__}.{field} is a name that arithjax uses: rename it.")
         if "name" in vars(cls):
             _register(cls)

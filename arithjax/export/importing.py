@@ -55,7 +55,7 @@ def from_params(config: Any, params: Params, workdir: PathLike) -> Run:
         )
 
     if not writer.finished:
-        checks.require_sound(trainer.network)
+        checks.require_sound(trainer.network, trainer.data.held_out)
         sharding = capacity.plan_sharding(trainer, seeds, MachineSettings())
         writer.parent = parent
         with contextlib.ExitStack() as stack:

@@ -150,9 +150,8 @@ def require_same(one: Any, other: Any, what: str) -> None:
         x, y = (np.ma.filled(part, 0).astype(float) for part in map(np.asanyarray, (x, y)))
         if x.shape != y.shape or not np.allclose(x, y, rtol=1e-3, atol=1e-3, equal_nan=True):
             by = f"by up to {np.nanmax(abs(x - y)):.3g}" if x.shape == y.shape else "in shape"
-            raise Broken(
-                f"{what} changes {jax.tree_util.keystr(path, simple=True) or 'the result'} {by}."
-            )
+            name = jax.tree_util.keystr(path[:1], simple=True) or "the result"
+            raise Broken(f"{what} changes {name} {by}.")
 
 
 def scribble(tree: Any) -> None:

@@ -31,6 +31,13 @@ def padding(case: Case, _: Any) -> None:
     def results(run: Run) -> Any:
         # Tied weights give <pad> another logit, which no decoder reads.
         names = [name for name in run.activation_names if not name.endswith("logits")]
+        spec = run.task.token_spec
+        if (
+            not run.config.objective.causal
+            and spec.vocabulary.is_padding(np.array(spec.answer_alphabet)).any()
+        ):
+            # A <pad> that the model has written is an input like any other token of the answer.
+            return run.activations(_problems(case), names, answer_input="masked")
         seen = run.activations(_problems(case), names)
         ablated = run.decode(
             _problems(case), edits=edits.ablate_mean(names[-2:][0], seen[names[-2:][0]])

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
+from arithjax.errors import InputError
 from arithjax.models.precision import widen
 
 
@@ -106,6 +107,16 @@ _BY_QUERY_AND_KEY = ("pattern", "scores")
 _BY_HEAD = ("query", "key", "value", "head_mix", "head_output")
 
 
+def require_known_axes(name: str, shape: tuple[int, ...]) -> None:
+    """An activation's axes are read from its name. `shape` is for one problem."""
+    if head_axis(name) is not None and len(shape) != 3:
+        axes = "head, query, key" if key_axis(name) else "position, head, channel"
+        raise InputError(
+            f"The hook {name!r} is named like one of attention's, which has the axes (batch, "
+            f"{axes}), but has {len(shape) + 1} axes. Give it another ending."
+        )
+
+
 def position_axis(name: str) -> int:
     """For one problem."""
     return int(name.endswith(_BY_QUERY_AND_KEY))
@@ -113,7 +124,9 @@ def position_axis(name: str) -> int:
 
 def head_axis(name: str) -> int | None:
     """For one problem."""
-    return 0 if name.endswith(_BY_QUERY_AND_KEY) else 1 if name.endswith(_BY_HEAD) else None
+    if name.endswith(_BY_QUERY_AND_KEY):
+        return 0
+    return 1 if name.rpartition(".")[2].removeprefix("cross_") in _BY_HEAD else None
 
 
 def key_axis(name: str) -> int | None:

@@ -134,6 +134,13 @@ class Network:
         """The Flax model's logits, with `answer` in the answer's place."""
         return self._apply(params, *self._inputs(prompt, answer, hooks.key), hooks)
 
+    def refilled(self, params: Params, prompt: Array, answer: Array, token: Array) -> Array:
+        """`forward`, with `token` at the hidden padding, and zeros for the logits there."""
+        (first, *rest), options = self._inputs(prompt, answer, None)
+        present = rest[0] if rest else options.get("padding_mask", jnp.ones_like(first, bool))
+        logits = self._apply(params, (jnp.where(present, first, token), *rest), options, NO_HOOKS)
+        return logits if rest else jnp.where(present[..., None], logits, 0)
+
     def forward_tokens(
         self, params: Params, tokens: Array, hooks: Hooks
     ) -> Float[Array, "batch position vocab"]:

@@ -1,5 +1,6 @@
 """Next-token prediction (AR), with teacher forcing."""
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from arithjax.errors import InputError
@@ -19,7 +20,9 @@ class Autoregressive(PaperObjective):
                 "objective.masking and objective.tokens_per_step are only for objective.name=mdm."
             )
 
-    def loss(self, model: BoundModel, batch: Problems, key: PRNGKeyArray) -> Float[Array, ""]:
+    def weighted_loss(
+        self, model: BoundModel, batch: Problems, key: PRNGKeyArray, weights: Array | None
+    ) -> Float[Array, ""]:
         layout, whole = model.layout, self.loss_span == "sequence"
         if whole and not layout.first_prediction:
             raise InputError("objective.loss_span=sequence needs the prompt in the same stack.")
@@ -30,4 +33,7 @@ class Autoregressive(PaperObjective):
         losses = cross_entropy(
             model.reader(batch.prompt, plan)(batch.answer)(None), targets.ravel()
         )
-        return losses.mean(where=~layout.spec.vocabulary.is_padding(targets.ravel()))
+        counted = ~layout.spec.vocabulary.is_padding(targets.ravel())
+        if weights is None:
+            return losses.mean(where=counted)
+        return jnp.average(losses, weights=counted * jnp.tile(weights, len(targets)))

@@ -1,5 +1,6 @@
 """The objective interface, for one seed."""
 
+import functools
 from typing import ClassVar, Literal
 
 import jax
@@ -67,6 +68,19 @@ class Objective(Component):
         """
         raise InputError(f"The objective {self.name!r} must define loss().")
 
+    def loss_of_first(
+        self, model: BoundModel, batch: Problems, key: PRNGKeyArray, count: Array
+    ) -> Float[Array, ""]:
+        """`loss` of the first `count` problems, which the rest of the batch repeats in turn."""
+        problem = jnp.arange(batch.size) % count
+        share = 1 / (count * jnp.bincount(problem, length=batch.size)[problem])
+        if isinstance(self, PaperObjective) and type(self).loss is PaperObjective.loss:
+            return self.weighted_loss(model, batch, key, share * batch.size)
+        # A user's loss takes no weights, so it gets the problems one by one.
+        singly = jax.tree.map(lambda x: x[:, None], batch), jax.random.split(key, batch.size)
+        each = jax.vmap(functools.partial(self.loss, model))(*singly)
+        return jnp.where(count == batch.size, self.loss(model, batch, key), each @ share)
+
     @property
     def decoders(self) -> tuple[str, ...]:
         """The first is the default."""
@@ -101,6 +115,15 @@ class PaperObjective(Objective):
 
     loss_span: Literal["answer", "sequence"] = "answer"
     masking: Literal["count", "independent", "independent_unweighted"] = "count"
+
+    def loss(self, model: BoundModel, batch: Problems, key: PRNGKeyArray) -> Float[Array, ""]:
+        return self.weighted_loss(model, batch, key, None)
+
+    def weighted_loss(
+        self, model: BoundModel, batch: Problems, key: PRNGKeyArray, weights: Array | None
+    ) -> Float[Array, ""]:
+        """`weights` are the problems', with a mean of 1."""
+        raise NotImplementedError
 
 
 def cross_entropy(

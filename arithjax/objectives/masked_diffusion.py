@@ -20,7 +20,9 @@ class MaskedDiffusion(PaperObjective):
         if self.loss_span == "sequence":
             raise InputError("objective.loss_span=sequence is only for objective.name=ar.")
 
-    def loss(self, model: BoundModel, batch: Problems, key: PRNGKeyArray) -> Float[Array, ""]:
+    def weighted_loss(
+        self, model: BoundModel, batch: Problems, key: PRNGKeyArray, weights: Array | None
+    ) -> Float[Array, ""]:
         layout, answer = model.layout, jnp.asarray(batch.answer)
         masked, weight, rows = self.masks(key, answer.shape)
         example, index = jnp.nonzero(masked, size=rows)
@@ -31,8 +33,9 @@ class MaskedDiffusion(PaperObjective):
         logits = read(jnp.where(masked, model.mask, answer))(
             Rows(example, layout.first_prediction + index)
         )
-        weights = jnp.where(jnp.arange(rows) < masked.sum(), weight[example], 0)
-        return (weights * cross_entropy(logits, answer[example, index])).sum()
+        weight = weight if weights is None else weight * weights
+        by_row = jnp.where(jnp.arange(rows) < masked.sum(), weight[example], 0)
+        return (by_row * cross_entropy(logits, answer[example, index])).sum()
 
     def masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Masks:
         return draw_masks(key, shape, self.masking)

@@ -48,13 +48,13 @@ def require_one_value(edits: Sequence[Edit], network: Network) -> None:
     """For unmasking. An activation that other positions read has another value at every step, so
     even a problem's own, held at one of them, would change its answer."""
     names = list(network.activation_shapes)
-    values = [index for index, name in enumerate(names) if name.endswith("value")]
+    values = [index for index, name in enumerate(names) if f".{name}".endswith(".value")]
     mixed = [index - 1 for index, name in enumerate(names) if name.endswith("post_attention")]
     last_read = (values or mixed or [len(names) - 2])[-1]
     for edit in edits:
         if isinstance(edit, Patch) and not edit.every_step:
             index = names.index(name := site_of(edit.name, network))
-            is_last_query = name.endswith("query") and index == last_read - 2
+            is_last_query = name.endswith(".query") and index == last_read - 2
             if index <= last_read and not is_last_query:
                 raise InputError(
                     f"While this model unmasks, {name} has another value at every step, and other "

@@ -45,7 +45,7 @@ class SeedMapper:
     def __call__(
         self, function: Callable[..., Any], params: Chunks, arrays: Any, *, by_problem: bool
     ) -> Any:
-        sharding, arrays = self._sharding, jax.tree.map(np.asarray, arrays)
+        sharding, arrays = self._sharding, jax.tree.map(_on_host, arrays)
         leaves = jax.tree.leaves(arrays)
         lengths = {"seed": sharding.size}
         if by_problem:
@@ -68,9 +68,29 @@ class SeedMapper:
 
     def _vectorize(self, function: Callable[..., Any]) -> Vectorized:
         def mapped(params: Any, arrays: Any) -> Any:
-            return function(params, *arrays)
+            given = jax.tree.map(_on_device, arrays, is_leaf=lambda x: isinstance(x, _Keys))
+            return function(params, *given)
 
         return self._sharding.vectorize(mapped)
+
+
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["bits"], meta_fields=["impl"])
+@dataclasses.dataclass(frozen=True)
+class _Keys:
+    """Random keys, which NumPy cannot hold."""
+
+    bits: Any
+    impl: Any
+
+
+def _on_host(x: Any) -> Any:
+    if isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
+        return _Keys(np.asarray(jax.random.key_data(x)), jax.random.key_impl(x))
+    return np.asarray(x)
+
+
+def _on_device(x: Any) -> Any:
+    return jax.random.wrap_key_data(x.bits, impl=x.impl) if isinstance(x, _Keys) else x
 
 
 def _is_value(function: Any) -> bool:

@@ -55,9 +55,11 @@ class OutputStack:
         settings = self.settings
         if not settings.d_mlp or not all(map(is_built_in, (self.parts.mlp, self.parts.norm))):
             raise NotEnoughData("This needs the built-in MLP and norm.")
-        written = stack[settings.layer_sequence[-1][0]]["mlp"]["output"]["kernel"].astype(float)
-        if settings.norm != "none":
+        last = stack[settings.layer_sequence[-1][0]]
+        written = last["mlp"]["output"]["kernel"].astype(float)
+        norms = [last["mlp_norm"]] if settings.norm == "post" else []
+        for norm in [*norms, stack["final_norm"]] if settings.norm != "none" else []:
             if settings.norm_type == "layer":
                 written -= written.mean(axis=1, keepdims=True)
-            written *= stack["final_norm"]["scale"]
+            written *= norm["scale"]
         return written @ self.unembedding(stack)[0]

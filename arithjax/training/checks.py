@@ -13,11 +13,19 @@ from arithjax import backend
 from arithjax.config.components import is_shipped
 from arithjax.errors import InputError
 from arithjax.models.functions import Params
+from arithjax.models.hooks import require_known_axes
 from arithjax.models.network import Network
 from arithjax.models.parts import Parts, is_built_in
 from arithjax.randomness import Purpose, key_for
+from arithjax.tasks.tokens import Problems
 
 _AMPERE = 8
+_LEAKS = (
+    "gives a problem logits that depend on the other problems in its batch. Keep them apart.",
+    "was built with causal=True, but its logits depend on later tokens. Mask those when `causal` "
+    "is true.",
+    "gives logits that depend on the padding. Hide it with the mask that its module is given.",
+)
 
 
 def require_precision(name: str) -> str:
@@ -38,8 +46,8 @@ def require_precision(name: str) -> str:
     return name
 
 
-def require_sound(network: Network) -> None:
-    """Refuses a user's model that would give wrong numbers."""
+def require_sound(network: Network, problems: Problems) -> None:
+    """Refuses a user's model that would give wrong numbers, trying it on a few problems."""
     if is_shipped(type(network.model)):
         return
     for parts in network.parts:
@@ -49,8 +57,15 @@ def require_sound(network: Network) -> None:
                     f"The {method}() of {network.model.name!r} must treat each row of its input on "
                     "its own, whatever the shape. Mix positions in attention()."
                 )
-    if network.causal:
-        _require_causal(network)
+        if parts.config.positions == "rotary" and not is_built_in(parts.attention):
+            raise InputError(
+                f"Rotary positions are part of the built-in attention, which "
+                f"{network.model.name!r} replaces. Choose other positions; or none, and rotate in "
+                "your own module."
+            )
+    for name, shape in network.activation_shapes.items():
+        require_known_axes(name, shape)
+    _require_no_leak(network, problems.take(np.arange(min(problems.size, 8))))
 
 
 def _is_row_wise(parts: Parts, module: nn.Module) -> bool:
@@ -76,25 +91,36 @@ def _with_noise(params: Params, key: Array) -> Params:
     return jax.tree.map(lambda x: x + 0.1 * jax.random.normal(key, x.shape), params)
 
 
-def _require_causal(network: Network) -> None:
-    """A model that sees the token it is to predict would log a perfect accuracy."""
-    spec, positions = network.layout.spec, np.array(network.layout.answer_positions)
+def _require_no_leak(network: Network, problems: Problems) -> None:
+    """A model that sees the token it is to predict would log a perfect accuracy, and one that sees
+    other problems or padding would answer a problem in several ways."""
+    layout, length = network.layout, network.layout.spec.answer_length
+    prompt, answer = map(jnp.asarray, network.trim(problems))
+
+    def differ(one: Array, other: Array) -> Array:
+        return jnp.abs(one - other).max() > 1e-4 * jnp.abs(one).max()
 
     @backend.jit
-    def change() -> Array:
+    def leaks() -> list[Array | bool]:
         key = key_for(0, Purpose.WEIGHTS)
         params = _with_noise(network.init(key), key)
-        prompt = jnp.zeros((spec.answer_length, spec.prompt_length), jnp.int32)
         # Row j differs from the first answer in token j and all after it.
-        later = jnp.triu(jnp.ones((spec.answer_length,) * 2, jnp.int32))
-        rows = np.arange(spec.answer_length), positions
-        one, other = (
-            network.forward(params, prompt, answer)[rows] for answer in (0 * later, later)
+        later = jnp.triu(jnp.ones((length, length), jnp.int32))
+        blank, rows = jnp.zeros((length, prompt.shape[1]), jnp.int32), np.arange(length)
+        prompts = jnp.concatenate([prompt, blank])
+        first, second = (jnp.concatenate([answer, x]) for x in (0 * later, later))
+        # One trace for all three: as it is, with other answers, and with other padding.
+        usual, changed, padded = jax.lax.map(
+            lambda x: network.refilled(params, prompts, *x),
+            (jnp.stack([first, second, first]), jnp.array([0, 0, 1])),
         )
-        return jnp.abs(one - other).max() / jnp.abs(one).max()
+        read = len(prompt) + rows, np.array(layout.answer_positions)
+        return [
+            differ(usual[: len(prompt)], changed[: len(prompt)]),
+            network.causal and differ(usual[read], changed[read]),
+            differ(usual, padded),
+        ]
 
-    if change() > 1e-4:
-        raise InputError(
-            f"The model {network.model.name!r} was built with causal=True, but its logits depend "
-            "on later tokens. Mask those when `causal` is true."
-        )
+    for leak, cause in zip(leaks(), _LEAKS, strict=True):
+        if leak:
+            raise InputError(f"The model {network.model.name!r} {cause}")

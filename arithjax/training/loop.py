@@ -71,7 +71,7 @@ class _Training:
         trainer, seeds = lead.trainer, sum(len(writer.config.seeds) for writer in writers)
         precision = checks.require_precision(lead.config.train.precision)
         sharding = capacity.plan_sharding(trainer, seeds, machine)
-        checks.require_sound(trainer.network)
+        checks.require_sound(trainer.network, trainer.data.held_out)
         if not self._start:
             trainer.network.require_inputs()
         saves = len(self._checkpoint_steps) + 1

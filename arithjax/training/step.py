@@ -235,8 +235,8 @@ class Trainer:
         ).all()
         return {
             "loss": state.loss_sum / ((step - 1) % config.eval.every + 1),
-            "held_out_loss": config.objective.loss(
-                model, unseen, key_for(seed, Purpose.HELD_OUT_MASKS)
+            "held_out_loss": config.objective.loss_of_first(
+                model, unseen, key_for(seed, Purpose.HELD_OUT_MASKS), tested.count
             ),
             "weight_norm": optax.tree.norm(model.params),
             "gradient_norm": carry.gradient_norm,

@@ -155,3 +155,50 @@ def test_a_part_that_would_give_wrong_numbers_is_refused(method, mixing, message
     with pytest.raises(ArithjaxError, match=message):
         train("c2:ar,tiny", tmp_path / "run", {"model.name": "mixing"})
     assert not (tmp_path / "run").exists()
+
+
+class Careless(nn.Module):
+    fault: str
+
+    @nn.compact
+    def __call__(self, x, hooks, mask):
+        if self.fault == "batch":
+            x = x - x.mean(axis=0, keepdims=True)
+        if self.fault == "name":
+            x = hooks("router_scores", x)
+        mask = mask | (self.fault == "mask")
+        return nn.Dense(x.shape[-1])(hooks("gate_value", mask / mask.sum(2, keepdims=True) @ x))
+
+
+class Attending(arithjax.Transformer):
+    name = "attending"
+
+    fault: str = "none"
+
+    def attention(self):
+        return Careless(self.fault)
+
+
+@pytest.mark.parametrize(
+    ("spec", "model", "message"),
+    [
+        ("c2:mdm", {"fault": "batch"}, "other problems in its batch"),
+        ("c2:ar", {"fault": "batch"}, "other problems in its batch"),
+        ("length:learned", {"fault": "mask"}, "depend on the padding"),
+        ("collatz:scratch", {"fault": "mask"}, "later tokens"),
+        ("c2:ar", {"fault": "name"}, "'layer_0.router_scores' is named like"),
+        ("c2:ar", {"positions": "rotary"}, "Rotary positions are part of the built-in attention"),
+    ],
+)
+def test_an_attention_that_would_give_wrong_numbers_is_refused(spec, model, message, tmp_path):
+    objective = {"objective.name": "mdm"} if "padding" in message else {}
+    with pytest.raises(ArithjaxError, match=message):
+        planted(f"{spec},tiny", tmp_path, {"model": {"name": "attending", **model}} | objective)
+
+
+def test_an_attention_that_heeds_its_mask_is_accepted(tmp_path):
+    run = planted(
+        "length:learned,tiny", tmp_path, {"model.name": "attending", "objective.name": "mdm"}
+    )
+    found = run.activations(["7+5", "48+19"], "gate_value", answer_input="true")["gate_value"]
+    assert found.count(axis=2)[0, :, 0].tolist() == [9, 12]

@@ -79,11 +79,13 @@ def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monk
     monkeypatch.setattr(
         cache,
         "analyze",
-        lambda run, *a, **k: analysed.append(run.path.name) or analyze(run, *a, **k),
+        lambda run, what, **k: analysed.append((run.path.name, what)) or analyze(run, what, **k),
     )
     status, output, _ = cli(capsys, *command, "--only=loss_span")
     assert (status, output) == (0, f"Report: {tmp_path / 'report.html'}\n")
-    assert set(analysed) == {"ar_c2_sequence", "ar_resampled_sequence"}
+    # A function's table is never kept.
+    named = {run for run, what in analysed if isinstance(what, str)}
+    assert named == {"ar_c2_sequence", "ar_resampled_sequence"}
     check_page(tmp_path / "report.html", tables=12, figures=8)
     table = pd.read_csv(tmp_path / "report/data/alignment.csv")
     aligned = table.query("metric == 'linear_alignment' and step == 20").groupby("condition").value
@@ -105,6 +107,7 @@ def test_the_collatz_report_has_every_part(collatz, tmp_path):
     tables = {
         name: arithjax.analyze(collatz, name, step="10,20") for name in conditions[0].analyses
     }
+    tables["accuracy"]["kind"] = "all"  # A feature of GCD's.
     tables["size"] = arithjax.analyze(collatz, collatz_conditions._size)
     tables["metrics"], names = collatz.metrics, [one.name for one in conditions]
     by_condition = {analysis: dict.fromkeys(names, table) for analysis, table in tables.items()}
