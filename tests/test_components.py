@@ -41,8 +41,9 @@ def test_the_pages_commands_run(capsys, tmp_path):
         status, _, note = cli(capsys, *command.split()[1:])
         assert status == 0, note
         notes.append(note)
-    assert all("by the table kernel" in notes[index] for index in (0, 1, 4))
-    assert "by the Flax model" in notes[5]
+    paths = {0: "table kernel", 1: "general kernel", 4: "table kernel", 5: "Flax model"}
+    for index, path in paths.items():
+        assert f"by the {path}" in notes[index]
 
     run = arithjax.load("runs/lion")
     units = run.activations(run.held_out, "mlp_units", digit=1)["mlp_units"]

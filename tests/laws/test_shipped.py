@@ -14,7 +14,7 @@ from arithjax.laws import LAWS, of_training, outcomes
 from arithjax.laws.cases import Case, cases_for
 
 CASES = list(cases_for(Path()))
-# Where `make test` checks each. `make test-all` checks all of them everywhere.
+# Where `make test` checks each. `make test-all` checks them on the other layouts too.
 HOMES = {
     **dict.fromkeys(["accuracy", "attention", "patching", "attribution"], "varied_ar"),
     **dict.fromkeys(["failures", "steering"], "fixed_mdm"),
@@ -73,8 +73,8 @@ def test_an_analysis(cases, name):
 @pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
 def test_every_analysis_on_every_layout(cases, case):
-    # The command line's laws do not depend on the layout.
-    laws = [law for law in LAWS if law not in ("same_config", "no_loss")]
+    # The other laws do not depend on the layout, and these two only on the architecture.
+    laws = ["order", "padding", *["symmetry", "no_leak"] * (case in (USUAL_HOME, "fixed_ar"))]
     others = [x for name, x in shipped("analysis").items() if HOMES.get(name, USUAL_HOME) != case]
     assert sum("order" not in unmet(analysis, laws, [cases[case]]) for analysis in others) >= 3
 
