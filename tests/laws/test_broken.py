@@ -11,13 +11,13 @@ from helpers import shipped
 
 import arithjax
 from arithjax import ArithjaxError
-from arithjax.analysis import heads
 from arithjax.laws import LAWS, outcomes
 from arithjax.laws.cases import Case, cases_for
 from arithjax.reporting import saved
 from arithjax.run import observing
 from arithjax.storage import outputs
 from arithjax.tasks.sampling import PoolSource
+from arithjax.toolkit import heads
 from arithjax.training import probes
 from arithjax.training.step import Trainer
 
