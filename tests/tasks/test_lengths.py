@@ -22,6 +22,7 @@ from hypothesis import strategies as st
 import arithjax
 from arithjax import ArithjaxError, backend
 from arithjax.config import resolve
+from arithjax.models.hooks import Hooks
 from arithjax.randomness import Purpose, key_for
 from arithjax.storage import RunDirectory
 from arithjax.tasks import Gcd, VariableAddition
@@ -129,8 +130,8 @@ def test_training_leaves_out_the_room_for_test_lengths_and_changes_nothing(schem
     params, batch = random_params(one.network.shapes), draw(one, 16)
 
     def losses():
-        key = key_for(3, Purpose.MODEL, 5)
-        return one.loss(params, batch, 3, 5), loss_of(one, params, batch, key=key)
+        hooks = Hooks(key=key_for(3, Purpose.MODEL, 5))
+        return one.loss(params, batch, 3, 5), loss_of(one, params, batch, hooks=hooks)
 
     assert_close(*backend.jit(losses)())
     assert (one.network.shortened.layout.length, one.network.layout.length) == (12, 18)

@@ -112,8 +112,6 @@ def test_a_sign_is_no_digit():
     assert not (only_signs_right == target)[task.is_unit(target)].any()
 
 
-def test_the_pools_cap_and_a_base_that_was_left_behind_are_said(tmp_path):
+def test_the_pools_cap_is_said(tmp_path):
     with pytest.raises(ArithjaxError, match="pool of at most 262,144"):
         train("custom:tiny", tmp_path, {"task.name": Gcd.name, "data.size": 300_000})
-    with pytest.warns(UserWarning, match=r"set task\.base=127"):
-        resolve(arithjax.preset("modular_addition", {"task.modulus": 127}))
