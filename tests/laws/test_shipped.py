@@ -14,13 +14,25 @@ from arithjax.laws import LAWS, of_training, outcomes
 from arithjax.laws.cases import Case, cases_for
 
 CASES = list(cases_for(Path()))
-# Where `make test` checks each. `make test-all` checks them on the other layouts too.
+# Where each is held to every law.
 HOMES = {
     **dict.fromkeys(["accuracy", "attention", "patching", "attribution"], "varied_ar"),
     **dict.fromkeys(["failures", "steering"], "fixed_mdm"),
     "fourier": "modular_ar",
 }
 USUAL_HOME = "encoder_decoder_ar"
+COSTLY = [
+    "alignment",
+    "attention",
+    "attribution",
+    "erasure",
+    "failures",
+    "fourier",
+    "patching",
+    "probes",
+    "similarity",
+    "steering",
+]
 
 EXCEPTIONS = {
     "null_model": {
@@ -63,7 +75,10 @@ def unmet(component, laws, cases):
     return {x.law for x in found} - {x.law for x in found if x.outcome == "holds"}
 
 
-@pytest.mark.parametrize("name", shipped("analysis"))
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=pytest.mark.long if x in COSTLY else []) for x in shipped("analysis")],
+)
 def test_an_analysis(cases, name):
     excepted = {law for law in EXCEPTIONS if name in EXCEPTIONS[law]}
     home = cases[HOMES.get(name, USUAL_HOME)]
@@ -81,7 +96,7 @@ def test_every_analysis_on_every_layout(cases, case):
 
 @pytest.mark.parametrize(
     "case",
-    [pytest.param(x, marks=[] if x.startswith("varied") else pytest.mark.long) for x in CASES],
+    [pytest.param(x, marks=[] if x == "varied_ar" else pytest.mark.long) for x in CASES],
 )
 def test_each_objective_with_all_of_its_decoders(cases, case):
     objective = shipped("objective")[case.rpartition("_")[2]]
