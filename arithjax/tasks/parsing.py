@@ -46,7 +46,7 @@ def parse(path: Path, text: str) -> Parsed:
     rows: dict[bool, list[Row]] = {False: [], True: []}
     for number, line in lines:
         if line:
-            rows[line[0] == "#"].append((number, [line]))
+            rows[_is_comment(line)].append((number, [line]))
     return Parsed([], rows[False], rows[True])
 
 
@@ -59,10 +59,15 @@ def _is_header(line: str) -> bool:
     return bool(_HEADER.search(line) and re.search(r"[,;\t]", line))
 
 
+def _is_comment(text: str) -> bool:
+    """A spreadsheet's error, such as #N/A or #DIV/0!, is a bad value and no comment."""
+    return text.startswith("#") and not re.match(r"#(N/A|[A-Z/0]+[!?])", text)
+
+
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Those that are neither empty nor a comment."""
     stripped = enumerate(map(str.strip, io.StringIO(text, newline=None)), 1)
-    return ((number, line) for number, line in stripped if line and line[0] != "#")
+    return ((number, line) for number, line in stripped if line and not _is_comment(line))
 
 
 def _table(path: Path, text: str) -> Parsed:
@@ -80,7 +85,7 @@ def _table(path: Path, text: str) -> Parsed:
     for number, cells in rows[start + 1 :]:
         # In a table of prompts, "#" may be a token.
         if PROMPT not in header:
-            if cells[0].startswith("#") and not (labelled and _is_data(cells[1:], len(header) - 1)):
+            if _is_comment(cells[0]) and not (labelled and _is_data(cells[1:], len(header) - 1)):
                 continue
             cells = _without_comment(cells, len(header))
         if any(cells[len(header) :]):
@@ -109,7 +114,7 @@ def _names(cells: list[str]) -> list[str]:
 def _header_index(path: Path, rows: list[Row]) -> int:
     """The row that names `a`, `prompt` or `answer`; or else the last without a number before the
     numbers. A comment will do only if nothing else does."""
-    comments = [cells[0].startswith("#") and cells[0] != "#" for _, cells in rows]
+    comments = [_is_comment(cells[0]) and cells[0] != "#" for _, cells in rows]
     numeric = [any(map(NUMERAL.fullmatch, _without_comment(x, len(x)))) for _, x in rows]
     plain = [index for index, is_comment in enumerate(comments) if not is_comment]
     named = [index for index, (_, cells) in enumerate(rows) if _NAMES & set(_names(cells))]

@@ -61,6 +61,8 @@ def test_columns_may_have_the_names_of_the_tasks_arguments(tmp_path):
         ("a.csv", f"a,b\n{BIG}.0,2", "line 2: .* was a float"),
         ("a.csv", "a;b\n1.000;2", "line 2: .* thousands separator"),
         ("a.csv", "a,b\n1,000,2", "line 2: there are 3 cells"),
+        ("a.csv", "a,b\n#DIV/0!,2\n3,4", "line 2: '#DIV/0!' is not a whole number"),
+        ("a.txt", "1+2\n#N/A", "line 2: .*#N/A"),
         ("a.csv", "a,b\n1.5,2", "line 2: .* not a whole number"),
         ("a.csv", "a,b\n1,2\n3,", "line 3: b is missing"),
         ("a.csv", "a,b\n-1,2", "line 2: a = -1 is out of range"),
