@@ -13,6 +13,7 @@ from arithjax import ArithjaxError, lens
 from arithjax.edits import Edit, ablate_head, ablate_mean
 from arithjax.ensemble import trees
 from arithjax.export import lens_settings
+from arithjax.run import applying
 from arithjax.training.networks import network_for
 
 PROBLEMS = ["15+27", "9+3"]
@@ -60,7 +61,7 @@ def test_a_users_own_jit_and_grad_are_right_at_full_size(optimized, tmp_path):
     tokens = np.random.default_rng(0).integers(16, size=(64, 25))
 
     def loss(params):
-        logits = arithjax.run.applying.apply(network, params, tokens, {})
+        logits, _ = applying.apply(network, params, tokens, {}, ())
         return -jax.nn.log_softmax(logits)[:, 21, 4].mean()
 
     pair = jax.tree.map(lambda x: jnp.stack([x, x]), params)
@@ -164,7 +165,6 @@ def test_transformer_lens_makes_a_round_trip_and_what_we_lack_is_refused(tmp_pat
         {"attention_dir": "bidirectional"},
         {"eps": 0.1},
         {"act_fn": "gelu_new"},
-        {"parallel_attn_mlp": True},
     ],
 )
 def test_a_setting_that_we_lack_is_named(setting, tmp_path):

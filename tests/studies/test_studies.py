@@ -108,6 +108,7 @@ def test_the_collatz_report_has_every_part(collatz, tmp_path):
         name: arithjax.analyze(collatz, name, step="10,20") for name in conditions[0].analyses
     }
     tables["accuracy"]["kind"] = "all"  # A feature of GCD's.
+    tables["probes"]["value"] *= 1 - 0.1 * tables["probes"]["seed"]  # Or the two seeds tie.
     tables["size"] = arithjax.analyze(collatz, collatz_conditions._size)
     tables["metrics"], names = collatz.metrics, [one.name for one in conditions]
     by_condition = {analysis: dict.fromkeys(names, table) for analysis, table in tables.items()}
