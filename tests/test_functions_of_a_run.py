@@ -11,7 +11,7 @@ from helpers import KEY, assert_close, assert_same, planted, train
 from scipy.special import log_softmax
 
 import arithjax
-from arithjax import ArithjaxError
+from arithjax import ArithjaxError, backend
 from arithjax.toolkit import OutputStack
 
 SGD = {"optimizer": {"name": "sgd", "learning_rate": 0.5, "weight_decay": 0, "clip_norm": None}}
@@ -46,12 +46,16 @@ def test_the_loss_on_a_steps_batch_gives_that_step(spec, overrides, tmp_path):
 
 def test_masked_diffusions_loss_follows_its_key_and_averages_to_the_likelihood_bound(mdm):
     params, batch = first(mdm.params()), mdm.held_out.take(slice(16))
-    losses = jax.jit(jax.vmap(lambda key: mdm.loss(params, batch, key)))(jax.random.split(KEY, 8))
+    losses = backend.jit(jax.vmap(lambda key: mdm.loss(params, batch, key)))(
+        jax.random.split(KEY, 8)
+    )
     assert len(set(losses.tolist())) == 8
     flat = jax.tree.map(np.zeros_like, params)
     flat["unembed"]["bias"] = np.linspace(0, 1, 16, dtype="f")
     expected = -log_softmax(flat["unembed"]["bias"])[batch.answer].mean()
-    flats = jax.jit(jax.vmap(lambda key: mdm.loss(flat, batch, key)))(jax.random.split(KEY, 256))
+    flats = backend.jit(jax.vmap(lambda key: mdm.loss(flat, batch, key)))(
+        jax.random.split(KEY, 256)
+    )
     assert flats.mean() == pytest.approx(expected, abs=0.01)
 
 
