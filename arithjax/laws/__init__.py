@@ -11,7 +11,7 @@ from arithjax.config.components import Component
 from arithjax.config.fields import coerce, normalize_name
 from arithjax.errors import ArithjaxError, InputError, NotEnoughData, unknown
 from arithjax.laws import of_analyses, of_answers, of_training
-from arithjax.laws.cases import Broken, Case, Check, cases_for
+from arithjax.laws.cases import Broken, Case, Check, Refused, cases_for
 from arithjax.toolkit.base import Analysis
 
 __all__ = ["check_laws"]
@@ -40,7 +40,7 @@ _BY_KIND: dict[str, dict[str, Check]] = {
 
 
 class Outcome(NamedTuple):
-    """`outcome` is "holds", "broken" or "does not apply"; `why` explains the last two."""
+    """`outcome` is "holds", "broken", "refused" or "does not apply". `why` explains it."""
 
     component: str
     law: str
@@ -68,7 +68,8 @@ def check_laws(
       A row for each component, law and case, with its `outcome`.
 
     Raises:
-      ArithjaxError: if a law is broken. It says which, and by how much.
+      ArithjaxError: if a law is broken, saying which and by how much; or if nothing could be
+        checked, since training was refused.
 
     Example:
       >>> class Norm(arithjax.Analysis):
@@ -92,6 +93,9 @@ def check_laws(
     if broken := [x for x in found if x.outcome == "broken"]:
         lines = (f"{x.component} breaks {x.law} on {x.case}: {x.why}" for x in broken)
         raise ArithjaxError("\n".join(lines))
+    held = {x.component for x in found if x.outcome == "holds"}
+    for x in (x for x in found if x.outcome == "refused" and x.component not in held):
+        raise ArithjaxError(f"No law could be checked for {x.component}. On {x.case}: {x.why}")
     return pd.DataFrame(found, columns=list(Outcome._fields))
 
 
@@ -102,7 +106,7 @@ def outcomes(component: Any, laws: Sequence[str], cases: Sequence[Case]) -> Iter
             try:
                 checks[law](case, component)
             except (Broken, NotEnoughData) as error:
-                outcome = "broken" if isinstance(error, Broken) else "does not apply"
+                outcome = {Broken: "broken", Refused: "refused"}.get(type(error), "does not apply")
                 yield Outcome(component.name, law, case.name, outcome, str(error))
             else:
                 yield Outcome(component.name, law, case.name, "holds")

@@ -37,6 +37,10 @@ class Broken(Exception):
     """A law does not hold."""
 
 
+class Refused(NotEnoughData):
+    """A case cannot be trained, and so gives no wrong number."""
+
+
 class Case:
     """One config, and the runs that are made of it."""
 
@@ -57,8 +61,7 @@ class Case:
         except InputError as error:
             if workdir:
                 raise
-            # A refusal gives no wrong number.
-            raise NotEnoughData(str(error)) from error
+            raise Refused(str(error)) from error
 
     def file_of(self, problems: Sequence[Problem], path: Path | None = None) -> Path:
         path = path or self.new_path(".csv")

@@ -18,7 +18,7 @@ from arithjax.run import observing
 from arithjax.storage import outputs
 from arithjax.tasks.sampling import PoolSource
 from arithjax.toolkit import heads
-from arithjax.training import probes
+from arithjax.training import checks, probes
 from arithjax.training.step import Trainer
 
 
@@ -147,8 +147,11 @@ class Mixing(arithjax.Model):
 
 
 @pytest.mark.long
-def test_one_call_checks_a_users_model():
+def test_one_call_checks_a_users_model(monkeypatch):
     check = functools.partial(arithjax.check_laws, cases="varied_mdm")
     assert set(check(Mixing).outcome) == {"holds"}
+    with pytest.raises(ArithjaxError, match=r"No law could be checked.*depend on the padding"):
+        check(Mixing(hides_padding=False), laws="padding")
+    monkeypatch.setattr(checks, "require_sound", lambda *_: None)
     with pytest.raises(ArithjaxError, match="mixing breaks padding on varied_mdm: Another <pad>"):
         check(Mixing(hides_padding=False), laws="padding")
