@@ -16,11 +16,16 @@ _Z_TEST, _Z_POWER = stats.norm.ppf([0.975, 0.8])
 
 def difference(baseline: pd.Series, other: pd.Series) -> dict[str, Any]:
     """Of values by seed. Paired if most of the smaller set's seeds are shared, and else Welch's."""
-    baseline, other = baseline.sort_index(), other.sort_index()
-    shared = baseline.index.intersection(other.index)
-    if paired := 2 * len(shared) > min(len(baseline), len(other)):
-        baseline, other = baseline[shared], other[shared]
-    gap = other.mean() - baseline.mean()
+    shared, *rows = np.intersect1d(baseline.index, other.index, return_indices=True)
+    paired = 2 * len(shared) > min(len(baseline), len(other))
+    if not paired:
+        rows = [np.argsort(x.index) for x in (baseline, other)]
+    # A table may have thousands of groups, and pandas takes longer than the tests do.
+    return _test(baseline.to_numpy(float)[rows[0]], other.to_numpy(float)[rows[1]], paired=paired)
+
+
+def _test(baseline: NDArray, other: NDArray, *, paired: bool) -> dict[str, Any]:
+    gap = other.mean() - baseline.mean() if len(baseline) and len(other) else np.nan
     row = {"difference": gap, "low": np.nan, "high": np.nan, "p_value": np.nan}
     row |= {
         "seeds": len(other),
@@ -35,7 +40,7 @@ def difference(baseline: pd.Series, other: pd.Series) -> dict[str, Any]:
         ways = math.comb(len(other) + len(baseline), len(other))
         exact = sign_test(len(other)) if paired else 2 / ways
         return row | {"p_value": 1.0 if all_tie([0, gap], size) else exact, "test": "exact"}
-    variance = sum(part.var() for part in parts)
+    variance = sum(part.var(ddof=1) for part in parts)
     with warnings.catch_warnings():
         # SciPy warns of values that are all but equal, as accuracies near 1 are.
         warnings.simplefilter("ignore", RuntimeWarning)
