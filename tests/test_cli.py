@@ -63,7 +63,6 @@ def test_the_benchmark_runs():
 
 @pytest.mark.slow
 @pytest.mark.peers
-@pytest.mark.lens
 def test_the_waits_are_timed_beside_transformer_lens_which_finds_our_effects():
     flags = "--only=first_result,patching", "--scale=tiny", "--seeds=2", "--rounds=1"
     output = finish(start("benchmark", *flags))

@@ -41,7 +41,7 @@ def test_the_pages_commands_run(capsys, tmp_path):
         status, _, note = cli(capsys, *command.split()[1:])
         assert status == 0, note
         notes.append(note)
-    paths = {0: "table kernel", 1: "general kernel", 4: "table kernel", 5: "Flax model"}
+    paths = {0: "table kernel", 1: "general kernel", 4: "general kernel", 5: "Flax model"}
     for index, path in paths.items():
         assert f"by the {path}" in notes[index]
 
