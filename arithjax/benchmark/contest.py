@@ -45,10 +45,10 @@ def entries(
     """Unless `thorough`, only arithjax as it ships and a plain PyTorch peer of each group."""
     seeds, slow_steps = len(config.seeds), steps // _SLOW_SHARE if platform == "cpu" else steps
     yield Entry(TUNED, TUNED, [_ours(config)], seeds, steps)
+    usual = config
     if isinstance(config.model, OwnMlp):
         usual = dataclasses.replace(config, model=Transformer(**vars(config.model)))
         yield Entry(f"{TUNED}, built-in MLP", "the built-in MLP", [_ours(usual)], seeds, steps)
-        return
     if thorough:
         yield Entry(FLAX, "the Flax model", [_ours(config, fast_path=False)], seeds, slow_steps)
     if thorough and config.train.precision != "float32":
@@ -59,9 +59,14 @@ def entries(
     if thorough and platform != "cpu":
         setup = functools.partial(ours.setup, config, forms="cpu")
         yield Entry(f"{TUNED}, a CPU's kernels", "a CPU's kernels", [setup], seeds, steps)
-    if not peers or platform == "tpu":
-        return
+    if peers and platform != "tpu":
+        yield from _peer_entries(usual, platform, steps, slow_steps, thorough=thorough)
 
+
+def _peer_entries(
+    config: Config, platform: str, steps: int, slow_steps: int, *, thorough: bool
+) -> Iterator[Entry]:
+    seeds = len(config.seeds)
     cores, graphed = host.cpu_count(), platform == "gpu"
     two_stacks = getattr(config.model, "architecture", None) == "encoder_decoder"
     kinds = {"plain": "nn.Transformer" if two_stacks else "plain PyTorch"}
