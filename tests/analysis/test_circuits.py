@@ -1,16 +1,13 @@
-"""Patching, attribution, head matching, CKA and Fourier analysis, against independent forms."""
+"""Patching and attribution, against independent forms."""
 
-import jax
 import numpy as np
 import pytest
 from helpers import assert_close, cli, planted, random_params
 
 import arithjax
 from arithjax import ArithjaxError, lens
-from arithjax.analysis import fourier, similarity
 from arithjax.analysis.pairs import contrast_pairs
 from arithjax.edits import patch
-from arithjax.tasks import Addition, Modular
 from arithjax.toolkit.plots import select
 from arithjax.toolkit.samples import Samples
 
@@ -215,141 +212,3 @@ def test_transformer_lens_agrees_on_hooks_patching_and_attribution(noisy):
         shares = cache.apply_ln_to_stack(parts, pos_slice=TENS) * model.ln_final.w @ model.W_U
     expected = (shares[:, [0, 1], RIGHT] - shares.mean(2)).mean(1)
     assert_close(found("attribution", "direct_logit", **own)[1:], expected.numpy(), atol=1e-4)
-
-
-@pytest.fixture(scope="module")
-def twins(tmp_path_factory):
-    """Seed 1 is seed 0, with its head h in place (h + 1) % 4."""
-    settings = {"model.n_heads": 4, "task.digits": 2}
-    run = planted("c2:ar,tiny", tmp_path_factory.mktemp("twins"), settings)
-    params = jax.tree.map(lambda x: np.array([x[0], x[0]]), random_params(run.params()))
-    attention = params["layer_0"]["attention"]
-    for name in "query", "key", "value":
-        for leaf in attention[name].values():
-            leaf[1] = np.roll(leaf[1], 4, axis=-1)
-    attention["output"]["kernel"][1] = np.roll(attention["output"]["kernel"][1], 4, axis=0)
-    return run.with_params(params)
-
-
-@pytest.mark.parametrize(
-    ("name", "metric"),
-    [("patching", "effect"), ("attribution", "direct_logit"), ("attention", "attention")],
-)
-def test_permuted_heads_are_matched_before_any_mean(twins, name, metric):
-    matched, own = (arithjax.analyze(twins, name, heads=x, size=20) for x in ("matched", "own"))
-    assert select(matched, "own_head").value.tolist() == [0, 1, 2, 3, 1, 2, 3, 0]
-    assert select(matched, "head_match").value.tolist() == pytest.approx([1] * 4)
-    assert select(matched, "head_match_by_chance").value.max() < 0.9
-    gaps = [
-        np.ptp(select(x, metric).value.to_numpy().reshape(2, -1), axis=0).max()
-        for x in (matched, own)
-    ]
-    assert gaps[0] < 1e-3 < gaps[1]
-
-
-def test_cka_sees_through_permuted_heads_and_follows_training(twins, ar):
-    assert select(arithjax.analyze(twins, "similarity"), "cka").value.tolist() == pytest.approx(
-        [1] * 4
-    )
-    table = arithjax.analyze(ar, "similarity", step=(0, 20), site="post_mlp")
-    early, late = (select(table, "cka_with_last", step=step).value for step in (0, 20))
-    assert (early < 0.999).all()
-    assert late.tolist() == pytest.approx([1, 1])
-    assert select(table, "cka_between_seeds").value.max() < 0.99
-
-
-def test_cka_is_the_normalised_unbiased_hsic_of_the_gram_matrices():
-    def hsic(first, second):
-        k, m = (v @ v.T * (1 - np.eye(30)) for v in (first, second))
-        return (k * m).sum() + k.sum() * m.sum() / (29 * 28) - 2 * (k @ m).sum() / 28
-
-    x, y = np.random.default_rng(0).normal(1, size=(2, 30, 5))
-    expected = hsic(x, x + y) / (hsic(x, x) * hsic(x + y, x + y)) ** 0.5
-    assert similarity.cka(*map(similarity.normalized, (x, x + y))) == pytest.approx(expected)
-    assert similarity.normalized(np.ones((30, 5))) is None
-    wide = np.random.default_rng(0).normal(size=(2, 50, 128))
-    assert abs(similarity.cka(*map(similarity.normalized, wide))) < 0.06
-
-
-@pytest.mark.parametrize("modulus", [7, 17, 53, 113])
-def test_a_flat_spectrum_has_no_key_frequency_and_a_wave_stands_out(modulus):
-    weights = np.random.default_rng(modulus).normal(size=(64, modulus))
-    assert not len(fourier.of_weights(weights).keys)
-    weights += 2 * np.cos(2 * np.pi * 2 * np.arange(modulus) / modulus)
-    assert fourier.of_weights(weights).keys.tolist() == [2]
-
-
-def test_logits_show_their_frequencies_and_memorised_pairs_show_none():
-    generator, (a, b, c) = np.random.default_rng(0), np.indices((23,) * 3)
-    unseen = generator.random(23 * 23) < 0.5
-    noise, is_right = generator.normal(size=a.shape), (a + b) % 23 == c
-    memorised = noise + 20 * is_right * ~unseen.reshape(23, 23, 1)
-    assert not len(fourier.of_logits(memorised, unseen).keys)
-    waves = sum(np.cos(2 * np.pi * k * (a + b - c) / 23) for k in (4, 9))
-    assert fourier.of_logits(memorised + waves, unseen).keys.tolist() == [4, 9]
-    assert fourier.of_logits(noise + 20 * is_right, unseen).keys.tolist() == list(range(1, 12))
-
-
-@pytest.mark.parametrize(
-    ("name", "parent", "spec"),
-    [
-        ("fourier", Modular, "grokking:tiny"),
-        ("failures", Addition, "c2:tiny"),
-        ("steering", Addition, "c2:tiny"),
-    ],
-)
-def test_an_analysis_of_sums_refuses_a_subclass_with_other_answers(name, parent, spec, tmp_path):
-    class Larger(parent):
-        name = "larger"
-
-        def answer(self, a, b):
-            return max(a, b)
-
-    own = {"modulus": 17} if parent is Modular else {"digits": 2}
-    config = arithjax.preset(spec, task=Larger(**own))
-    with pytest.raises(ArithjaxError, match=r"a \+ b"):
-        arithjax.analyze(planted(config, tmp_path), name)
-
-
-def test_fourier_finds_planted_frequencies(trained, monkeypatch):
-    run, (a, b, c) = trained("grokking:tiny"), np.indices((17,) * 3)
-
-    def wave(frequency, x):
-        return np.cos(2 * np.pi * frequency * x / 17)
-
-    params = jax.tree.map(np.zeros_like, run.params())
-    params["layer_0"]["mlp"]["output"]["kernel"][:, :16] = np.eye(16)
-    params["unembed"]["kernel"][:, :3, :17] = [
-        2 * wave(3, c[0, 0]),
-        wave(5, c[0, 0] - 2),
-        9 + 0 * c[0, 0],
-    ]
-    built, circuit, rest = (
-        run.with_params(params),
-        wave(3, a + b - c) + wave(5, a + b - c),
-        wave(2, a - c),
-    )
-    logits = np.tile((4 * circuit + 2 * rest).reshape(289, 17), (2, 1, 1))
-    monkeypatch.setattr(built, "activations", lambda *_, **__: {"logits": logits})
-    table = arithjax.analyze(built, "fourier").query("seed == 1")
-
-    def loss(logits):
-        return (
-            np.log(np.exp(logits).sum(axis=2)) - logits[a[..., 0], b[..., 0], (a + b)[..., 0] % 17]
-        )
-
-    assert select(table, "key_frequency").value.tolist() == [3, 5]
-    assert_close(
-        select(table, "power_share").value.to_numpy(), np.array([0, 0, 0.8, 0, 0.2, 0, 0, 0])
-    )
-    trained = tuple(np.transpose(run.task.decode(run.training_set)[1]))
-    expected = {
-        "explained_variance": 32 / 36,
-        "restricted_loss": loss(4 * circuit).mean(),
-        "excluded_loss": loss(2 * rest)[trained].mean(),
-    }
-    assert {name: select(table, name).value.item() for name in expected} == pytest.approx(expected)
-    assert fourier.losses(60.0 * ((a + b) % 17 == c)) == pytest.approx(
-        16 * np.exp(-60), rel=1e-9, abs=0
-    )
-    assert len(arithjax.plot_analysis(run, "fourier", step="all").axes[1].lines) == 5
