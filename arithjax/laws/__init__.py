@@ -105,8 +105,10 @@ def outcomes(component: Any, laws: Sequence[str], cases: Sequence[Case]) -> Iter
         for case in cases:
             try:
                 checks[law](case, component)
-            except (Broken, NotEnoughData) as error:
-                outcome = {Broken: "broken", Refused: "refused"}.get(type(error), "does not apply")
+            except Broken as error:
+                yield Outcome(component.name, law, case.name, "broken", str(error))
+            except NotEnoughData as error:
+                outcome = "refused" if isinstance(error, Refused) else "does not apply"
                 yield Outcome(component.name, law, case.name, outcome, str(error))
             else:
                 yield Outcome(component.name, law, case.name, "holds")
