@@ -10,7 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, finish, start, train, trainer, without_key_bias
+from helpers import (
+    assert_close,
+    assert_same,
+    finish,
+    planted,
+    start,
+    train,
+    trainer,
+    without_key_bias,
+)
 
 import arithjax
 from arithjax import backend
@@ -169,3 +178,23 @@ def test_training_and_predicting_import_no_table_library(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
     assert done.stdout == "set()\n", done.stderr
+
+
+def test_a_new_run_decodes_by_the_present_state_of_a_users_objective(tmp_path):
+    first_tokens = []
+
+    class Forced(arithjax.Objective):
+        name = "forced"
+        causal = True
+
+        def loss(self, model, batch, key):
+            return jnp.square(model.logits(*batch)).mean()
+
+        def decode(self, model, prompt, key, decoder):
+            decoded = super().decode(model, prompt, key, decoder)
+            return decoded._replace(answer=decoded.answer.at[:, 0].set(first_tokens[-1]))
+
+    for token in 3, 7:
+        first_tokens.append(token)
+        run = planted("c2:ar,tiny", tmp_path / str(token), {"objective.name": Forced.name})
+        assert (run.decode(["15+27"]).answer[..., 0] == token).all()

@@ -16,7 +16,8 @@ def network_for(config: Config, platform: str | None = None) -> Network:
     # In bfloat16, JAX's own rules would round the weights' gradients.
     plain = not train.fast_path and train.precision != "bfloat16"
     precision = Precision(train.precision, platform or backend.platform(), plain)
-    shipped = is_shipped(type(config.model)) and is_shipped(type(config.task))
+    # The objective too, since programs that decode are kept by their network.
+    shipped = all(is_shipped(type(x)) for x in (config.model, config.task, config.objective))
     make = _shared_network if shipped else Network
     return make(config.model, config.task, config.objective.causal, precision, train.fast_path)
 
