@@ -143,5 +143,12 @@ def test_weights_are_verified_once_and_again_when_their_files_change(ar_copy, mo
 
 
 def test_the_disk_estimate_covers_a_small_run(ar):
-    used = sum(max(path.stat().st_blocks * 512, 4096) for path in ar.path.rglob("*"))
-    assert used < capacity.disk_bytes(trainer("c2:ar,tiny"), ar.config, len(ar.steps)) < 3 * used
+    def size(folder):
+        """In blocks of 4 KiB, whatever this file system's are."""
+        lengths = (path.stat().st_size if path.is_file() else 0 for path in folder.rglob("*"))
+        return sum(max(-(-length // 4096), 1) * 4096 for length in lengths)
+
+    # A finished run keeps one resume state, and one that trains up to three.
+    most = size(ar.path) + 2 * size(ar.path / "resume")
+    estimate = capacity.disk_bytes(trainer("c2:ar,tiny"), ar.config, len(ar.steps))
+    assert most < estimate < 3 * most
