@@ -28,6 +28,7 @@ from .run.merging import merge as merge
 from .studies import Study as Study
 from .studies.reproduce import reproduce as reproduce
 from .sweeps import sweep as sweep
+from .tasks import Mixture as Mixture
 from .tasks import SequenceTask as SequenceTask
 from .tasks import Task as Task
 from .tasks.files import read_problems as read_problems

@@ -19,6 +19,10 @@ class Purpose(enum.IntEnum):
     HELD_OUT_MASKS = 6
     # The start of position ids, and dropout.
     MODEL = 7
+    # The first draws of a task that draws on the device.
+    POOL = 8
+    # Which of a mixture's parts each row of a batch is from.
+    PARTS = 9
 
 
 def key_for(seed: ArrayLike, purpose: Purpose, step: ArrayLike = 0) -> PRNGKeyArray:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arithjax import Run
-from arithjax.analysis.accuracy import exact_match
 from arithjax.analysis.probes import fit_probe
 from arithjax.edits import project_out
 from arithjax.toolkit import (
@@ -49,7 +48,7 @@ class Erasure(WithContrast, WithSize):
         def accuracy(directions: NDArray) -> NDArray:
             edit = project_out(site, directions, **samples.at(site))
             predicted = run.decode(sample.problems, step=step, edits=edit).answer
-            return exact_match(predicted, sample.problems.answer)
+            return run.task.token_spec.is_right(predicted, sample.problems.answer)
 
         def one_seed(scored: NDArray, *right: NDArray) -> list[Record]:
             if not scored.any():

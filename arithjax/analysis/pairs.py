@@ -17,6 +17,8 @@ _TRIES = 200
 
 def given_pairs(samples: Samples, corrupted: Any) -> tuple[Problems, Problems]:
     run, task, clean, place = samples.run, samples.task, samples.given, samples.place
+    if samples.part is not None:
+        raise InputError("Give patching your own pairs or a part, not both.")
     if not clean:
         raise InputError("corrupted needs the clean problems too, as `problems`.")
     listed = read_problems(corrupted) if isinstance(corrupted, str | os.PathLike) else corrupted
@@ -48,7 +50,9 @@ def contrast_pairs(samples: Samples, asked: str | None) -> tuple[Problems, Probl
     value says whether it gave them."""
     pairs = []
     with contextlib.suppress(*[] if asked else [NotEnoughData]):
-        own = Samples(samples.run, size=_PROBLEMS_FOR_CONTRAST, **samples.place.keyword)
+        own = Samples(
+            samples.run, part=samples.part, size=_PROBLEMS_FOR_CONTRAST, **samples.place.keyword
+        )
         pairs = _search(samples, Contrast(own, asked))
     of_contrast = bool(pairs)
     if not (pairs := pairs or ([] if asked else _search(samples, None))):
@@ -63,10 +67,13 @@ def _search(samples: Samples, contrast: Contrast | None) -> list[tuple[Any, Any]
     task, place, generator = samples.task, samples.place, random.Random(0)
 
     def facts(problem: Any) -> tuple[Any, bool | None]:
-        """Its group, and its side of the contrast."""
+        """What a pair must have in common, and its side of the contrast."""
         features = task.features_at(problem, place)
         side = bool(features.get(contrast.name) == contrast.higher) if contrast else None
-        return features.get(task.contrast_within or ""), side
+        group = [features.get(samples.subject.contrast_within or "")]
+        if task.token_spec.scratchpads_end:
+            group.append(samples.slots(task.encode([problem]))[0])
+        return group, side
 
     candidates, pairs = samples.all_test_problems, list[tuple[Any, Any]]()
     for index, clean in enumerate(task.decode(candidates.take(samples.slots(candidates) >= 0))):
@@ -74,7 +81,7 @@ def _search(samples: Samples, contrast: Contrast | None) -> list[tuple[Any, Any]
             break
         group, side = facts(clean)
         for other in () if side is False else task.counterfactuals(clean, place, generator):
-            if (theirs := facts(other))[0] == group and not theirs[1]:
+            if task.can_spell(other) and (theirs := facts(other))[0] == group and not theirs[1]:
                 pairs.append((clean, other))
                 break
     return pairs

@@ -110,6 +110,16 @@ def settings_of(component: Any) -> dict[str, Any]:
     return {"name": name_of(type(component)), **dataclasses.asdict(component)}
 
 
+def chosen_settings(component: Any) -> dict[str, Any]:
+    """Its fields, less the implied ones that have their defaults: adding one changes nothing."""
+    values = {field: getattr(component, field.name) for field in dataclasses.fields(component)}
+    return {
+        field.name: value
+        for field, value in values.items()
+        if not (field.metadata.get("implied") and value == field.default)
+    }
+
+
 def import_file(file: str | os.PathLike[str]) -> list[Any]:
     """Runs a user's Python file, and gives the components that it defines."""
     path, before = Path(file).expanduser(), _everything()
@@ -124,7 +134,7 @@ def import_file(file: str | os.PathLike[str]) -> list[Any]:
     defined = [cls for cls in _everything() if cls not in before and not is_shipped(cls)]
     if not defined:
         raise InputError(
-            f"{path} defines no component: subclass arithjax.Task, SequenceTask, Model, "
+            f"{path} defines no component: subclass arithjax.Task, SequenceTask, Mixture, Model, "
             "Objective, Optimizer, Analysis or Study, and give it a `name`."
         )
     return defined

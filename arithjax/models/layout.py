@@ -45,6 +45,12 @@ class Layout(abc.ABC):
     def answer_positions(self) -> range:
         return range(self.first_prediction, self.first_prediction + self.spec.answer_length)
 
+    @property
+    def blank(self) -> int:
+        """The token that hides an answer's: <mask>, or else the one that an answer follows."""
+        token = self.spec.vocabulary
+        return token[MASK] if token[MASK] < self.vocab_size else token[self.spec.start]
+
     def tokens_at(self, name: str, prompt: Array, answer: Array) -> Int[Array, "batch position"]:
         """The input tokens at the positions of the activation `name`."""
         return self.to_right_padded(self.tokens(prompt, answer), prompt)

@@ -175,11 +175,12 @@ class Network:
 
     def position_of(self, place: Place, problems: Problems) -> np.ndarray:
         """For each problem, the position at which the model reads what predicts that token."""
-        answer, layout = problems.answer, self.layout
-        slots = self.task.slots_of(place, answer.reshape(-1, answer.shape[-1]))
+        layout, shape = self.layout, np.broadcast_shapes(*(x.shape[:-1] for x in problems))
+        rows = (np.broadcast_to(x, (*shape, x.shape[-1])).reshape(-1, x.shape[-1]) for x in problems)
+        slots = self.task.slots_of(place, Problems(*rows))
         if (slots < 0).any():
             raise InputError(f"{(slots < 0).sum()} of these answers are too short to have {place}.")
-        position = (layout.first_prediction + slots).reshape(answer.shape[:-1])
+        position = (layout.first_prediction + slots).reshape(shape)
         return (position - layout.shift(problems.prompt)).astype(np.int32)
 
     def observe_at(
@@ -313,6 +314,10 @@ class BoundModel:
     def mask(self) -> int:
         """The <mask> token."""
         return self.layout.spec.vocabulary[MASK]
+
+    def blank(self, answer: Array) -> Array:
+        """One dummy token in place of each of these."""
+        return jnp.full_like(answer, self.layout.blank)
 
     def logits(
         self, prompt: Int[Array, "batch prompt"], answer: Int[Array, "batch answer"]

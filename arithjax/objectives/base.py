@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from arithjax.config.components import Component
 from arithjax.config.fields import bounded
 from arithjax.errors import InputError
+from arithjax.models.layout import Layout
 from arithjax.models.network import BoundModel
 from arithjax.objectives import decoding
 from arithjax.objectives.decoding import Decoded
 from arithjax.objectives.masking import Masks, draw_masks
-from arithjax.tasks.tokens import MASK, Problems, TokenSpec
+from arithjax.tasks.tokens import Problems
 
 
 class Objective(Component):
@@ -27,6 +28,8 @@ class Objective(Component):
       causal: if true, each answer token is predicted from those before it, and decoding is greedy.
         If false, it is predicted in its own place, and decoding unmasks the answer in any of
         masked diffusion's orders.
+      reads_answer: if false, a causal model only ever has `model.blank` in the answer's place,
+        and decodes in one pass.
 
     Example:
       >>> import optax
@@ -45,6 +48,7 @@ class Objective(Component):
 
     kind = "objective"
     causal: ClassVar[bool]
+    reads_answer: ClassVar[bool] = True
 
     tokens_per_step: int = bounded(1, 1, 4096)
 
@@ -88,7 +92,7 @@ class Objective(Component):
 
     def decode(self, model: BoundModel, prompt: Array, key: PRNGKeyArray, decoder: str) -> Decoded:
         if self.causal:
-            return decoding.greedy(model, prompt)
+            return (decoding.greedy if self.reads_answer else decoding.at_once)(model, prompt)
         order = decoding.Order.named(decoder)
         return decoding.unmask(model, prompt, key, order, self.tokens_per_step)
 
@@ -96,15 +100,22 @@ class Objective(Component):
         self, model: BoundModel, problems: Problems, key: PRNGKeyArray
     ) -> Bool[Array, " batch"]:
         """Which problems the default decoder answers exactly."""
-        if self.causal and type(self).decode is Objective.decode:
+        spec, is_greedy = model.layout.spec, type(self).decode is Objective.decode
+        # The true scratchpad would give the answer away.
+        if self.is_teacher_forced and is_greedy and not spec.scratchpad_length:
             return decoding.solved_greedily(model, problems)
         decoded = self.decode(model, problems.prompt, key, self.decoders[0])
-        return (decoded.answer == problems.answer).all(axis=1)
+        return spec.is_right(decoded.answer, problems.answer)
 
-    def default_input(self, spec: TokenSpec, answer: np.ndarray) -> np.ndarray:
+    @property
+    def is_teacher_forced(self) -> bool:
+        """Whether training shows the model the true answer."""
+        return self.causal and self.reads_answer
+
+    def default_input(self, layout: Layout, answer: np.ndarray) -> np.ndarray:
         """What stands in the answer's place in `Run.tokens` and the analyses. Without a causal
         mask, a visible lower digit would give the carry away."""
-        return answer if self.causal else np.full_like(answer, spec.vocabulary[MASK])
+        return answer if self.is_teacher_forced else np.full_like(answer, layout.blank)
 
     def masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Masks:
         return draw_masks(key, shape, "count")

@@ -83,6 +83,22 @@ def greedy(model: BoundModel, prompt: Array) -> Decoded:
     return _without_nan(model, Decoded(answer, blank + indices[None], confidence.T))
 
 
+def at_once(model: BoundModel, prompt: Array) -> Decoded:
+    """All tokens in one pass of a causal model that reads none of them."""
+    spec = model.layout.spec
+    order = jnp.zeros((len(prompt), spec.answer_length), prompt.dtype)
+    logits = model.logits(prompt, model.blank(order))
+    probs = _answer_probs(model, logits.reshape(order.size, -1)).reshape(logits.shape)
+    token, confidence = probs.argmax(axis=2).astype(prompt.dtype), _confidence(probs)
+    if spec.answers_end:
+        is_end = token == spec.vocabulary[EOS]
+        ended = is_end.cumsum(axis=1) > is_end
+        ended |= np.arange(spec.answer_length)[None] >= spec.answer_extent(prompt)[:, None]
+        token = jnp.where(ended, spec.vocabulary[PAD], token)
+        confidence = jnp.where(ended, 1, confidence)
+    return _without_nan(model, Decoded(token, order, confidence))
+
+
 def solved_greedily(model: BoundModel, problems: Problems) -> Bool[Array, " batch"]:
     """Greedy decoding is right exactly when each token is right after the true ones before it."""
     answer, choices = jnp.asarray(problems.answer), model.network.task.answer_choices

@@ -38,7 +38,7 @@ from arithjax.storage import RunDirectory
 from arithjax.storage.lineage import Lineage
 from arithjax.storage.metrics import BOUNDS
 from arithjax.tasks.base import TokenTask
-from arithjax.tasks.tokens import MASK, Problems, place_of
+from arithjax.tasks.tokens import Problems, place_of
 from arithjax.training import probes
 from arithjax.training.networks import network_for
 from arithjax.training.step import Trainer, trainer_for
@@ -54,7 +54,8 @@ class Run:
 
     Wherever a method takes `problems`, they are text ("12+345", "a b c"), numbers, tuples, tokens
     such as `held_out`, or from `read_problems`. `step=None` is the last checkpoint. `digit` counts
-    an integer answer's digits from 1, the ones digit; `slot` counts any answer's tokens from 0.
+    an integer answer's digits from 1, the ones digit; `slot` counts any answer's tokens from 0,
+    after its scratchpad.
 
     Attributes:
       path: the run's directory.
@@ -305,7 +306,7 @@ class Run:
         """
         site = site_of(name or self.activation_names[0], self.network, pooled=True)
         tokens = self._shared(problems)
-        shown = self.config.objective.default_input(self.task.token_spec, tokens.answer)
+        shown = self.config.objective.default_input(self.network.layout, tokens.answer)
         with jax.ensure_compile_time_eval():
             return roles_at(self.network, site, tokens, shown)
 
@@ -497,7 +498,7 @@ class Run:
         decoder: str | None = None,
         edits: Edits = (),
     ) -> NDArray[np.str_]:
-        """Every seed's answers.
+        """Every seed's answers, without their scratchpads.
 
         Args:
           problems: one or more.
@@ -514,16 +515,15 @@ class Run:
         """
         step, tokens, spec = self.checkpoint(step), self._tokens(problems), self.task.token_spec
         answers = self.decode(tokens, step=step, decoder=decoder, edits=edits).answer
-        distinct, inverse = np.unique(
-            answers.reshape(-1, answers.shape[2]), axis=0, return_inverse=True
-        )
-        read = map(self.task.read_answer, distinct.tolist())
-        texts = np.array(["?" if text is None else text for text in read])
+        if tokens.size == 1:
+            texts = self.task.read_answers(tokens.take(0), answers)
+        else:
+            texts = np.stack([self.task.read_answers(tokens.take(i), x) for i, x in enumerate(answers)])
         readable = self._weights(step).finite[:, None]
         if spec.pads_per_unused_slot:
             length = (~spec.vocabulary.is_padding(answers)).sum(axis=2)
             readable = readable & (length == spec.answer_extent(tokens.prompt))
-        return np.where(readable, texts[inverse].reshape(answers.shape[:2]), "?")
+        return np.where(readable, texts, "?")
 
     def decode(
         self,
@@ -533,7 +533,7 @@ class Run:
         decoder: str | None = None,
         edits: Edits = (),
     ) -> Decoded:
-        """The answers' tokens and their trace.
+        """The answers' tokens, after any scratchpad's, and their trace.
 
         Args:
           problems, step, decoder, edits: as for `predict`.
@@ -611,6 +611,8 @@ class Run:
         # An encoder never sees the answer, and a bare one-token answer is never an input.
         spec = self.task.token_spec
         is_unread = network.causal and not spec.has_marks and spec.answer_length == 1
+        if decodes and not self.config.objective.reads_answer:
+            batch, is_unread = batch._replace(answer=self._answer_input("masked", tokens)), True
         if not decodes or is_unread or all(map(is_of_source, sites)):
             values = observing.as_given(ask, query, batch)
         else:
@@ -621,12 +623,12 @@ class Run:
     def _answer_input(self, given: Any, tokens: Problems) -> NDArray[np.int32]:
         if not isinstance(given, str):
             return self._tokens(Problems(tokens.prompt, given)).answer
-        words = ["decoded", "true", *([] if self.network.causal else ["masked"])]
+        words = ["decoded", "true", *([] if self.config.objective.is_teacher_forced else ["masked"])]
         if given not in words:
             raise unknown("answer_input", given, words)
         if given == "true":
             return tokens.answer
-        return np.full_like(tokens.answer, self.task.token_spec.vocabulary[MASK])
+        return np.full_like(tokens.answer, self.network.layout.blank)
 
     def _ask(
         self, query: Callable[..., Any], batch: Any, step: int | None, shared: tuple[Any, ...] = ()
@@ -637,7 +639,7 @@ class Run:
         """(seed or 1, problem, position)."""
         layout, tokens = self.network.layout, self._tokens(problems)
         prompt, answer = (x.reshape(-1, x.shape[2]) for x in tokens)
-        shown = self.config.objective.default_input(layout.spec, answer)
+        shown = self.config.objective.default_input(layout, answer)
         # A user may ask for them inside a traced function.
         with jax.ensure_compile_time_eval():
             found = np.array(layout.tokens_at(name, *map(jnp.asarray, (prompt, shown))), np.int32)

@@ -53,7 +53,7 @@ class Lineage:
             split = self._split_of(ancestor)
             shared, tokens = _shared(problems, task, split.task)
             if tokens.size:
-                found[:, shared] |= split.trained_on(tokens, seeds)
+                np.logical_or.at(found.T, shared, split.trained_on(tokens, seeds).T)
         return found
 
     @functools.cached_property
@@ -134,8 +134,10 @@ class Lineage:
 
 
 def _shared(problems: Problems, task: TokenTask, other: TokenTask) -> tuple[list[int], Problems]:
-    """Which of `task`'s problems `other` has too, with the same answer; and its tokens of them."""
+    """Which of `task`'s problems `other` has too, with the same answer; and its tokens of them. A
+    mixture may have one in several parts."""
     if other == task:
         return list(range(problems.size)), problems
-    shared = {i: x for i, x in enumerate(task.decode(problems)) if other.shares_problem(x, task)}
-    return list(shared), other.encode(list(shared.values()))
+    own = enumerate(task.decode(problems))
+    shared = [(row, one) for row, problem in own for one in other.counterparts(problem, task)]
+    return [row for row, _ in shared], other.encode([one for _, one in shared])

@@ -24,7 +24,7 @@ class LogEntry(NamedTuple):
 
 _HEADER = ",".join(LogEntry._fields)
 # The values that the metrics can take. A user's loss may be negative.
-BOUNDS = {"*_accuracy": (0, 1), "*_norm": (0, math.inf)}
+BOUNDS = {"*_accuracy": (0, 1), "*_accuracy/*": (0, 1), "*_norm": (0, math.inf)}
 _TYPES = LogEntry.__annotations__
 # A seed's entries for a step end with one of these.
 _LAST_METRICS = ("held_out_accuracy", "test_accuracy", "diverged_at")

@@ -25,8 +25,10 @@ FORMAT = 3
 
 def description(stored: dict[str, Any]) -> dict[str, Any]:
     """run.json, with the settings that say how an older run was trained. `format` stays."""
+    config = stored["config"]
+    # Whatever methods the task has now, a run that does not say so had no scratchpad.
+    config["task"].setdefault("use_scratchpad", False)
     if stored["format"] < FORMAT:
-        config = stored["config"]
         for path, value in _implied(flatten(config)).items():
             group, name = path.split(".")
             config[group][name] = value

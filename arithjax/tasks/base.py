@@ -1,6 +1,9 @@
 """What every task is to the rest of the library: problems, their tokens and their features."""
 
+import contextlib
+import dataclasses
 import functools
+import hashlib
 import numbers
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,9 +17,12 @@ from numpy.typing import NDArray
 from arithjax.config.components import Component
 from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
+from arithjax.tasks import spelling
 from arithjax.tasks.files import ProblemFile
 from arithjax.tasks.sampling import TaskSource
-from arithjax.tasks.tokens import Choices, Place, Problem, Problems, TokenSpec, place_of
+from arithjax.tasks.scratchpads import Scratchpads
+from arithjax.tasks.spelling import Words
+from arithjax.tasks.tokens import ANSWER, RESERVED, Choices, Place, Problem, Problems, TokenSpec, place_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,10 +38,17 @@ POOL_LIMIT = 2**18
 _FEATURE_TYPES = (numbers.Real | np.bool_, str)
 
 
+def scratchpad_setting(*, on: bool) -> bool:
+    """Where it is off by default, run.json leaves it out."""
+    return dataclasses.field(default=on, kw_only=True, metadata={"implied": not on})
+
+
 class TokenTask(Component):
-    """The base of `Task` and `SequenceTask`, which users subclass.
+    """The base of `Task`, `SequenceTask` and `Mixture`, which users subclass. What is called plain
+    here is as it would be without a scratchpad.
 
     Attributes:
+      use_scratchpad: a setting. It is on in a subclass that defines `scratchpad`.
       unit: what an answer is made of.
       accuracy_by: the features by which accuracy is split. By default, all with few values.
       probed: the features that probes look for. By default, all with two values.
@@ -52,11 +65,26 @@ class TokenTask(Component):
     contrast_within: ClassVar[str | None] = None
     distributions: ClassVar[tuple[str, ...]] = ("uniform",)
 
+    use_scratchpad: bool = scratchpad_setting(on=False)
+
+    def __init_subclass__(cls) -> None:
+        own, is_base = vars(cls), TokenTask in cls.__bases__
+        # Or the inherited default would overrule a bare `use_scratchpad = False`.
+        if "use_scratchpad" in own or ("scratchpad" in own and not is_base):
+            if isinstance(on := own.get("use_scratchpad", True), bool):
+                cls.use_scratchpad = scratchpad_setting(on=on)
+            cls.__annotations__ = cls.__annotations__ | {"use_scratchpad": bool}
+        super().__init_subclass__()
+
     # Tokens and text.
 
     @functools.cached_property
-    def token_spec(self) -> TokenSpec:
+    def plain_spec(self) -> TokenSpec:
         raise NotImplementedError
+
+    @functools.cached_property
+    def token_spec(self) -> TokenSpec:
+        return self._scratchpads.spec if self.use_scratchpad else self.plain_spec
 
     @property
     def answer_choices(self) -> Choices:
@@ -66,10 +94,27 @@ class TokenTask(Component):
     @functools.cached_property
     def digest(self) -> str:
         """Identifies the problems, their answers and how they are spelled. Runs record it."""
-        raise NotImplementedError
+        facts = self._digested()
+        if self.use_scratchpad:
+            facts = facts, self._measured_scratchpads
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def encode(self, problems: Sequence[Problem]) -> Problems:
+        return self.with_scratchpads(self.encode_plain(problems), problems)
+
+    def with_scratchpads(self, plain: Problems, problems: Sequence[Problem]) -> Problems:
+        if not self.use_scratchpad:
+            return plain
+        return self._scratchpads.joined(plain, list(map(self.scratchpad_words, problems)))
+
+    def encode_plain(self, problems: Sequence[Problem]) -> Problems:
         raise NotImplementedError
+
+    def scratchpad_words(self, problem: Problem) -> Words:
+        raise NotImplementedError
+
+    def has_room_for_scratchpad(self, problem: Problem) -> bool:
+        return not self.use_scratchpad or self._scratchpads.holds(self.scratchpad_words(problem))
 
     def decode(self, problems: Problems) -> list[Any]:
         """The inverse of `encode`; with a seed axis, a list for each seed."""
@@ -82,8 +127,17 @@ class TokenTask(Component):
         raise NotImplementedError
 
     def parse_all(self, problems: Any) -> list[Problem]:
-        """One or several, or a file's."""
+        """One or several."""
+        return [self.parse(x) for x in ([problems] if self.is_one_problem(problems) else problems)]
+
+    def is_one_problem(self, given: Any) -> bool:
         raise NotImplementedError
+
+    def can_spell(self, problem: Problem) -> bool:
+        """Whether it has an answer, and the model has room for it."""
+        with contextlib.suppress(InputError):
+            return self.has_room_for_scratchpad(self.parse(problem))
+        return False
 
     def problem_text(self, problem: Problem) -> str:
         raise NotImplementedError
@@ -91,9 +145,16 @@ class TokenTask(Component):
     def answer_text(self, problem: Problem) -> str:
         raise NotImplementedError
 
-    def read_answer(self, tokens: Sequence[int]) -> str | None:
-        """The text of a decoded answer; None if no answer is spelled so."""
-        raise NotImplementedError
+    def read_answers(self, problems: Problems, decoded: NDArray) -> NDArray[np.str_]:
+        """The text of decoded answers (..., problem, slot); "?" where none is spelled so."""
+        return self.read_plain(spelling.plain_answers(decoded, self.token_spec, self.plain_spec))
+
+    def read_plain(self, answers: NDArray) -> NDArray[np.str_]:
+        rows = answers.reshape(-1, answers.shape[-1])
+        distinct, inverse = np.unique(rows, axis=0, return_inverse=True)
+        read = map(self._read_answer, distinct.tolist())
+        texts = np.array(["?" if text is None else text for text in read], str)
+        return texts[inverse].reshape(answers.shape[:-1])
 
     def read_file(self, file: ProblemFile) -> list[Problem]:
         """Its problems, once they and any answers have been checked."""
@@ -120,6 +181,21 @@ class TokenTask(Component):
     def token_roles(self, problems: Problems) -> tuple[list[list[Role]], list[list[Role]]]:
         """For each prompt and each answer, a role for each position. Prompts' stand below 0, and
         answers' above."""
+        spec = self.token_spec
+        prompts, answers = self.plain_roles(problems._replace(answer=spec.graded(problems.answer)))
+        if not spec.scratchpad_length:
+            return prompts, answers
+        notes: list[Role] = [((0, 1, i), f"t{i}") for i in range(spec.scratchpad_length)]
+        idle: list[Role] = [((9, i), "") for i in range(spec.scratchpad_length)]
+        mark: list[Role] = [((0, 2), ANSWER)] if spec.scratchpads_end else []
+        starts = spec.graded_start(problems.answer).tolist()
+        return prompts, [
+            [*notes[: start - len(mark)], *mark, *own, *idle[start:]]
+            for start, own in zip(starts, answers, strict=True)
+        ]
+
+    def plain_roles(self, problems: Problems) -> tuple[list[list[Role]], list[list[Role]]]:
+        """`token_roles`, given only the answers' graded parts."""
         raise NotImplementedError
 
     # Sources.
@@ -130,6 +206,11 @@ class TokenTask(Component):
 
     @property
     def pool_is_whole(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def problem_count(self) -> int:
+        """How many distinct problems it is known to have."""
         raise NotImplementedError
 
     def source(self, data: DataConfig) -> TaskSource:
@@ -147,9 +228,17 @@ class TokenTask(Component):
         """Whether `fresh_problems` might give it."""
         raise NotImplementedError
 
-    def shares_problem(self, problem: Problem, other: "TokenTask") -> bool:
-        """Whether this task has `other`'s problem too, with the same answer."""
-        raise NotImplementedError
+    def surely_has(self, problem: Problem) -> bool:
+        return self.is_own_problem(problem)
+
+    def in_own_terms(self, problem: Problem) -> tuple["TokenTask", Problem]:
+        """The task that a problem is from, which in a mixture is a part; and the problem there."""
+        return self, problem
+
+    def counterparts(self, problem: Problem, other: "TokenTask") -> list[Problem]:
+        """This task's problems that are `other`'s `problem`, with the same answer."""
+        source, own = other.in_own_terms(problem)
+        return [own] if self._shares(own, source) and self.has_room_for_scratchpad(own) else []
 
     def for_training(self) -> Self:
         """This task, with room only for the lengths that it trains on."""
@@ -179,18 +268,23 @@ class TokenTask(Component):
         """Where the analyses look, unless they are told."""
         return Place("slot", 0)
 
-    def slots_of(self, place: Place, answer: NDArray[np.int32]) -> NDArray[np.int64]:
+    def slots_of(self, place: Place, problems: Problems) -> NDArray[np.int64]:
         """Where `place` stands in each answer (problem, slot), or -1 if it has none."""
+        slots = self.graded_slots(place, problems)
+        return np.where(slots < 0, -1, slots + self.token_spec.graded_start(problems.answer))
+
+    def graded_slots(self, place: Place, problems: Problems) -> NDArray[np.int64]:
+        """The same, counted from the end of the scratchpad."""
         spec, slot = self.token_spec, place.number
         if place.kind != "slot":
             raise InputError(f"The answers of {self.name} have no digits: give a slot.")
-        if not isinstance(slot, int | np.integer) or not 0 <= slot < spec.answer_length:
-            raise InputError(f"slot must be between 0 and {spec.answer_length - 1}, not {slot!r}.")
-        return np.where(spec.vocabulary.is_padding(answer[:, slot]), -1, slot)
+        if not isinstance(slot, int | np.integer) or not 0 <= slot < spec.graded_length:
+            raise InputError(f"slot must be between 0 and {spec.graded_length - 1}, not {slot!r}.")
+        return np.where(spec.vocabulary.is_padding(spec.graded(problems.answer)[:, slot]), -1, slot)
 
-    def is_unit(self, answer: NDArray[np.int32]) -> NDArray[np.bool_]:
-        """Which tokens of answers (..., slot) are the answer's own, and not marks or padding."""
-        raise NotImplementedError
+    def is_unit(self, graded: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """Which tokens of graded answers (..., slot) are their own, and not marks or padding."""
+        return ~np.isin(self.token_spec.vocabulary.names, RESERVED)[graded]
 
     def counterfactuals(
         self, problem: Problem, place: Place, generator: random.Random
@@ -205,10 +299,10 @@ class TokenTask(Component):
 
     def features_at(self, problem: Problem, place: Place | None = None) -> dict[str, Any]:
         """With a `place`, its features too, and what stands there as `answer_UNIT`."""
-        row = dict(self._problem_features(problem))
+        row = dict(self.problem_features(problem))
         if place is None:
             return row
-        of_place, value = self._place_features(problem, place)
+        of_place, value = self.place_features(problem, place)
         if shared := row.keys() & of_place.keys():
             raise InputError(
                 f"{self.name} has {min(shared)!r} in features() and in {place.kind}_features()."
@@ -236,12 +330,39 @@ class TokenTask(Component):
                 )
         return pd.DataFrame(rows, index=range(problems.size))
 
+    def problem_features(self, problem: Problem) -> Features:
+        raise NotImplementedError
+
+    def place_features(self, problem: Problem, place: Place) -> tuple[Features, int | str]:
+        """Those, and what stands at the place."""
+        raise NotImplementedError
+
+    def _digested(self) -> Any:
+        raise NotImplementedError
+
     def _read_prompt(self, tokens: list[int]) -> Problem:
         raise NotImplementedError
 
-    def _problem_features(self, problem: Problem) -> Features:
+    def _read_answer(self, tokens: Sequence[int]) -> str | None:
         raise NotImplementedError
 
-    def _place_features(self, problem: Problem, place: Place) -> tuple[Features, int | str]:
-        """Those, and what stands at the place."""
+    def _shares(self, problem: Problem, other: "TokenTask") -> bool:
         raise NotImplementedError
+
+    def _measured_problems(self) -> Sequence[Problem]:
+        """Those that decide how much room scratchpads get."""
+        return self.problem_pool()
+
+    @functools.cached_property
+    def _measured_scratchpads(self) -> list[Words]:
+        return list(map(self.scratchpad_words, self._measured_problems()))
+
+    @functools.cached_property
+    def _scratchpads(self) -> Scratchpads:
+        return Scratchpads(self.name, self.plain_spec, self._measured_scratchpads)
+
+
+def roles_by_index(spec: TokenSpec, size: int) -> tuple[list[list[Role]], list[list[Role]]]:
+    prompt: list[Role] = [((-1, i), f"p{i}") for i in range(spec.prompt_length)]
+    answer: list[Role] = [((1, i), f"s{i}") for i in range(spec.graded_length)]
+    return [prompt] * size, [answer] * size

@@ -17,10 +17,15 @@ from arithjax.programs import Program
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.base import TokenTask
 from arithjax.tasks.file_source import problems_in
-from arithjax.tasks.rejection import RejectingSource
-from arithjax.tasks.sampling import ListSource, PoolSource, Source
+from arithjax.tasks.mixture import Mixture
+from arithjax.tasks.mixture_source import MixtureSource
+from arithjax.tasks.rejection import without
+from arithjax.tasks.sampling import ListSource, Source
 from arithjax.tasks.streaming import StreamSource
 from arithjax.tasks.tokens import Problems, among
+
+# The most of a small part's problems that a mixture holds out.
+_MOST_HELD_OUT = 1 / 4
 
 
 class Split:
@@ -29,6 +34,7 @@ class Split:
     Attributes:
       source: where training problems come from.
       held_out: the test problems, which all seeds share. Any prefix of them is a fair sample.
+      size: how many problems a fixed set has. A mixture's has `data.size` of each trained part.
       is_sealed: whether they cannot be trained on. They can where the user asks for that, with
         `data.split`, or gives both files.
     """
@@ -37,8 +43,13 @@ class Split:
         self.task, self.data = task, data
         if data.distribution not in task.distributions:
             raise unknown("data.distribution", data.distribution, task.distributions)
-        unpinned = dataclasses.replace(data, seed=None)
-        if data.train_file or data.test_file:
+        unpinned, self.size = dataclasses.replace(data, seed=None), data.size
+        if isinstance(task, Mixture):
+            trained = tuple(task.curriculum.first_steps)
+            self.size *= len(trained)
+            make: Any = _of_mixture if data.train_file or data.test_file else _shared_mixture
+            self.source, self.held_out = make(task, unpinned, trained, task.digest)
+        elif data.train_file or data.test_file:
             self.source, self.held_out = _of_files(task, unpinned)
         else:
             self.source, self.held_out = _of_task(task, unpinned, task.digest)
@@ -64,7 +75,7 @@ class Split:
     def _program(self) -> Program:
         """One for all that train on a source, unless it is a user's, which may read any state."""
         make: Any = _shared_program if is_shipped(type(self.source)) else _program
-        return make(self.source, self.data.size)
+        return make(self.source, self.size)
 
 
 def _program(source: Source, size: int) -> Program:
@@ -87,19 +98,77 @@ def _of_files(task: TokenTask, data: DataConfig) -> tuple[Source, Problems]:
         assert data.train_file
         listed = ListSource(problems_in(data.train_file, task))
         return listed, _beside(listed, task, data)
-    tested = problems_in(data.test_file, task)
-    # Files are often sorted, and any prefix must be a fair sample.
-    held_out = tested.take(np.random.RandomState(0).permutation(tested.size)[: data.held_out])
+    tested, held_out = _of_test_file(task, data)
     if data.train_file:
         return ListSource(problems_in(data.train_file, task)), held_out
     source: Source
     if data.split != "disjoint":
         source = task.source(dataclasses.replace(data, held_out=1))
-    elif isinstance(own := task.source(dataclasses.replace(data, held_out=0)), PoolSource):
-        source = own.without(tested)
     else:
-        source = RejectingSource(own, tested)
+        own = task.source(dataclasses.replace(data, held_out=0))
+        source = without(own, tested, "data.test_file")
     return _streamed(task, data, source, tested), held_out
+
+
+def _of_test_file(task: TokenTask, data: DataConfig) -> tuple[Problems, Problems]:
+    """All of its problems, and those that are used."""
+    assert data.test_file
+    tested = problems_in(data.test_file, task)
+    # Files are often sorted, and any prefix must be a fair sample.
+    return tested, tested.take(np.random.RandomState(0).permutation(tested.size)[: data.held_out])
+
+
+def _of_mixture(
+    task: Mixture, data: DataConfig, trained: tuple[str, ...], digest: str
+) -> tuple[Source, Problems]:
+    """No part trains on a prompt that any part is tested on."""
+    settings = {name: _part_data(x, data, name in trained) for name, x in task.members.items()}
+    own = {name: part.source(settings[name]) for name, part in task.members.items()}
+    if data.test_file:
+        tested, held_out = _of_test_file(task, data)
+    else:
+        tested = held_out = _test_sets(task, {name: x.held_out for name, x in own.items()})
+    sources: dict[str, Source] = {}
+    if data.train_file:
+        listed = problems_in(data.train_file, task)
+        problems = task.decode(listed)
+        for name in trained:
+            if not (lines := [problem for part, problem in problems if part == name]):
+                raise InputError(f"{data.train_file} has no problem of the part {name!r}.")
+            sources[name] = ListSource(task.members[name].encode(lines))
+        held_out = held_out if data.test_file else _unseen(held_out, ListSource(listed), data)
+    for name in () if data.train_file else trained:
+        part, sources[name] = task.members[name], own[name]
+        barred = part.encode(list(task.prompts_of_part(name, tested).values()))
+        if data.split == "disjoint" and barred.size and own[name].can_draw(barred).any():
+            sources[name] = without(own[name], barred, f"The test set of {task.name}")
+        sources[name] = _streamed(part, settings[name], sources[name], barred)
+    return MixtureSource(task, sources), held_out
+
+
+_shared_mixture = functools.lru_cache(maxsize=8)(_of_mixture)
+
+
+def _part_data(part: TokenTask, data: DataConfig, is_trained: bool) -> DataConfig:
+    """A part with few problems gives what it has."""
+    size, held_out = data.size if is_trained and not data.train_file else 1, data.held_out
+    if part.pool_is_whole:
+        size, held_out = 1, min(held_out, max(int(_MOST_HELD_OUT * part.problem_count), 1))
+    stream = data.stream and part.can_stream(data)
+    held_out = 0 if data.test_file else held_out
+    return dataclasses.replace(data, size=size, held_out=held_out, stream=stream)
+
+
+def _test_sets(task: Mixture, offered: dict[str, Problems]) -> Problems:
+    """Each part's, less those that count for another part. One from each in turn."""
+    sets = []
+    for index, (name, own) in enumerate(offered.items()):
+        problems = task.from_part(name, Problems(*map(np.asarray, own)))
+        if not (kept := task.part_indices(problems) == index).any():
+            raise InputError(f"All test problems of the part {name!r} count for another part.")
+        sets.append(problems.take(kept))
+    turn = np.concatenate([np.arange(problems.size) for problems in sets])
+    return Problems(*map(np.concatenate, zip(*sets, strict=True))).take(turn.argsort(kind="stable"))
 
 
 def _streamed(task: TokenTask, data: DataConfig, pooled: Source, tested: Problems) -> Source:
@@ -114,6 +183,10 @@ def _beside(training: Source, task: TokenTask, data: DataConfig) -> Problems:
         own = task.encode(task.problem_pool())
     else:
         own = task.source(dataclasses.replace(data, size=1, split="independent")).held_out
+    return _unseen(own, training, data)
+
+
+def _unseen(own: Problems, training: Source, data: DataConfig) -> Problems:
     if (trained := training.can_draw(own)).all():
         raise InputError(f"{data.train_file} leaves no problem to test on: set data.test_file.")
     return own.take(~trained)

@@ -32,7 +32,7 @@ class Contrast:
     """A two-valued feature, whose direction is measured or erased."""
 
     def __init__(self, samples: Samples, asked: str | None = None) -> None:
-        task, table = samples.task, samples.all_features.drop(columns=samples.target)
+        task, table = samples.subject, samples.all_features.drop(columns=samples.target)
         two_valued = choose_features((), table, most=2)
         name = asked or task.contrast or next(iter(two_valued), None)
         if name is None:

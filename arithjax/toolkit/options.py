@@ -10,11 +10,12 @@ from arithjax.run import Run
 from arithjax.toolkit.base import Analysis
 from arithjax.toolkit.samples import Samples
 
-_OF_SAMPLES = ("problems", "digit", "slot", "size", "mdm_input")
+_OF_SAMPLES = ("problems", "part", "digit", "slot", "size", "mdm_input")
 
 
 class OnProblems(Analysis):
     problems: Unchecked | None = option(None, "a file of problems to use in place of the run's own")
+    part: str | None = option(None, "of a mixture, the one part whose problems are used")
 
     @functools.cached_property
     def samples(self) -> Callable[[Run], Samples]:

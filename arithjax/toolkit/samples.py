@@ -10,10 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from arithjax import backend
-from arithjax.errors import NotEnoughData
+from arithjax.errors import InputError, NotEnoughData
 from arithjax.models.hooks import is_of_source
 from arithjax.randomness import Purpose, key_for
 from arithjax.run import Run
+from arithjax.tasks.mixture import Mixture
 from arithjax.tasks.tokens import MASK, Problems, place_of
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 def answer_input(run: Run) -> Literal["true", "masked"]:
     """What the papers put in the answer's place, so that all seeds read the same tokens."""
-    return "true" if run.config.objective.causal else "masked"
+    return "true" if run.config.objective.is_teacher_forced else "masked"
 
 
 def shuffled_by_content(items: Sequence[Any]) -> list[int]:
@@ -44,6 +45,8 @@ class Samples:
       given: the user's problems as tokens, in their own order; or None.
       place: the digit or slot. `**samples.place.keyword` names it to the run's methods.
       target: the feature that has what stands there.
+      subject: the task whose `contrast`, `probed` and the like apply: a mixture's `part`, if one is
+        named, and else the run's.
     """
 
     def __init__(
@@ -51,14 +54,21 @@ class Samples:
         run: Run,
         problems: Any = None,
         *,
+        part: str | None = None,
         digit: int | None = None,
         slot: int | None = None,
         size: int | None = None,
         mdm_input: str = "masked",
     ) -> None:
         self.run, self.task, self._size = run, run.task, size
+        self.part, self.subject = part, run.task
+        if part is not None:
+            if not isinstance(run.task, Mixture):
+                raise InputError(f"part is for a mixture, and {run.task.name} is none.")
+            self.subject = run.task.part(part)
         self.given = None if problems is None else run.with_held_out(problems).held_out
-        self.place = place_of(digit, slot) or run.task.default_place
+        self.given = self.given and self.given.take(self._of_part(self.given))
+        self.place = place_of(digit, slot) or self.subject.default_place
         self.target, self.answer_input = f"answer_{run.task.unit}", answer_input(run)
         self._others_visible = mdm_input == "others_visible" and not run.config.objective.causal
         self._kept: dict[Hashable, Any] = {}
@@ -74,7 +84,7 @@ class Samples:
     @functools.cached_property
     def of_own_problems(self) -> "Samples":
         """Without any problems that the user has given."""
-        return Samples(self.run, **self.place.keyword) if self.given else self
+        return Samples(self.run, part=self.part, **self.place.keyword) if self.given else self
 
     def most(self, usual: int) -> int | None:
         """How many problems to take: `size`; else all given ones, or `usual` of the run's."""
@@ -88,7 +98,7 @@ class Samples:
 
     def slots(self, problems: Problems) -> NDArray[np.int64]:
         """Where the place stands in each answer, or -1."""
-        return self.task.slots_of(self.place, problems.answer)
+        return self.task.slots_of(self.place, problems)
 
     def answer_tokens(self, problems: Problems) -> NDArray[np.int32]:
         """What stands there."""
@@ -96,7 +106,7 @@ class Samples:
 
     def as_shown(self, problems: Problems) -> Problems:
         """With `answer_input` in the answer's place, for `Run.apply`."""
-        shown = self.run.config.objective.default_input(self.task.token_spec, problems.answer)
+        shown = self.run.config.objective.default_input(self.run.network.layout, problems.answer)
         return problems._replace(answer=shown)
 
     def as_in_training(self, problems: Problems) -> tuple[Problems, NDArray[np.int32]]:
@@ -104,7 +114,7 @@ class Samples:
         answers: all of them, or those in which one draw of the forward process masks it."""
         objective, shape = self.run.config.objective, problems.answer.shape
         if objective.causal:
-            return problems, problems.answer
+            return problems, self.as_shown(problems).answer
         draw = backend.jit(lambda: objective.masks(key_for(0, Purpose.HELD_OUT), shape).masked)
         masked = np.asarray(draw())
         if not (keep := masked[np.arange(problems.size), self.slots(problems)]).any():
@@ -130,8 +140,8 @@ class Samples:
         answer: Any = self.answer_input
         if self._others_visible:
             answer = sample.problems.answer.copy()
-            flat, mask = answer.reshape(-1, answer.shape[-1]), self.task.token_spec.vocabulary[MASK]
-            flat[np.arange(len(flat)), self.task.slots_of(self.place, flat)] = mask
+            flat = Problems(*(x.reshape(-1, x.shape[-1]) for x in (sample.problems.prompt, answer)))
+            flat.answer[np.arange(flat.size), self.slots(flat)] = self.run.network.layout.blank
         found = self.activations(sample.problems, site, step, run, answer_input=answer)
         return [x[: len(table)] for x, table in zip(found, sample.features, strict=True)]
 
@@ -147,7 +157,7 @@ class Samples:
     def all_test_problems(self) -> Problems:
         """The run's are in a random order already, and a user's are put in one."""
         if not self.given:
-            return self.run.held_out
+            return self.run.held_out.take(self._of_part(self.run.held_out))
         return self.given.take(shuffled_by_content(self.task.decode(self.given)))
 
     @functools.cached_property
@@ -186,18 +196,31 @@ class Samples:
             everyones = Problems(*(np.repeat(x[None], seeds, axis=0) for x in self.test_problems))
             return Sample(everyones, [self.all_features] * seeds)
         sets = self.run.training_set
-        return Sample(sets, [self.features_of(sets.take(index)) for index in range(seeds)])
+        keep = [self._of_part(sets.take(index)) for index in range(seeds)]
+        tables = [self.features_of(sets.take(rows)) for rows in enumerate(keep)]
+        return Sample(_stacked(sets, keep), tables)
 
     @functools.cached_property
     def _training_at_place(self) -> Sample:
         sets, tables = self._training
-        keep = [self._having_place(sets.take(index)) for index in range(sets.size)]
-        # Sets of one length stack; the repeats that fill them have no row of features.
-        filled = np.stack([np.resize(kept, max(map(len, keep))) for kept in keep])
-        problems = sets.take((np.arange(sets.size)[:, None], filled))
-        return Sample(problems, [x.iloc[kept] for x, kept in zip(tables, keep, strict=True)])
+        keep = [self._having_place(sets.take((i, slice(len(x))))) for i, x in enumerate(tables)]
+        kept_tables = [x.iloc[kept] for x, kept in zip(tables, keep, strict=True)]
+        return Sample(_stacked(sets, keep), kept_tables)
+
+    def _of_part(self, problems: Problems) -> NDArray[np.intp]:
+        if self.part is None:
+            return np.arange(problems.size)
+        if not len(keep := np.flatnonzero([x.part == self.part for x in self.task.decode(problems)])):
+            raise NotEnoughData(f"None of the problems that this needs is of the part {self.part}.")
+        return keep
 
     def _having_place(self, problems: Problems) -> NDArray[np.intp]:
         if not len(keep := np.flatnonzero(self.slots(problems) >= 0)):
             raise NotEnoughData(f"No answer among these problems has {self.place}.")
         return keep
+
+
+def _stacked(sets: Problems, keep: list[NDArray[np.intp]]) -> Problems:
+    """Those rows of each seed's set. The repeats that fill one up have no row of features."""
+    filled = np.stack([np.resize(kept, max(map(len, keep))) for kept in keep])
+    return sets.take((np.arange(sets.size)[:, None], filled))

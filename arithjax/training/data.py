@@ -11,15 +11,18 @@ from numpy.typing import NDArray
 
 from arithjax.config.schema import Config
 from arithjax.randomness import Purpose, key_for
+from arithjax.tasks.mixture import Mixture
 from arithjax.tasks.split import Split
 from arithjax.tasks.tokens import Problems
 
 
 class Tested(NamedTuple):
-    """The test problems of one seed's log: the first `count`, and then repeats of them."""
+    """The test problems of one seed's log: the first `count`, and then repeats of them. In a
+    mixture, `part` has the index of each one's part."""
 
     problems: Problems
     count: Any
+    part: Any = None
 
 
 class FixedSet(NamedTuple):
@@ -30,6 +33,10 @@ class FixedSet(NamedTuple):
 
 
 class Data:
+    """`parts` are the names of a mixture's."""
+
+    parts: tuple[str, ...] = ()
+
     def __init__(self, config: Config) -> None:
         self._config, self._size, self._resample = config, config.data.size, config.data.resample
         self.split = Split(config.task, config.data)
@@ -44,11 +51,11 @@ class Data:
 
     def tested(self, trained_on: Sequence[NDArray[np.bool_]]) -> Tested:
         """For each seed, the first test problems that it has not trained on, if it has any."""
-        size = min(self._config.eval.size, self.held_out.size)
+        size = min(self._config.eval.size * max(len(self.parts), 1), self.held_out.size)
         chosen = [np.flatnonzero(~own | own.all())[:size] for own in trained_on]
         rows = np.stack([np.resize(own, size) for own in chosen])
         counts = np.array([len(own) for own in chosen], np.int32)
-        return Tested(_cast(self.held_out, self._compact).take(rows), counts)
+        return Tested(_cast(self.held_out, self._compact).take(rows), counts, self._parts_of(rows))
 
     @property
     def tested_shapes(self) -> Tested:
@@ -59,9 +66,8 @@ class Data:
     @property
     def kept_shapes(self) -> Problems | None:
         """Those of one seed's."""
-        shapes = (
-            jax.ShapeDtypeStruct((self._size, x.shape[1]), self._compact) for x in self.held_out
-        )
+        size = self.split.size
+        shapes = (jax.ShapeDtypeStruct((size, x.shape[1]), self._compact) for x in self.held_out)
         return Problems(*shapes) if self._resample == "never" else None
 
     def epoch(self, seed: Array, number: Array) -> Array | Problems | None:
@@ -69,7 +75,7 @@ class Data:
         if self._resample == "never" and not self._in_order:
             return jax.random.permutation(self._key(seed, Purpose.SHUFFLE, number), self._size)
         if self._resample == "epoch":
-            return _cast(self._draw(seed, number, self._size), self._compact)
+            return _cast(self._draw(seed, number, self.split.size), self._compact)
         return None
 
     def batch(
@@ -97,12 +103,60 @@ class Data:
             return self._draw(seed, jnp.maximum(step - 1, 0), size)
         return _cast((fixed.problems if fixed else epoch).take(slice(size)), jnp.int32)
 
+    def _parts_of(self, rows: NDArray[np.intp]) -> NDArray[np.int32] | None:
+        return None
+
     def _draw(self, seed: Array, number: Array, size: int) -> Problems:
         return self.source.draw(self._key(seed, Purpose.DATA, number + 1), size)
 
     def _key(self, seed: Array, purpose: Purpose, step: Array | int) -> Array:
         pinned = self._config.data.seed
         return key_for(seed if pinned is None else pinned, purpose, step)
+
+
+class MixedData(Data):
+    """Wherever `Data` has a problem, this has one of each trained part, side by side. The weights
+    of the step then choose one."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        assert isinstance(config.task, Mixture)
+        self.parts, self._curriculum = tuple(config.task.members), config.task.curriculum
+        self._width = len(self._curriculum.first_steps)
+        self._tested_parts = config.task.part_indices(self.held_out).astype(np.int32)
+
+    def batch(
+        self, seed: Array, fixed: FixedSet | None, epoch: Any, step: Array
+    ) -> tuple[Problems, Array | None]:
+        size = self._config.batch_size
+        if self._resample == "step":
+            return self._fresh(seed, step, size), None
+        rows = step % self._config.steps_per_epoch * size + jnp.arange(size)
+        chosen = self._chosen(seed, epoch[rows] if fixed and not self._in_order else rows, step)
+        problems, memory = jax.tree.map(lambda x: x[chosen], fixed or (epoch, None))
+        return _cast(problems, jnp.int32), memory
+
+    def seen(self, seed: Array, fixed: FixedSet | None, epoch: Any, step: Array) -> Problems:
+        size, last = min(self._config.eval.size, self._size), jnp.maximum(step - 1, 0)
+        if self._resample == "step":
+            return self._fresh(seed, last, size)
+        chosen = self._chosen(seed, jnp.arange(size), last)
+        return _cast((fixed.problems if fixed else epoch).take(chosen), jnp.int32)
+
+    def _parts_of(self, rows: NDArray[np.intp]) -> NDArray[np.int32]:
+        return self._tested_parts[rows]
+
+    def _fresh(self, seed: Array, step: Array, size: int) -> Problems:
+        offered = self._draw(seed, step, size * self._width)
+        return offered.take(self._chosen(seed, jnp.arange(size), step))
+
+    def _chosen(self, seed: Array, rows: Array, step: Array) -> Array:
+        key = self._key(seed, Purpose.PARTS, step)
+        return rows * self._width + self._curriculum.choose(key, len(rows), step)
+
+
+def data_for(config: Config) -> Data:
+    return (MixedData if isinstance(config.task, Mixture) else Data)(config)
 
 
 def _cast(problems: Problems, dtype: Any) -> Problems:

@@ -50,11 +50,14 @@ class Logbook:
 
     def _entries(self, step: int, metrics: Mapping[str, Any]) -> Iterator[LogEntry]:
         due = _OF_STEPS + _OF_WEIGHTS if step else _OF_WEIGHTS
-        measured = [name for name in due if name in metrics]
+        # A mixture's parts come first, since a seed's entries for a step end with the last of these.
+        measured = [name for name in metrics if "/" in name] + [x for x in due if x in metrics]
         for index, seed in enumerate(self._seeds):
             for name in measured if metrics["diverged_at"][index] == HEALTHY else ["diverged_at"]:
                 value = metrics[name][index]
+                if value.ndim and not value[1]:
+                    continue
                 # Nine digits hold a float32, and a step.
                 exact = int(value[0]) / int(value[1]) if value.ndim else float(f"{value:.9g}")
-                called = name if self._holds_out[index] else name.replace("held_out", "test")
+                called = name if self._holds_out[index] else name.replace("held_out", "test", 1)
                 yield LogEntry(seed, step, called, exact)

@@ -22,6 +22,7 @@ from arithjax.models.precision import Precision
 from arithjax.objectives import Objective
 from arithjax.randomness import Purpose, key_for
 from arithjax.storage import RunDirectory
+from arithjax.tasks.mixture import Mixture
 from arithjax.tasks.split import Split
 from arithjax.tasks.tokens import Problems
 
@@ -49,6 +50,9 @@ def of_answers(config: Config) -> Probes:
         probes["model's logits"] = _measure(logits, network, config)
     if not is_shipped(type(objective)):
         probes["objective's causal"] = [float(objective.causal)]
+        probes["objective's reads_answer"] = [float(objective.reads_answer)]
+    if isinstance(config.task, Mixture) and not is_shipped(type(config.task)):
+        probes["mixture's weights"] = config.task.curriculum.summary()
     if type(objective).decode is not Objective.decode:
         probes["objective's decoding"] = _measure(decoding, network, config)
     return probes

@@ -26,7 +26,7 @@ from arithjax.programs import digest_of
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.file_source import files_of
 from arithjax.tasks.tokens import Problems
-from arithjax.training.data import Data, FixedSet, Tested
+from arithjax.training.data import FixedSet, Tested, data_for
 from arithjax.training.networks import network_for
 
 HEALTHY = -1
@@ -73,7 +73,7 @@ class Trainer:
     """`platform` is the one to compile for, if not this machine's."""
 
     def __init__(self, config: Config, platform: str | None = None) -> None:
-        self.config, self.data = config, Data(config)
+        self.config, self.data = config, data_for(config)
         self.network = network_for(config, platform)
         # A file's problems may have any length.
         self.trained = self.network if config.data.train_file else self.network.shortened
@@ -229,7 +229,11 @@ class Trainer:
         both = Problems(*map(jnp.concatenate, zip(seen, unseen, strict=True)))
         solved = config.objective.solved(model, both, key_for(seed, Purpose.DECODING))
         fitted, right = jnp.split(solved, [seen.size])
-        right &= jnp.arange(unseen.size) < tested.count
+        counted = jnp.arange(unseen.size) < tested.count
+        of_parts = {
+            f"held_out_accuracy/{name}": counted & (tested.part == index)
+            for index, name in enumerate(self.data.parts)
+        }
         finite = jnp.stack(
             [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model.params)]
         ).all()
@@ -241,7 +245,10 @@ class Trainer:
             "weight_norm": optax.tree.norm(model.params),
             "gradient_norm": carry.gradient_norm,
             "train_accuracy": jnp.array([fitted.sum(), seen.size]),
-            "held_out_accuracy": jnp.array([right.sum(), tested.count]),
+            **{
+                name: jnp.array([(right & own).sum(), own.sum()])
+                for name, own in (of_parts | {"held_out_accuracy": counted}).items()
+            },
             "diverged_at": jnp.where(
                 (state.diverged_at == HEALTHY) & ~finite, step, state.diverged_at
             ),

@@ -20,6 +20,7 @@ from arithjax.storage.directory import origin
 from arithjax.storage.lineage import Lineage
 from arithjax.storage.lock import Lock
 from arithjax.tasks import file_source
+from arithjax.tasks.mixture import Mixture
 from arithjax.training import probes
 from arithjax.training.grafting import Graft, load_graft
 from arithjax.training.progress import say
@@ -43,6 +44,8 @@ class RunWriter:
     def __init__(self, config: Config, workdir: str | os.PathLike[str]) -> None:
         self.directory, self._named_files = RunDirectory(workdir), file_source.files_of(config.data)
         self.config = config = self.directory.resolve_data(config)
+        if isinstance(config.task, Mixture):
+            config.task.curriculum.require_valid(config.total_steps)
         self.trainer = trainer_for(config)
         self.checkpoint_steps = checkpoint_steps(config)
         self.lock = Lock(self.directory.path)

@@ -17,7 +17,7 @@ from arithjax.config.fields import bounded
 from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks.base import POOL_LIMIT, Features
+from arithjax.tasks.base import POOL_LIMIT, Features, scratchpad_setting
 from arithjax.tasks.hashing import some_of
 from arithjax.tasks.integers.carries import (
     HELD_OUT_ODDS,
@@ -30,7 +30,7 @@ from arithjax.tasks.integers.carries import (
     sample_digits,
 )
 from arithjax.tasks.integers.digits import number_from
-from arithjax.tasks.integers.format import Format
+from arithjax.tasks.integers.format import Format, Operands
 from arithjax.tasks.integers.task import Task
 from arithjax.tasks.sampling import Distribution, PoolSource, TaskSource
 from arithjax.tasks.tokens import Choices, Problems
@@ -46,12 +46,21 @@ class Addition(Task):
 
     digits: int = bounded(6, 1, 64)
     max_carries: int | None = bounded(2, 0, 64)
+    use_scratchpad: bool = scratchpad_setting(on=False)
 
     def operands(self) -> Sequence[range]:
         return [range(self.base**self.digits)] * 2
 
     def answer(self, a: int, b: int) -> int:
         return a + b
+
+    def scratchpad(self, a: int, b: int) -> list[int]:
+        """Each column's digit and carry, ones first (Lee et al. 2023)."""
+        words, carry = [], 0
+        for place in range(1, self.digits + 1):
+            carry, digit = divmod(sum(self._pair(place, a, b)) + carry, self.base)
+            words += [digit, carry]
+        return words
 
     def features(self, a: int, b: int) -> Features:
         """`cascade` is the longest run of places that carry only because a carry came in."""
@@ -90,8 +99,10 @@ class Addition(Task):
     def answer_choices(self) -> Choices:
         if not self._is_plain:
             return super().answer_choices
-        lowest_first = (tuple(range(self.base)),) * self.digits + ((0, 1), (0,))
-        return lowest_first[::-1] if self.format.answer_highest_first else lowest_first
+        digit, carry = tuple(range(self.base)), (0, 1)
+        lowest_first = (digit,) * self.digits + (carry, (0,))
+        scratchpad = (digit, carry) * self.digits if self.use_scratchpad else ()
+        return scratchpad + lowest_first[:: -1 if self.format.answer_highest_first else 1]
 
     @property
     def carry_limit(self) -> int:
@@ -127,7 +138,14 @@ class Addition(Task):
         """Whether these are still all sums, spelled as `CarrySource` spells them. A subclass that
         has changed that gets its problems from a pool."""
         own = type(self).operands is Addition.operands and type(self).answer is Addition.answer
+        own &= type(self).scratchpad is Addition.scratchpad or not self.use_scratchpad
         return own and self.symbol == "+" and self.zero_padded
+
+    def _measured_problems(self) -> Sequence[Operands]:
+        """These have every token of a scratchpad."""
+        if not self._is_plain:
+            return super()._measured_problems()
+        return [(digit, 0) for digit in range(self.base)]
 
     def _digested_answers(self) -> list[int]:
         return [] if self._is_plain else super()._digested_answers()
@@ -209,7 +227,8 @@ class CarrySource:
         a, b, carry_in = digits.a, digits.b, jnp.pad(digits.carry_out, ((0, 0), (1, 1)))
         total = (jnp.pad(a + b, ((0, 0), (0, 2))) + carry_in) % form.base
         plus, equals = (jnp.full_like(a[:, :1], form.vocabulary[symbol]) for symbol in "+=")
-        return Problems(
-            jnp.hstack([a[:, order], plus, b[:, order], equals]),
-            total[:, :: -1 if form.answer_highest_first else 1],
-        )
+        answer = total[:, :: -1 if form.answer_highest_first else 1]
+        if self._task.use_scratchpad:
+            columns = jnp.stack([total[:, :-2], digits.carry_out], axis=2)
+            answer = jnp.hstack([columns.reshape(len(a), -1), answer])
+        return Problems(jnp.hstack([a[:, order], plus, b[:, order], equals]), answer)

@@ -8,24 +8,26 @@ import numpy as np
 
 from arithjax.tasks.base import Role
 from arithjax.tasks.integers.format import Format
-from arithjax.tasks.tokens import EOS, Problems
+from arithjax.tasks.tokens import EOS, Problems, Vocabulary
 
 _DIGIT = -1
 
 
-def of_problems(form: Format, problems: Problems) -> tuple[list[list[Role]], list[list[Role]]]:
+def of_problems(
+    form: Format, vocabulary: Vocabulary, problems: Problems
+) -> tuple[list[list[Role]], list[list[Role]]]:
     prompt = np.where(problems.prompt < form.base, _DIGIT, problems.prompt)
     answer = np.where(form.is_digit(problems.answer), _DIGIT, problems.answer)
     answer[:, : form.sign_slots] = form.vocabulary["-"] if form.signed else 0
     of_prompt, of_answer = (
-        functools.cache(functools.partial(x, form)) for x in (_of_prompt, _of_answer)
+        functools.cache(functools.partial(x, form, vocabulary.names)) for x in (_of_prompt, _of_answer)
     )
     return [of_prompt(tuple(x)) for x in prompt.tolist()], [
         of_answer(tuple(x)) for x in answer.tolist()
     ]
 
 
-def _of_prompt(form: Format, marks: tuple[int, ...]) -> list[Role]:
+def _of_prompt(form: Format, names: tuple[str, ...], marks: tuple[int, ...]) -> list[Role]:
     if form.bare:
         return [((-1, i), string.ascii_lowercase[i]) for i in range(len(marks))]
     roles: list[Role] = []
@@ -34,14 +36,14 @@ def _of_prompt(form: Format, marks: tuple[int, ...]) -> list[Role]:
         if mark == _DIGIT:
             roles += _of_digits((-1, part), letter, count, highest_first=form.highest_first)
         else:
-            roles += [((-1, part, i), form.vocabulary.names[mark]) for i in range(count)]
+            roles += [((-1, part, i), names[mark]) for i in range(count)]
     return roles
 
 
-def _of_answer(form: Format, marks: tuple[int, ...]) -> list[Role]:
+def _of_answer(form: Format, names: tuple[str, ...], marks: tuple[int, ...]) -> list[Role]:
     letter, roles = "c" if len(form.operand_widths) < 3 else "answer", list[Role]()
     for mark, run in itertools.groupby(marks):
-        count, token = len(list(run)), form.vocabulary.names[mark]
+        count, token = len(list(run)), names[mark]
         if mark == _DIGIT:
             roles += _of_digits((2,), letter, count, highest_first=form.answer_highest_first)
         else:

@@ -1,9 +1,10 @@
 """Integer tasks. They are written in Python integers, so that their answers never overflow."""
 
 import functools
-import hashlib
+import itertools
 import numbers
 import random
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -22,6 +23,7 @@ from arithjax.tasks.integers.digits import digits_of
 from arithjax.tasks.integers.format import Format, Operands
 from arithjax.tasks.integers.places import number_digits
 from arithjax.tasks.sampling import Distribution, PoolSource, TaskSource, require_held_out
+from arithjax.tasks.spelling import Words, words_of
 from arithjax.tasks.tokens import Place, Problems, TokenSpec
 
 MAX_WIDTH = 256
@@ -64,6 +66,10 @@ class Task(TokenTask):
     def answer(self, *operands: Any, **_: Any) -> int:
         raise InputError(f"The task {self.name!r} must define answer().")
 
+    def scratchpad(self, *operands: Any, **_: Any) -> Iterable[Any]:
+        """Tokens before the answer, or their text. Numbers are spelled as the answer is."""
+        raise InputError(f"task.use_scratchpad needs {self.name} to define scratchpad().")
+
     def features(self, *operands: Any, **_: Any) -> Features:
         """Named facts about one problem."""
         return {}
@@ -78,6 +84,8 @@ class Task(TokenTask):
 
     def position_ids(self, prompt: Array, scheme: str) -> tuple[Array, Array]:
         """By default each digit's place. No id may pass the longest number's length in tokens."""
+        if self.use_scratchpad:
+            return super().position_ids(prompt, scheme)
         return number_digits(self.format, prompt, by_significance=scheme == "coupled")
 
     def distribution(self, name: str, candidates: Sequence[Operands]) -> Distribution:
@@ -90,38 +98,32 @@ class Task(TokenTask):
         return self._format(self._width(max(map(abs, answers))), signed=min(answers) < 0)
 
     @functools.cached_property
-    def token_spec(self) -> TokenSpec:
+    def plain_spec(self) -> TokenSpec:
         return self.format.token_spec
 
-    @functools.cached_property
-    def digest(self) -> str:
-        spans = [(values[0], values[-1], values.step) for values in self.operands()]
-        facts = spans, self.symbol, bool(self.zero_padded), self._digested_answers()
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
-
-    def encode(self, problems: Sequence[Operands]) -> Problems:
+    def encode_plain(self, problems: Sequence[Operands]) -> Problems:
         return self.format.encode(problems, self._answers(problems))
+
+    def scratchpad_words(self, problem: Operands) -> Words:
+        spell = functools.partial(_spelled, self.base, self.format.answer_highest_first)
+        words = " ".join(words_of(self.scratchpad(*problem))).split()
+        return tuple(itertools.chain.from_iterable(map(spell, words)))
 
     def parse(self, problem: str | int | Iterable[int]) -> Operands:
         """The operands of a problem given as decimal text, a number or a tuple, once checked."""
         return reading.parse(self, problem)
 
-    def parse_all(self, problems: Any) -> list[Operands]:
+    def is_one_problem(self, given: Any) -> bool:
         # (12, 30) is one problem, unless the task has one operand.
-        is_one = isinstance(problems, str | numbers.Number)
-        if isinstance(problems, tuple) and len(self.operands()) > 1:
-            is_one = bool(problems) and all(isinstance(x, numbers.Number) for x in problems)
-        return [self.parse(problem) for problem in ([problems] if is_one else problems)]
+        if isinstance(given, tuple) and len(self.operands()) > 1:
+            return bool(given) and all(isinstance(x, numbers.Number) for x in given)
+        return isinstance(given, str | numbers.Number)
 
     def problem_text(self, problem: Operands) -> str:
         return (self.symbol or ",").join(map(str, problem))
 
     def answer_text(self, problem: Operands) -> str:
         return str(int(self.answer(*problem)))
-
-    def read_answer(self, tokens: Sequence[int]) -> str | None:
-        number = self.format.read_answer(tokens)
-        return None if number is None else str(number)
 
     def read_file(self, file: ProblemFile) -> list[Operands]:
         return reading.read_file(self, file)
@@ -138,15 +140,19 @@ class Task(TokenTask):
         form = self.format
         return form.sign_slots if form.answer_highest_first and not form.bare else None
 
-    def token_roles(self, problems: Problems) -> tuple[list[list[Role]], list[list[Role]]]:
-        return roles.of_problems(self.format, problems)
+    def plain_roles(self, problems: Problems) -> tuple[list[list[Role]], list[list[Role]]]:
+        return roles.of_problems(self.format, self.token_spec.vocabulary, problems)
 
     def problem_pool(self) -> list[Operands]:
         return ranges.pool(self._ranges())
 
     @property
     def pool_is_whole(self) -> bool:
-        return ranges.count_of(self._ranges()) <= POOL_LIMIT
+        return self.problem_count <= POOL_LIMIT
+
+    @functools.cached_property
+    def problem_count(self) -> int:
+        return ranges.count_of(self._ranges())
 
     def source(self, data: DataConfig) -> TaskSource:
         pool = self.problem_pool()
@@ -168,16 +174,16 @@ class Task(TokenTask):
         while len(problems) < size:
             answer = int(self.answer(*(operands := next(draws))))
             # The format was measured on the pool, and a rare answer may not fit it.
-            if self.format.holds(answer):
+            if self.format.holds(answer) and self.has_room_for_scratchpad(operands):
                 problems.append(operands)
                 answers.append(answer)
-        return self.format.encode(problems, answers)
+        return self.with_scratchpads(self.format.encode(problems, answers), problems)
 
     def is_own_problem(self, problem: Operands) -> bool:
         allowed = self.operands()
         return len(allowed) == len(problem) and all(map(range.__contains__, allowed, problem))
 
-    def shares_problem(self, problem: Operands, other: TokenTask) -> bool:
+    def _shares(self, problem: Operands, other: TokenTask) -> bool:
         return (
             isinstance(other, Task)
             and other.symbol == self.symbol
@@ -190,16 +196,16 @@ class Task(TokenTask):
     def default_place(self) -> Place:
         return Place("digit", min(_DEFAULT_DIGIT, self.format.answer_width))
 
-    def slots_of(self, place: Place, answer: NDArray[np.int32]) -> NDArray[np.int64]:
+    def graded_slots(self, place: Place, problems: Problems) -> NDArray[np.int64]:
         if place.kind == "slot":
-            return super().slots_of(place, answer)
+            return super().graded_slots(place, problems)
         digit, width = place.number, self.format.answer_width
         if not isinstance(digit, int | np.integer) or not 1 <= digit <= width:
             raise InputError(f"digit must be between 1 and {width}, not {digit!r}.")
-        return self.format.digit_index(answer, digit)
+        return self.format.digit_index(self.token_spec.graded(problems.answer), digit)
 
-    def is_unit(self, answer: NDArray[np.int32]) -> NDArray[np.bool_]:
-        return self.format.is_digit(answer)
+    def is_unit(self, graded: NDArray[np.int32]) -> NDArray[np.bool_]:
+        return self.format.is_digit(graded)
 
     def counterfactuals(
         self, problem: Operands, place: Place, generator: random.Random
@@ -213,12 +219,23 @@ class Task(TokenTask):
     def _read_prompt(self, tokens: list[int]) -> Operands:
         return self.format.read_prompt(tokens)
 
-    def _problem_features(self, problem: Operands) -> Features:
+    def _read_answer(self, tokens: Sequence[int]) -> str | None:
+        number = self.format.read_answer(tokens)
+        return None if number is None else str(number)
+
+    def _digested(self) -> Any:
+        spans = [(values[0], values[-1], values.step) for values in self.operands()]
+        return spans, self.symbol, bool(self.zero_padded), self._digested_answers()
+
+    def _measured_problems(self) -> Sequence[Operands]:
+        return [*self.problem_pool(), tuple(x[-1] for x in self.operands())]
+
+    def problem_features(self, problem: Operands) -> Features:
         return self.features(*problem)
 
-    def _place_features(self, problem: Operands, place: Place) -> tuple[Features, int]:
+    def place_features(self, problem: Operands, place: Place) -> tuple[Features, int]:
         if (digit := self._digit_at(problem, place)) is None:
-            return {}, int(self.encode([problem]).answer[0, place.number])
+            return {}, int(self.token_spec.graded(self.encode([problem]).answer)[0, place.number])
         value = int(abs(self.answer(*problem))) // self.base ** (digit - 1) % self.base
         return self.digit_features(digit, *problem), value
 
@@ -226,7 +243,7 @@ class Task(TokenTask):
         """None if a sign, a mark or padding stands there."""
         if place.kind == "digit":
             return place.number
-        slots = np.flatnonzero(self.is_unit(self.encode([problem]).answer[0])).tolist()
+        slots = np.flatnonzero(self.is_unit(self.encode_plain([problem]).answer[0])).tolist()
         lowest_first = slots[::-1] if self.format.answer_highest_first else slots
         return lowest_first.index(place.number) + 1 if place.number in slots else None
 
@@ -238,7 +255,7 @@ class Task(TokenTask):
 
     @functools.cached_property
     def _pool_answers(self) -> list[int]:
-        return self._answers([*self.problem_pool(), tuple(x[-1] for x in self.operands())])
+        return self._answers(Task._measured_problems(self))
 
     def _digested_answers(self) -> list[int]:
         return self._pool_answers
@@ -272,3 +289,12 @@ class Task(TokenTask):
             signed,
             **kind,
         )
+
+
+@functools.lru_cache(maxsize=2**16)
+def _spelled(base: int, highest_first: bool, word: str) -> Words:
+    """A scratchpad's word as tokens. A decimal numeral's leading zeros stay."""
+    if not (number := re.fullmatch(r"(-?)(0*)([0-9]+)", word)):
+        return (word,)
+    digits = [*map(str, digits_of(int(number[3]), base)), *number[2]]
+    return (*number[1], *(digits[::-1] if highest_first else digits))

@@ -1,22 +1,19 @@
-"""A sequence task's problems in a file: a prompt a line, or the columns prompt and answer."""
+"""Problems as text in a file: a prompt a line, or the columns prompt and answer."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from arithjax.errors import InputError
 from arithjax.tasks import files
+from arithjax.tasks.base import TokenTask
 from arithjax.tasks.files import ProblemFile
 from arithjax.tasks.parsing import ANSWER, DELIMITERS, PROMPT, at
 from arithjax.tasks.tokens import Problem
-
-if TYPE_CHECKING:
-    from arithjax.tasks.sequence import SequenceTask
 
 # A spreadsheet would run a cell that begins so, or drop its apostrophe.
 _GUARDED = ("=", "+", "-", "@", "'")
 
 
-def read_file(task: "SequenceTask", file: ProblemFile) -> list[Problem]:
+def read_file(task: TokenTask, file: ProblemFile) -> list[Problem]:
     known = set(task.token_spec.vocabulary.names)
     if not file.header:
         for number, (line,) in file.comments:
@@ -41,7 +38,7 @@ def read_file(task: "SequenceTask", file: ProblemFile) -> list[Problem]:
     return problems
 
 
-def file_text(task: "SequenceTask", problems: Sequence[Problem], suffix: str) -> str:
+def file_text(task: TokenTask, problems: Sequence[Problem], suffix: str) -> str:
     if suffix == ".txt":
         return "".join(f"{task.problem_text(problem)}\n" for problem in problems)
     rows = [[task.problem_text(problem), task.answer_text(problem)] for problem in problems]

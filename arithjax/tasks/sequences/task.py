@@ -1,28 +1,37 @@
 """Tasks whose prompts and answers are any sequences of tokens."""
 
 import collections
-import contextlib
 import functools
-import hashlib
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from jaxtyping import Array, PRNGKeyArray
 
 from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
-from arithjax.tasks import sequence_files
-from arithjax.tasks.base import Features, Role, TokenTask
+from arithjax.tasks.base import Features, Role, TokenTask, roles_by_index
 from arithjax.tasks.files import ProblemFile
 from arithjax.tasks.sampling import Distribution, SampledPool, TaskSource, require_held_out
-from arithjax.tasks.tokens import EOS, MARKS, PAD, Place, Problems, TokenSpec, Vocabulary
+from arithjax.tasks.sequences import drawing, reading
+from arithjax.tasks.spelling import Words, as_rows, shown, words_of
+from arithjax.tasks.tokens import (
+    EOS,
+    MARKS,
+    MAX_LENGTH,
+    MAX_VOCABULARY,
+    PAD,
+    RESERVED,
+    Place,
+    Problems,
+    TokenSpec,
+    Vocabulary,
+)
 
-Prompt = tuple[str, ...]
+Prompt = Words
 
-MAX_VOCABULARY, MAX_LENGTH = 4096, 1024
 # The sampler's first draws set the lengths, the test problems and the digest.
 DRAWS = 2**15
 
@@ -66,6 +75,15 @@ class SequenceTask(TokenTask):
         """The answer's tokens, or their text."""
         raise InputError(f"The task {self.name!r} must define answer().")
 
+    def scratchpad(self, prompt: Prompt) -> Iterable[Any]:
+        """Tokens before the answer, or their text. They are trained on, and not graded."""
+        raise InputError(f"task.use_scratchpad needs {self.name} to define scratchpad().")
+
+    def draw(self, key: PRNGKeyArray) -> tuple[Array, ...]:
+        """In place of `sample`, for problems of one length: a prompt, its answer and any
+        scratchpad, as indices into `vocabulary`, in `jax.numpy`. It runs on the device."""
+        raise NotImplementedError
+
     def features(self, prompt: Prompt) -> Features:
         """Named facts about one problem."""
         return {}
@@ -79,7 +97,7 @@ class SequenceTask(TokenTask):
         return {}
 
     @functools.cached_property
-    def token_spec(self) -> TokenSpec:
+    def plain_spec(self) -> TokenSpec:
         prompts, answers = (set(map(len, x)) for x in (self._answers, self._answers.values()))
         if not min(prompts) or not max(answers) or max(prompts | answers) > MAX_LENGTH:
             raise InputError(
@@ -99,25 +117,17 @@ class SequenceTask(TokenTask):
             hides_padding=prompts_vary,
         )
 
-    @functools.cached_property
-    def digest(self) -> str:
-        facts = list(self._ids), self._answers, list(self._counts.values())
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
-
-    def encode(self, problems: Sequence[Prompt]) -> Problems:
-        spec, prompts = self.token_spec, [self._tokens(x, "A prompt") for x in problems]
-        ids = {name: index for index, name in enumerate(spec.vocabulary.names)}
-        answers = [self._answer_to(prompt) for prompt in prompts]
-        for prompt, answer in zip(prompts, answers, strict=True):
+    def encode_plain(self, problems: Sequence[Prompt]) -> Problems:
+        prompts = [self._tokens(x, "A prompt") for x in problems]
+        for prompt in prompts:
             self._require_fit(prompt)
+        answers = list(map(self._answer_to, prompts))
+        for prompt, answer in zip(prompts, answers, strict=True):
             self._require_fit(prompt, answer)
+        return self._spelled(prompts, answers)
 
-        def padded(rows: list[Prompt], length: int) -> NDArray[np.int32]:
-            filled = [[ids[x] for x in (*row, *[PAD] * (length - len(row)))] for row in rows]
-            return np.array(filled, np.int32).reshape(-1, length)
-
-        ended = [(*answer, EOS) for answer in answers] if spec.answers_end else answers
-        return Problems(padded(prompts, spec.prompt_length), padded(ended, spec.answer_length))
+    def scratchpad_words(self, problem: Prompt) -> Words:
+        return self._tokens(self.scratchpad(problem), f"{self.name}.scratchpad()")
 
     def parse(self, problem: str | Iterable[Any]) -> Prompt:
         """The tokens of a prompt given as text or as a sequence, once checked."""
@@ -126,12 +136,11 @@ class SequenceTask(TokenTask):
         self._require_fit(prompt, self._answer_to(prompt))
         return prompt
 
-    def parse_all(self, problems: Any) -> list[Prompt]:
+    def is_one_problem(self, given: Any) -> bool:
         # ("a", "b") is one problem, and ["a", "b"] are two.
-        is_one = isinstance(problems, str)
-        if isinstance(problems, tuple):
-            is_one = bool(problems) and all(str(x) in self._ids for x in problems)
-        return [self.parse(problem) for problem in ([problems] if is_one else problems)]
+        if isinstance(given, tuple):
+            return bool(given) and all(str(x) in self._ids for x in given)
+        return isinstance(given, str)
 
     def problem_text(self, problem: Prompt) -> str:
         return " ".join(problem)
@@ -139,24 +148,14 @@ class SequenceTask(TokenTask):
     def answer_text(self, problem: Prompt) -> str:
         return " ".join(self._answer_to(problem))
 
-    def read_answer(self, tokens: Sequence[int]) -> str | None:
-        spec = self.token_spec
-        words = [spec.vocabulary.names[token] for token in tokens]
-        own = list(itertools.takewhile(self._ids.__contains__, words))
-        ending = [EOS, *[PAD] * (len(words) - len(own) - 1)] if spec.answers_end else []
-        return " ".join(own) if own + ending == words else None
-
     def read_file(self, file: ProblemFile) -> list[Prompt]:
-        return sequence_files.read_file(self, file)
+        return reading.read_file(self, file)
 
     def file_text(self, problems: Sequence[Prompt], suffix: str) -> str:
-        return sequence_files.file_text(self, problems, suffix)
+        return reading.file_text(self, problems, suffix)
 
-    def token_roles(self, problems: Problems) -> tuple[list[list[Role]], list[list[Role]]]:
-        spec = self.token_spec
-        prompt: list[Role] = [((-1, i), f"p{i}") for i in range(spec.prompt_length)]
-        answer: list[Role] = [((1, i), f"s{i}") for i in range(spec.answer_length)]
-        return [prompt] * problems.size, [answer] * problems.size
+    def plain_roles(self, problems: Problems) -> tuple[list[list[Role]], list[list[Role]]]:
+        return roles_by_index(self.token_spec, problems.size)
 
     def problem_pool(self) -> list[Prompt]:
         # Frequent problems are drawn first, and holding those out would leave training none.
@@ -168,44 +167,50 @@ class SequenceTask(TokenTask):
         """The share of draws that came only once estimates that of those still missing."""
         return list(self._counts.values()).count(1) < DRAWS / 1000
 
+    @property
+    def problem_count(self) -> int:
+        return len(self._counts)
+
     def source(self, data: DataConfig) -> TaskSource:
-        pool, counts = self.problem_pool(), self._counts
-        note = f" Those are from {DRAWS:,} draws of sample()."
-        require_held_out(data, len(pool), self.name, note)
+        pool, counts, drawn = self.problem_pool(), self._counts, DRAWS
+        require_held_out(data, len(pool), self.name, self._note(drawn))
         held_out, needed = pool[: data.held_out], _DRAWS_A_PROBLEM * data.size + data.held_out
         if needed > DRAWS and not self.pool_is_whole:
-            drawn = collections.Counter(itertools.islice(self._draws(0), needed))
-            counts = {prompt: n for prompt, n in drawn.items() if self.is_own_problem(prompt)}
-            note = f" Those are from {needed:,} draws of sample()."
+            counts, drawn = collections.Counter(self._first_prompts(needed)), needed
+            counts = {prompt: n for prompt, n in counts.items() if self.is_own_problem(prompt)}
         barred = set() if data.split == "independent" else set(held_out)
         candidates = [prompt for prompt in counts if prompt not in barred]
         weights = np.array([counts[prompt] for prompt in candidates], float)
         distribution = Distribution(weights, np.zeros(len(weights), np.int64))
-        return SampledPool(self.encode(candidates), distribution, self.encode(held_out), data, note)
+        tested = self.encode(held_out)
+        pooled = SampledPool(self.encode(candidates), distribution, tested, data, self._note(drawn))
+        if not self._is_drawn or not super().can_stream(data):
+            return pooled
+        return drawing.DeviceSource(self, pooled, sealed=bool(barred))
+
+    def can_stream(self, data: DataConfig) -> bool:
+        return not self._is_drawn and super().can_stream(data)
 
     def fresh_problems(self, seed: bytes, size: int, keep: Callable[[Prompt], bool]) -> Problems:
-        draws = itertools.islice(self._draws(int.from_bytes(seed)), _MOST_MISSES + 100 * size)
-        # The lengths were measured on the first draws, and a rare problem may not fit them.
-        usable = (prompt for prompt in draws if keep(prompt) and self.is_own_problem(prompt))
-        if len(problems := list(itertools.islice(usable, size))) < size:
-            raise InputError(f"Nearly all that {self.name}.sample() draws is held out.")
-        return self.encode(problems)
+        rng, prompts, answers = np.random.default_rng(int.from_bytes(seed)), [], []
+        (of_prompts, of_answers), where = self._lengths, f"{self.name}.answer()"
+        for _ in range(_MOST_MISSES + 100 * size):
+            # The lengths were measured on the first draws, and a rare problem may not fit them.
+            if len(prompt := self._sampled(rng)) in of_prompts and keep(prompt):
+                answer = self._tokens(self.answer(prompt), where)
+                if len(answer) in of_answers and self.has_room_for_scratchpad(prompt):
+                    prompts.append(prompt)
+                    answers.append(answer)
+            if len(prompts) == size:
+                return self.with_scratchpads(self._spelled(prompts, answers), prompts)
+        raise InputError(f"Nearly all that {self.name}.sample() draws is held out.")
 
     def is_own_problem(self, problem: Prompt) -> bool:
         """Nobody knows all that a sampler can draw, so any problem that fits may be one."""
-        with contextlib.suppress(InputError):
-            return bool(self.parse(problem))
-        return False
+        return self.can_spell(problem)
 
-    def shares_problem(self, problem: Prompt, other: TokenTask) -> bool:
-        return (
-            isinstance(other, SequenceTask)
-            and self.is_own_problem(problem)
-            and self.answer_text(problem) == other.answer_text(problem)
-        )
-
-    def is_unit(self, answer: NDArray[np.int32]) -> NDArray[np.bool_]:
-        return answer < len(self._ids)
+    def surely_has(self, problem: Prompt) -> bool:
+        return problem in self._counts
 
     def counterfactuals(
         self, problem: Prompt, place: Place, generator: random.Random
@@ -223,16 +228,33 @@ class SequenceTask(TokenTask):
 
     def baseline_scores(self, problem: Prompt) -> dict[str, bool]:
         answer = self._answer_to(problem)
-        return {name: _words(x) == answer for name, x in self.baselines(problem).items()}
+        return {name: words_of(x) == answer for name, x in self.baselines(problem).items()}
 
     def _read_prompt(self, tokens: list[int]) -> Prompt:
         names = self.token_spec.vocabulary.names
         return tuple(names[token] for token in tokens if names[token] != PAD)
 
-    def _problem_features(self, problem: Prompt) -> Features:
+    def _read_answer(self, tokens: Sequence[int]) -> str | None:
+        spec = self.plain_spec
+        words = [spec.vocabulary.names[token] for token in tokens]
+        own = list(itertools.takewhile(self._ids.__contains__, words))
+        ending = [EOS, *[PAD] * (len(words) - len(own) - 1)] if spec.answers_end else []
+        return " ".join(own) if own + ending == words else None
+
+    def _digested(self) -> Any:
+        return list(self._ids), self._answers, list(self._counts.values())
+
+    def _shares(self, problem: Prompt, other: TokenTask) -> bool:
+        return (
+            isinstance(other, SequenceTask)
+            and self.is_own_problem(problem)
+            and self.answer_text(problem) == other.answer_text(problem)
+        )
+
+    def problem_features(self, problem: Prompt) -> Features:
         return self.features(problem)
 
-    def _place_features(self, problem: Prompt, place: Place) -> tuple[Features, str]:
+    def place_features(self, problem: Prompt, place: Place) -> tuple[Features, str]:
         answer, slot = self._answer_to(problem), place.number
         if slot >= len(answer):
             return {}, EOS if slot == len(answer) else PAD
@@ -242,29 +264,46 @@ class SequenceTask(TokenTask):
     def _ids(self) -> dict[str, int]:
         names = list(map(str, self.vocabulary()))
         for name, count in collections.Counter(names).items():
-            if count > 1 or name.split() != [name] or name in MARKS:
+            if count > 1 or name.split() != [name] or name in RESERVED:
                 raise InputError(
                     f"{self.name}.vocabulary() has {name!r}. Tokens must differ, hold no space, "
-                    f"and be none of {', '.join(MARKS)}."
+                    f"and be none of {', '.join(RESERVED)}."
                 )
         if not 0 < len(names) <= MAX_VOCABULARY:
             raise InputError(f"{self.name}.vocabulary() must have 1 to {MAX_VOCABULARY:,} tokens.")
         return {name: index for index, name in enumerate(names)}
 
-    def _draws(self, seed: int) -> Iterator[Prompt]:
-        rng = np.random.default_rng(seed)
-        while True:
-            prompt = self._tokens(self.sample(rng), f"{self.name}.sample()")
-            if len(prompt) > MAX_LENGTH:
-                raise InputError(f"{self.name}.sample() gave over {MAX_LENGTH:,} tokens.")
-            yield prompt
+    @functools.cached_property
+    def _known(self) -> frozenset[str]:
+        return frozenset(self._ids)
+
+    @property
+    def _is_drawn(self) -> bool:
+        """Whether its prompts come from `draw`, which a subclass's `sample` overrules."""
+        defined = ({"draw", "sample"} & vars(cls).keys() for cls in type(self).__mro__)
+        return type(self).draw is not SequenceTask.draw and "draw" in next(filter(None, defined))
+
+    def _note(self, draws: int) -> str:
+        return f" Those are from {draws:,} draws of {'draw' if self._is_drawn else 'sample'}()."
+
+    def _sampled(self, rng: np.random.Generator) -> Prompt:
+        prompt = self._tokens(self.sample(rng), "A prompt from sample()")
+        if len(prompt) > MAX_LENGTH:
+            raise InputError(f"{self.name}.sample() gave over {MAX_LENGTH:,} tokens.")
+        return prompt
+
+    def _first_prompts(self, count: int) -> list[Prompt]:
+        if self._is_drawn:
+            return drawing.first_prompts(self, tuple(self._ids), count)
+        rng = np.random.default_rng(0)
+        return [self._sampled(rng) for _ in range(count)]
 
     @functools.cached_property
     def _counts(self) -> dict[Prompt, int]:
-        counts = collections.Counter(itertools.islice(self._draws(0), DRAWS))
-        if any(prompt not in counts for prompt in itertools.islice(self._draws(0), _TRIES)):
+        prompts = self._first_prompts(DRAWS)
+        if not self._is_drawn and prompts[:_TRIES] != self._first_prompts(_TRIES):
             raise InputError(f"{self.name}.sample() must draw with the rng that it is given alone.")
-        return counts
+        return collections.Counter(prompts)
 
     @functools.cached_property
     def _answers(self) -> dict[Prompt, Prompt]:
@@ -282,41 +321,41 @@ class SequenceTask(TokenTask):
             answer = self.answer(prompt)
         except Exception as error:
             raise InputError(
-                f"{self.name} has no answer for {_shown(prompt)} ({error!r})."
+                f"{self.name} has no answer for {shown(prompt)} ({error})."
             ) from error
         return self._tokens(answer, f"{self.name}.answer()")
 
     def _tokens(self, given: Any, where: str) -> Prompt:
-        words = _words(given)
-        for word in set(words) - self._ids.keys():
-            raise InputError(
-                f"{where} has the token {word[:40]!r}, in {_shown(words)}. The vocabulary of "
-                f"{self.name} is {_shown(tuple(self._ids))}; write spaces between tokens."
-            )
-        return words
+        if self._known.issuperset(words := words_of(given)):
+            return words
+        word = next(word for word in words if word not in self._known)
+        raise InputError(
+            f"{where} has the token {word[:40]!r}, in {shown(words)}. The vocabulary of "
+            f"{self.name} is {shown(tuple(self._ids))}; write spaces between tokens."
+        )
+
+    def _spelled(self, prompts: Sequence[Prompt], answers: Sequence[Words]) -> Problems:
+        spec, ids = self.plain_spec, self.plain_spec.vocabulary.ids
+        ended = [(*answer, EOS) for answer in answers] if spec.answers_end else answers
+        return Problems(
+            as_rows(prompts, ids, spec.prompt_length), as_rows(ended, ids, spec.answer_length)
+        )
+
+    @functools.cached_property
+    def _lengths(self) -> tuple[range, range]:
+        """Those that a prompt, and an answer, may have."""
+        spec = self.plain_spec
+        prompt, answer = spec.prompt_length, spec.answer_length - spec.answers_end
+        return (
+            range(1 if spec.hides_padding else prompt, prompt + 1),
+            range(0 if spec.answers_end else answer, answer + 1),
+        )
 
     def _require_fit(self, prompt: Prompt, answer: Prompt | None = None) -> None:
-        spec = self.token_spec
-        part, length, most, varies = "has", len(prompt), spec.prompt_length, spec.hides_padding
-        if answer is not None:
-            part, length, varies = "has an answer of", len(answer), spec.answers_end
-            most = spec.answer_length - varies
-        if length > most or (length < most and not varies) or not prompt:
+        length, allowed = len(prompt if answer is None else answer), self._lengths[answer is not None]
+        if length not in allowed:
             raise InputError(
-                f"{_shown(prompt)} {part} {length:,} tokens, and this model takes "
-                f"{'up to' if varies else 'exactly'} {most:,}, as {self.name}.sample() draws them."
+                f"{shown(prompt)} has {'' if answer is None else 'an answer of '}{length:,} tokens, "
+                f"and this model takes {'up to' if len(allowed) > 1 else 'exactly'} "
+                f"{allowed[-1]:,}, as {self.name} draws them."
             )
-
-
-def _words(given: Any) -> Prompt:
-    """Text, a sequence of tokens, or one token."""
-    if isinstance(given, np.ndarray):
-        given = given.tolist()
-    if isinstance(given, str):
-        return tuple(given.split())
-    return tuple(map(str, given)) if isinstance(given, Iterable) else (str(given),)
-
-
-def _shown(words: Prompt) -> str:
-    text = " ".join(words)
-    return repr(text if len(text) <= 80 else f"{text[:80]}...")

@@ -1,0 +1,1 @@
+"""Tasks on tokens, and those that arithjax ships."""
