@@ -49,6 +49,9 @@ class Lowered:
         # Both efforts read one MLIR module, which two threads must not do at once.
         self._compiling = threading.Lock()
 
+    def as_text(self) -> str:
+        return str(self._lowered.as_text())
+
     def worth_tuning(self, calls: float) -> bool:
         return calls * self.work >= _PATIENCE * self.tuning
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -198,3 +199,36 @@ def test_a_new_run_decodes_by_the_present_state_of_a_users_objective(tmp_path):
         first_tokens.append(token)
         run = planted("c2:ar,tiny", tmp_path / str(token), {"objective.name": Forced.name})
         assert (run.decode(["15+27"]).answer[..., 0] == token).all()
+
+
+def test_an_open_run_refuses_to_trace_code_that_has_changed(tmp_path):
+    state = {"sign": 1.0}
+
+    class Signed(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return state["sign"] * nn.Dense(x.shape[-1])(x)
+
+    class Flipping(arithjax.Transformer):
+        name = "flipping"
+
+        def mlp(self):
+            return Signed()
+
+    run = planted("c2:ar,tiny", tmp_path, {"model.name": Flipping.name})
+    one = jax.tree.map(lambda x: x[0], run.params())
+
+    def logits(count):
+        return run.activations(run.held_out.take([0] * count), "logits", answer_input="true")
+
+    before, state["sign"] = logits(1)["logits"], -1.0
+    calls = (
+        lambda: logits(300),
+        lambda: jax.jit(run.apply)(one, run.tokens("1+2")),
+        lambda: run.map_seeds(run.loss, run.held_out.take(None)),
+    )
+    for call in calls:
+        with pytest.raises(arithjax.ArithjaxError, match="differs in the model's logits"):
+            call()
+    state["sign"] = 1.0
+    np.testing.assert_allclose(logits(300)["logits"][:, :1], before, atol=1e-5)

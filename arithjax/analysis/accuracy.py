@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from arithjax import Run
+from arithjax import Mixture, Run
+from arithjax.tasks import Problems
 from arithjax.toolkit import (
     GREY,
     POSITIVE,
@@ -26,6 +27,7 @@ from arithjax.toolkit import (
     draw_panel,
     each_seed,
     grouping_for,
+    last_step,
     nth_line,
     option,
     records,
@@ -37,9 +39,18 @@ from arithjax.toolkit import (
 Split = tuple[str, NDArray[np.bool_], dict[str, Any]]
 
 
-def exact_match(predicted: NDArray, target: NDArray) -> NDArray[np.bool_]:
-    """Which rows of tokens are right in every position."""
-    return (predicted == target).all(axis=-1)
+def scratchpad_records(
+    predicted: NDArray, target: NDArray, lengths: NDArray, where: dict[str, Any]
+) -> Iterator[Record]:
+    """`lengths` are those of the true scratchpads, with any mark that ends them."""
+    own = np.arange(target.shape[1]) < lengths[:, None]
+    wrong = (predicted != target) & own
+    failed = wrong.any(axis=1)
+    scores = {"exact_match": 1 - failed.mean(), "token_accuracy": 1 - wrong[own].mean()}
+    yield from records({f"scratchpad_{name}": x for name, x in scores.items()}, where)
+    first = np.bincount(wrong.argmax(axis=1)[failed], minlength=lengths.max()) / len(target)
+    for slot, share in enumerate(first):
+        yield from records({"scratchpad_first_error": share}, where | {"scratchpad_slot": slot})
 
 
 def splits(features: pd.DataFrame) -> Iterator[Split]:
@@ -62,25 +73,33 @@ class Accuracy(WithSize, WithFeatures):
 
     name = "accuracy"
     bounds: ClassVar = {"trained_on": POSITIVE, "*": SHARE}
-    held_out = ("exact_match", "exact_match_by_*", "*_overall", "*_accuracy", "*_baseline*")
+    held_out = (
+        "exact_match",
+        "exact_match_by_*",
+        "*_overall",
+        "*_accuracy",
+        "*_baseline*",
+        "scratchpad_*",
+    )
     chance: ClassVar = {"exact_match": 0}
 
     decoders: tuple[str, ...] = option((), "decoding orders (default: all that the run has)")
 
     def measure(self, run: Run, step: int) -> list[Record]:
-        samples, task = self.samples(run), run.task
+        samples, task, spec = self.samples(run), run.task, run.task.token_spec
         problems, features = samples.test_problems, samples.test_features
-        names = choose_features(self.features or task.accuracy_by, features, gaps=True)
+        names = choose_features(self.features or samples.subject.accuracy_by, features, gaps=True)
         parts = list(splits(features[list(dict.fromkeys(names))]))
         decoders = tuple(dict.fromkeys(self.decoders)) or run.decoders
         trained_on, baselines = samples.once(_trained_on), samples.once(_baselines)
         # A user who gives problems asks for the score on all of them.
         scored = np.ones_like(trained_on) if samples.given else ~trained_on
+        graded, lengths = spec.graded(problems.answer), spec.graded_start(problems.answer)
 
         def held_out_records(
             decoder: str, predicted: NDArray, seen: NDArray, counts: NDArray
         ) -> Iterator[Record]:
-            right, where = exact_match(predicted, problems.answer), {"decoder": decoder}
+            right, where = spec.is_right(predicted, problems.answer), {"decoder": decoder}
             if seen.any() and not seen.all():
                 yield from records({"exact_match_unseen": right[~seen].mean()}, where)
             if not counts.all():
@@ -91,18 +110,28 @@ class Accuracy(WithSize, WithFeatures):
                     low, high = clopper_pearson(right[chosen].sum(), int(chosen.sum()))
                     metrics |= {f"interval_low{suffix}": low, f"interval_high{suffix}": high}
                 yield from records(metrics, where | group)
-            if (own := task.is_unit(problems.answer) & counts[:, None]).any():
-                share = (predicted == problems.answer)[own].mean()
+            if (own := task.is_unit(graded) & counts[:, None]).any():
+                share = (spec.graded(predicted) == graded)[own].mean()
                 yield from records({f"{task.unit}_accuracy": share}, where)
+            if (own := counts & (lengths > spec.scratchpads_end)).any():
+                yield from scratchpad_records(
+                    predicted[own], problems.answer[own], lengths[own], where
+                )
 
-        def training_records(predicted: NDArray, target: NDArray) -> list[Record]:
-            share = exact_match(predicted, target).mean()
-            return records({"train_exact_match": share}, {"decoder": decoders[0]})
+        def training_records(predicted: NDArray, prompt: NDArray, target: NDArray) -> list[Record]:
+            right = spec.is_right(predicted, target)[
+                _begun(samples, Problems(prompt, target), step)
+            ]
+            scores = {"train_exact_match": right.mean()} if right.size else {}
+            return records(scores, {"decoder": decoders[0]})
 
         def other_records(seen: NDArray, counts: NDArray) -> Iterator[Record]:
             for name, right in baselines.items():
                 for suffix, chosen, group in _among(parts, counts):
-                    yield from records({f"{name}_baseline{suffix}": right[chosen].mean()}, group)
+                    # A mixture's other parts may have no such baseline.
+                    if right[chosen].notna().all():
+                        share = right[chosen].mean()
+                        yield from records({f"{name}_baseline{suffix}": share}, group)
             if run.lineage.knows_training:
                 yield from records({"trained_on": seen.sum()})
 
@@ -114,11 +143,19 @@ class Accuracy(WithSize, WithFeatures):
         if run.config.data.resample == "never" and run.lineage.knows_training:
             trained = run.training_set
             predicted = run.decode(trained, step=step, decoder=decoders[0]).answer
-            found += each_seed(run, step, training_records, predicted, trained.answer)
+            found += each_seed(run, step, training_records, predicted, *trained)
         return found + each_seed(run, step, other_records, trained_on, scored)
 
     def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
-        (axes,), metrics = panels(), set(table["metric"])
+        metrics = set(table["metric"])
+        axes, *others = panels(1 + ("scratchpad_first_error" in metrics))
+        for second in others:
+            errors = select(last_step(table), "scratchpad_first_error").groupby(
+                "decoder", sort=False
+            )
+            series = {str(name): (rows, nth_line(i)) for i, (name, rows) in enumerate(errors)}
+            against(second, series, "scratchpad_slot")
+            second.set(ylabel="share of problems that first go wrong there", ylim=(0, None))
         trained_on = select(table, "trained_on")["value"]
         left_out = {"exact_match_with_trained_on", "exact_match"} <= metrics
         held_out = len(trained_on) and (left_out or not trained_on.any())
@@ -142,6 +179,16 @@ class Accuracy(WithSize, WithFeatures):
 
 def _among(parts: list[Split], counts: NDArray[np.bool_]) -> list[Split]:
     return [(x, chosen & counts, group) for x, chosen, group in parts if (chosen & counts).any()]
+
+
+def _begun(samples: Samples, training: Problems, step: int) -> NDArray[np.bool_]:
+    """A mixture's training set also has the parts that come after `step`."""
+    if not isinstance(task := samples.task, Mixture):
+        return np.ones(training.size, bool)
+    first_steps = task.curriculum.first_steps.items()
+    begun = [name for name, first in first_steps if first < max(step, 1)]
+    parts = [problem.part for problem in task.decode(training)]
+    return np.isin(parts, [name for name in begun if samples.part in (None, name)])
 
 
 def _trained_on(samples: Samples) -> NDArray[np.bool_]:

@@ -91,7 +91,7 @@ def _probe(
     metrics: tuple[str, ...],
 ) -> list[Record]:
     def one_seed(site: str, vectors: NDArray, features: pd.DataFrame) -> Iterator[Record]:
-        targets = choose_features(features_asked or run.task.probed, features, most=2)
+        targets = choose_features(features_asked or samples.subject.probed, features, most=2)
         for target in dict.fromkeys(targets or choose_features((), features)):
             labels = features[target].to_numpy()
             shuffled = np.random.default_rng(1).permutation(labels)

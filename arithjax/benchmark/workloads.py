@@ -7,12 +7,14 @@ from arithjax.config import Config, preset, resolve
 
 
 class Workload(NamedTuple):
-    """On a CPU it runs at `cpu_scale`, and `steps` make a round. An accelerator gets "paper"."""
+    """On a CPU it runs at `cpu_scale`, and `steps` make a round. An accelerator gets
+    `largest`."""
 
     preset: str
     cpu_scale: str
     steps: int
     overrides: dict[str, Any] | None = None
+    largest: str = "paper"
 
     def config(self, scale: str, precision: str, seeds: int | None = None) -> Config:
         # Speed does not depend on the weights, so nothing is grafted.
@@ -39,4 +41,5 @@ WORKLOADS = {
     ),
     "own_mlp": Workload("c2:ar", "quick", 200, {"model.name": OwnMlp.name}),
     "looped": Workload("c2:ar", "paper", 10, _LOOPED),
+    "sorting": Workload("sorting:ar", "quick", 100, largest="quick"),
 }

@@ -176,7 +176,9 @@ class Network:
     def position_of(self, place: Place, problems: Problems) -> np.ndarray:
         """For each problem, the position at which the model reads what predicts that token."""
         layout, shape = self.layout, np.broadcast_shapes(*(x.shape[:-1] for x in problems))
-        rows = (np.broadcast_to(x, (*shape, x.shape[-1])).reshape(-1, x.shape[-1]) for x in problems)
+        rows = (
+            np.broadcast_to(x, (*shape, x.shape[-1])).reshape(-1, x.shape[-1]) for x in problems
+        )
         slots = self.task.slots_of(place, Problems(*rows))
         if (slots < 0).any():
             raise InputError(f"{(slots < 0).sum()} of these answers are too short to have {place}.")

@@ -25,6 +25,7 @@ from arithjax.toolkit.plots import (
 _MOST_NAMED = 32
 _TRAIN, _HELD_OUT = ("train", LineStyle(BLUE)), ("held-out", LineStyle(VERMILION, "--"))
 _TEST = "test, not known to be held out", LineStyle(GREY, "--")
+_BY_PART = "test exact match, by part"
 _PICTURE: dict[str, dict[str, tuple[str | None, LineStyle]]] = {
     "loss": {"loss": _TRAIN, "held_out_loss": _HELD_OUT, "test_loss": _TEST},
     "exact match": {
@@ -51,7 +52,10 @@ def plot_training(run: Run | PathLike) -> Figure:
     """
     run = run if isinstance(run, Run) else Run(run)
     log = run.metrics.query("step > 0")
-    shown = {label: lines for label, lines in _PICTURE.items() if log["metric"].isin(lines).any()}
+    picture, parts = dict(_PICTURE), [x for x in log["metric"].unique() if "_accuracy/" in x]
+    # The colours of the other panels mean train and held-out.
+    picture[_BY_PART] = {x: (x.partition("/")[2], nth_line(i)) for i, x in enumerate(parts, 2)}
+    shown = {label: lines for label, lines in picture.items() if log["metric"].isin(lines).any()}
     if not shown:
         raise NotEnoughData(f"{run.path} has logged no training step to draw.")
     with style.styled():
@@ -61,6 +65,11 @@ def plot_training(run: Run | PathLike) -> Figure:
                 if len(table := select(log, metric)):
                     seed_lines(axes, table, name, line)
             axes.set(xscale="log", xlabel="training step", ylabel=label)
+            if label == _BY_PART:
+                share_axis(axes, label)
+                axes.set_xscale("linear")
+                step_axis(axes)
+                continue
             if label == "exact match":
                 share_axis(axes, label)
             elif (log.loc[log["metric"].isin(lines), "value"] > 0).any():

@@ -36,10 +36,10 @@ def ask(
 
 
 class SeedMapper:
-    """Applies users' functions to one run's seeds."""
+    """Applies users' functions to one run's seeds, each as `guarded` gives it."""
 
-    def __init__(self, seeds: int) -> None:
-        self._sharding = sharding_for(seeds)
+    def __init__(self, seeds: int, guarded: Callable[..., Any]) -> None:
+        self._sharding, self._guarded = sharding_for(seeds), guarded
         self._kept = functools.lru_cache(maxsize=16)(self._vectorize)
 
     def __call__(
@@ -69,7 +69,7 @@ class SeedMapper:
     def _vectorize(self, function: Callable[..., Any]) -> Vectorized:
         def mapped(params: Any, arrays: Any) -> Any:
             given = jax.tree.map(_on_device, arrays, is_leaf=lambda x: isinstance(x, _Keys))
-            return function(params, *given)
+            return self._guarded(function)(params, *given)
 
         return self._sharding.vectorize(mapped)
 

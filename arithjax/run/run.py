@@ -33,6 +33,7 @@ from arithjax.run.arguments import (
     tokens_of,
 )
 from arithjax.run.checkpoints import Checkpoints, Weights
+from arithjax.run.guarding import Guard
 from arithjax.run.roles import Roles, roles_at
 from arithjax.storage import RunDirectory
 from arithjax.storage.lineage import Lineage
@@ -62,8 +63,8 @@ class Run:
       config: its checked settings.
       task: its task, which spells and reads problems.
       seeds: the seeds' values, in the order of the seed axis.
-      lineage: `knows_training` is false for weights that were trained on unknown problems, and
-        `ancestors` lists the runs that it was grafted from.
+      lineage: `knows_training` is false for weights that were trained on unknown problems,
+        `ancestors` lists the runs that it was grafted from, and `fresh` what it did not copy.
       is_stored: false once other weights stand in for the run's own.
 
     Example:
@@ -85,7 +86,8 @@ class Run:
             probes.require_unchanged(self._directory, probes.of_answers(self.config))
         self.lineage = Lineage(self._directory, self.config)
         self._checkpoints = Checkpoints(self._directory, self.config, self.network.shapes)
-        self._mapper = batching.SeedMapper(len(self.seeds))
+        self._guard = Guard(self._directory, self.config)
+        self._mapper = batching.SeedMapper(len(self.seeds), self._guard.around)
 
     def __repr__(self) -> str:
         weights = f"steps {self.steps}" if self.is_stored else "other weights"
@@ -428,7 +430,8 @@ class Run:
           [1.0, 1.0]
         """
         names = [keep] if isinstance(keep, str) else list(keep or ())
-        logits, kept = applying.apply(self.network, params, tokens, hooks or {}, names)
+        with self._guard.tracing():
+            logits, kept = applying.apply(self.network, params, tokens, hooks or {}, names)
         return logits if keep is None else (logits, kept)
 
     def loss(
@@ -447,7 +450,8 @@ class Run:
           (2,)
         """
         batch = problems if isinstance(problems, Problems) else self.encode(problems)
-        return applying.loss(self._trainer, params, batch, key)
+        with self._guard.tracing():
+            return applying.loss(self._trainer, params, batch, key)
 
     def map_seeds(
         self,
@@ -518,7 +522,9 @@ class Run:
         if tokens.size == 1:
             texts = self.task.read_answers(tokens.take(0), answers)
         else:
-            texts = np.stack([self.task.read_answers(tokens.take(i), x) for i, x in enumerate(answers)])
+            texts = np.stack(
+                [self.task.read_answers(tokens.take(i), x) for i, x in enumerate(answers)]
+            )
         readable = self._weights(step).finite[:, None]
         if spec.pads_per_unused_slot:
             length = (~spec.vocabulary.is_padding(answers)).sum(axis=2)
@@ -623,7 +629,11 @@ class Run:
     def _answer_input(self, given: Any, tokens: Problems) -> NDArray[np.int32]:
         if not isinstance(given, str):
             return self._tokens(Problems(tokens.prompt, given)).answer
-        words = ["decoded", "true", *([] if self.config.objective.is_teacher_forced else ["masked"])]
+        words = [
+            "decoded",
+            "true",
+            *([] if self.config.objective.is_teacher_forced else ["masked"]),
+        ]
         if given not in words:
             raise unknown("answer_input", given, words)
         if given == "true":
@@ -633,7 +643,8 @@ class Run:
     def _ask(
         self, query: Callable[..., Any], batch: Any, step: int | None, shared: tuple[Any, ...] = ()
     ) -> Any:
-        return batching.ask(query, self._weights(step).on_devices, self.seeds, batch, shared)
+        params = self._weights(step).on_devices
+        return batching.ask(self._guard.around(query), params, self.seeds, batch, shared)
 
     def _tokens_at(self, name: str, problems: ProblemsLike) -> NDArray[np.int32]:
         """(seed or 1, problem, position)."""

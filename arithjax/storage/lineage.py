@@ -43,6 +43,11 @@ class Lineage:
         """Imported weights were trained on anything, unless `data.train_file` says what."""
         return not self._directory.is_imported or bool(self._config.data.train_file)
 
+    @property
+    def fresh(self) -> dict[str, list[Any]] | None:
+        """The `weights`, `tokens` and `positions` that a graft did not copy, if recorded."""
+        return (self._directory.description()["parent"] or {}).get("fresh")
+
     def trained_on(self, problems: Problems) -> NDArray[np.bool_]:
         """(seed, problem): which are known to have been trained on, or could have been drawn."""
         task, seeds = self._config.task, self._config.seeds

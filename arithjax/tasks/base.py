@@ -22,7 +22,16 @@ from arithjax.tasks.files import ProblemFile
 from arithjax.tasks.sampling import TaskSource
 from arithjax.tasks.scratchpads import Scratchpads
 from arithjax.tasks.spelling import Words
-from arithjax.tasks.tokens import ANSWER, RESERVED, Choices, Place, Problem, Problems, TokenSpec, place_of
+from arithjax.tasks.tokens import (
+    ANSWER,
+    RESERVED,
+    Choices,
+    Place,
+    Problem,
+    Problems,
+    TokenSpec,
+    place_of,
+)
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -44,6 +44,7 @@ class Curriculum:
                 "none below 0, and one above."
             )
 
+    @functools.cached_property
     def summary(self) -> list[float]:
         """Each part's mean share in windows of growing length, by which an edit is noticed."""
         weights = np.where(self._is_valid[:, None], self._table, 1)

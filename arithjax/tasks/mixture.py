@@ -203,7 +203,9 @@ class Mixture(TokenTask):
         return roles_by_index(self.token_spec, problems.size)
 
     def problem_pool(self) -> list[Problem]:
-        pools = ([Mixed(name, x) for x in part.problem_pool()] for name, part in self.members.items())
+        pools = (
+            [Mixed(name, x) for x in part.problem_pool()] for name, part in self.members.items()
+        )
         return [x for turn in itertools.zip_longest(*pools) for x in turn if x]
 
     def can_stream(self, data: DataConfig) -> bool:

@@ -126,6 +126,9 @@ def widened(plain: TokenSpec, words: Iterable[str], scratchpad: int, varies: boo
         vocabulary=token,
         prompt_choices=tuple(token.sorted(moved(x)) for x in plain.prompt_choices),
         answer_alphabet=token.sorted([*moved(plain.answer_alphabet), *words]),
-        answer_length=scratchpad + varies + plain.answer_length + (varies and not plain.answers_end),
+        answer_length=scratchpad
+        + varies
+        + plain.answer_length
+        + (varies and not plain.answers_end),
         scratchpad_length=scratchpad + varies,
     )

@@ -16,8 +16,8 @@ ANSWER = "<answer>"
 RESERVED = (*MARKS, ANSWER)
 MAX_VOCABULARY, MAX_LENGTH = 4096, 1024
 
-# One problem in its task's own terms: operands, or a prompt's tokens as text.
-Problem = tuple[Any, ...]
+# One problem in its task's own terms: a tuple of operands, or of a prompt's tokens as text.
+Problem = Any
 # For each position, the tokens that can stand there.
 Choices = tuple[tuple[int, ...], ...]
 

@@ -121,7 +121,9 @@ class Heads:
                 f"The heads of {run.path} and {other.path} cannot be matched, since their tokens "
                 f"or the shapes of {name} differ. Use heads=own."
             )
-        own = self._samples if other is run else Samples(other, **self._samples.place.keyword)
+        own = self._samples
+        if other is not run:
+            own = Samples(other, part=own.part, **own.place.keyword)
         problems = own.of_own_problems.held_out("logits").problems.take(slice(_PROBLEMS))
         patterns = reference = self._patterns(run, name, step, problems)
         other_step = step if step in other.steps else other.checkpoint()

@@ -210,7 +210,9 @@ class Samples:
     def _of_part(self, problems: Problems) -> NDArray[np.intp]:
         if self.part is None:
             return np.arange(problems.size)
-        if not len(keep := np.flatnonzero([x.part == self.part for x in self.task.decode(problems)])):
+        if not len(
+            keep := np.flatnonzero([x.part == self.part for x in self.task.decode(problems)])
+        ):
             raise NotEnoughData(f"None of the problems that this needs is of the part {self.part}.")
         return keep
 

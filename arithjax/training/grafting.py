@@ -16,24 +16,24 @@ from arithjax.storage import RunDirectory
 from arithjax.storage.lineage import Lineage
 from arithjax.storage.snapshots import digest
 from arithjax.training import probes
+from arithjax.training.carrying import Carried, carried, unchanged
 
 # Weights of the right shape would still mean something else if one of these differed.
-_MEANING = (
-    "model.name",
-    "task.digit_order",
-    "task.answer_order",
-    "objective.name",
-    *(f"model.{name}" for name in SETTINGS_OF_MEANING),
-)
-# The transformer's weights that have a row or a column for each token.
-_BY_TOKEN = ("embed.token", "unembed.kernel", "unembed.bias")
+_MEANING = ("model.name", *(f"model.{name}" for name in SETTINGS_OF_MEANING))
+_OF_INTEGERS = ("task.digit_order", "task.answer_order")
 
 
 class Graft(NamedTuple):
-    """The copied weights, seed axis first, and their origin as run.json records it."""
+    """The copied weights by path, and their origin as run.json records it."""
 
-    params: Params
+    copied: dict[str, Carried]
     parent: dict[str, Any]
+
+    def over(self, initial: Params) -> Params:
+        """`initial` (seed, ...), with all that is copied in its place."""
+        own = trees.leaves(initial)
+        copied = {path: np.where(x.fresh, own[path], x.values) for path, x in self.copied.items()}
+        return trees.tree(own | copied)
 
 
 def load_graft(config: Config, shapes: Params) -> Graft:
@@ -46,29 +46,60 @@ def load_graft(config: Config, shapes: Params) -> Graft:
         raise InputError(f"seeds {missing} are not in init.run, which has {list(source.seeds)}.")
     rows = [source.seeds.index(seed) for seed in config.seeds]
 
-    copied: dict[str, Any] = {}
+    copied: dict[str, Carried] = {}
     origins: list[dict[str, Any]] = []
     for entry in config.init.copy:
         pattern, _, when = entry.partition("@")
         wanted = trees.require_match(pattern, shapes, "init.copy")
-        _require_equal(config, source, _meaning(config, wanted))
-        _require_vocabulary(config, source, wanted)
+        _require_equal(config, source, _meaning(config, source, wanted))
         step = _source_step(when, directory, source)
         offered = trees.leaves(directory.checkpoints.read(step))
         needed = {path: trees.leaves(shapes)[path].shape for path in wanted}
-        if needed != {path: offered[path].shape[1:] for path in trees.under(pattern, offered)}:
+        taken = {
+            path: _carried(path, offered[path][rows], needed.get(path), config, source)
+            for path in trees.under(pattern, offered)
+        }
+        if needed != {path: x.values.shape[1:] for path, x in taken.items()}:
             _refuse(
                 config, source, ("model", "task"), f"the weights under {pattern!r} differ in shape"
             )
-        copied |= {path: offered[path][rows] for path in wanted}
+        copied |= taken
         origins.append({"path": pattern, "step": step})
 
-    params = trees.tree(copied)
+    params = trees.tree({path: x.values for path, x in copied.items()})
     if diverged := np.array(config.seeds)[~trees.finite_seeds(params)].tolist():
         raise InputError(f"seeds {diverged} have diverged in init.run. Leave them out of seeds.")
     ancestors = Lineage(directory, source).handed_down([one["step"] for one in origins])
     parent = {"run": str(directory.path), "copied": origins, "digest": digest(params)}
-    return Graft(params, parent | {"ancestors": ancestors})
+    return Graft(copied, parent | {"fresh": _fresh(copied, shapes), "ancestors": ancestors})
+
+
+def _carried(
+    path: str, offered: np.ndarray, shape: tuple[int, ...] | None, config: Config, source: Config
+) -> Carried:
+    there, here = (one.task.token_spec.vocabulary for one in (source, config))
+    if shape and type(config.model).module is Transformer.module:
+        return carried(path, offered, shape, there, here)
+    # Any weight of a user's model might have a row for each token.
+    if shape and there != here:
+        _refuse(config, source, "task", f"init.copy takes {path}, and the vocabularies differ")
+    return unchanged(offered)
+
+
+def _fresh(copied: dict[str, Carried], shapes: Params) -> dict[str, list[Any]]:
+    """The weights that are not copied, by their shortest paths; and the rows that others lack."""
+
+    def uncopied(tree: Any, path: str) -> list[str]:
+        if not any(f"{x}.".startswith(path) for x in copied):
+            return [path[:-1]]
+        below = tree.items() if isinstance(tree, dict) else ()
+        return [x for name, branch in below for x in uncopied(branch, f"{path}{name}.")]
+
+    return {
+        "weights": uncopied(shapes, ""),
+        "tokens": list(dict.fromkeys(x for one in copied.values() for x in one.fresh_tokens)),
+        "positions": sorted({x for one in copied.values() for x in one.fresh_positions}),
+    }
 
 
 def _source_step(when: str, directory: RunDirectory, source: Config) -> int:
@@ -88,21 +119,11 @@ def _source_step(when: str, directory: RunDirectory, source: Config) -> int:
     return min(steps, key=lambda step: abs(step - target))
 
 
-def _meaning(config: Config, wanted: list[str]) -> list[str]:
+def _meaning(config: Config, source: Config, wanted: list[str]) -> list[str]:
     stacks = {"model.decoder" if path.startswith("decoder.") else "model" for path in wanted}
     widths = [f"{stack}.{name}" for stack in sorted(stacks) for name in ("d_model", "n_heads")]
-    return [*_MEANING, "model.d_model", *widths]
-
-
-def _require_vocabulary(config: Config, source: Config, wanted: list[str]) -> None:
-    """Only what depends on no token may cross to another vocabulary, such as another base's."""
-    if config.task.token_spec.vocabulary == source.task.token_spec.vocabulary:
-        return
-    # Any weight of a user's model might.
-    built_in = type(config.model).module is Transformer.module
-    if tied := [path for path in wanted if path.endswith(_BY_TOKEN) or not built_in]:
-        why = f"init.copy takes {tied[0]}, and the tasks' vocabularies differ"
-        _refuse(config, source, "task", why)
+    orders = _OF_INTEGERS if all(hasattr(x.task, "digit_order") for x in (config, source)) else ()
+    return [*_MEANING, *orders, "model.d_model", *widths]
 
 
 def _settings(config: Config) -> dict[str, Any]:

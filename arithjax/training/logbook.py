@@ -50,7 +50,7 @@ class Logbook:
 
     def _entries(self, step: int, metrics: Mapping[str, Any]) -> Iterator[LogEntry]:
         due = _OF_STEPS + _OF_WEIGHTS if step else _OF_WEIGHTS
-        # A mixture's parts come first, since a seed's entries for a step end with the last of these.
+        # A mixture's parts come first, since a seed's entries must end with the last that is due.
         measured = [name for name in metrics if "/" in name] + [x for x in due if x in metrics]
         for index, seed in enumerate(self._seeds):
             for name in measured if metrics["diverged_at"][index] == HEALTHY else ["diverged_at"]:

@@ -7,7 +7,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from arithjax.ensemble import cluster, trees
+from arithjax.ensemble import cluster
 from arithjax.ensemble.sharding import SeedSharding
 from arithjax.errors import Interrupted
 from arithjax.models.functions import Params
@@ -15,7 +15,7 @@ from arithjax.training import capacity, checks
 from arithjax.training.ensemble import Ensemble
 from arithjax.training.logbook import Logbook, require_tensorboard
 from arithjax.training.machine import MachineSettings
-from arithjax.training.progress import Progress, describe_problems, say
+from arithjax.training.progress import Progress, describe_graft, describe_problems, say
 from arithjax.training.saver import Saver
 from arithjax.training.signals import end_on_sigterm, stop_requests
 from arithjax.training.step import TrainState, program_of
@@ -103,9 +103,7 @@ class _Training:
             self._ensemble.load(params, self._start, states)
             return
         pairs = zip(self._writers, self._ensemble.initial_params(), strict=True)
-        self._ensemble.load(
-            [trees.merge(own, w.graft.params if w.graft else {}) for w, own in pairs]
-        )
+        self._ensemble.load([w.graft.over(own) if w.graft else own for w, own in pairs])
 
     def run(self) -> None:
         step, total, every = self._start, self._config.total_steps, self._config.eval.every
@@ -171,6 +169,8 @@ class _Training:
         )
         if note := describe_problems(first.config, first.lineage.leaked):
             say(note)
+        if not self._start and (fresh := first.lineage.fresh) is not None:
+            say(describe_graft(fresh))
 
     def _claim(self, disk: int, machine: MachineSettings, stack: contextlib.ExitStack) -> None:
         capacity.require_disk(self._writers[0].directory.path, disk)

@@ -2,6 +2,7 @@
 each of them gives on fixed inputs."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from arithjax.models.hooks import Hooks
 from arithjax.models.network import BoundModel, Network
 from arithjax.models.precision import Precision
 from arithjax.objectives import Objective
+from arithjax.programs import digest_of
 from arithjax.randomness import Purpose, key_for
 from arithjax.storage import RunDirectory
 from arithjax.tasks.mixture import Mixture
@@ -32,6 +34,10 @@ Probes = dict[str, list[float]]
 _PROBLEMS, _STEPS, _NUMBERS = 4, 12, 48
 # As a share of the largest number. Rounding differs between machines and compilers.
 _TOLERANCE = 1e-3
+# Those of the code that a run's queries trace.
+TRACED = _LOGITS, _DECODING = "model's logits", "objective's decoding"
+# By the digest of a probe's program, its numbers. Code that has not changed is only traced.
+_measured: dict[str, list[float]] = {}
 
 
 def of_answers(config: Config) -> Probes:
@@ -47,14 +53,14 @@ def of_answers(config: Config) -> Probes:
         return objective.decode(model, batch.prompt, key, objective.decoders[0]).confidence
 
     if own_ids or not is_shipped(type(config.model)):
-        probes["model's logits"] = _measure(logits, network, config)
+        probes[_LOGITS] = _measure(logits, network, config)
     if not is_shipped(type(objective)):
         probes["objective's causal"] = [float(objective.causal)]
         probes["objective's reads_answer"] = [float(objective.reads_answer)]
     if isinstance(config.task, Mixture) and not is_shipped(type(config.task)):
-        probes["mixture's weights"] = config.task.curriculum.summary()
+        probes["mixture's weights"] = config.task.curriculum.summary
     if type(objective).decode is not Objective.decode:
-        probes["objective's decoding"] = _measure(decoding, network, config)
+        probes[_DECODING] = _measure(decoding, network, config)
     return probes
 
 
@@ -85,12 +91,15 @@ def of_training(config: Config) -> Probes:
 
 
 def require_unchanged(directory: RunDirectory, now: Probes) -> None:
-    recorded = directory.description()["probes"]
+    require_equal(directory.path, directory.description()["probes"], now)
+
+
+def require_equal(path: Path, recorded: Probes, now: Probes) -> None:
     for what in (what for what in now if what in recorded):
         old, new = np.array(recorded[what]), np.array(now[what])
         if old.shape != new.shape or abs(old - new).max() > _TOLERANCE * abs(old).max():
             raise InputError(
-                f"{directory.path} was trained with other code, which differs in the {what}. "
+                f"{path} was trained with other code, which differs in the {what}. "
                 "Restore that code, or train in another workdir."
             )
 
@@ -103,7 +112,11 @@ def _network(config: Config) -> Network:
 
 def _measure(function: Callable[..., Any], network: Network, config: Config) -> list[float]:
     batch = Split(config.task, config.data).held_out.take(slice(_PROBLEMS))
-    return _some(backend.jit(function)(_noise(network.shapes, 0), batch))
+    program, arguments = backend.jit(function), (_noise(network.shapes, 0), batch)
+    digest = digest_of(program.lower(*arguments).as_text(), batch)
+    if digest not in _measured:
+        _measured[digest] = _some(program(*arguments))
+    return _measured[digest]
 
 
 def _updates(config: Config, network: Network) -> list[float]:

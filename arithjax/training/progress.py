@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from tqdm import tqdm
 from arithjax import backend
 from arithjax.config.schema import Config
 from arithjax.tasks.file_source import files_of, problems_in
+from arithjax.tasks.spelling import shown
 
 _MOMENT_SECONDS = 0.5
 _LONG_WAIT_SECONDS = 20 * 60
@@ -44,6 +46,15 @@ def describe_problems(config: Config, leaked: NDArray[np.bool_]) -> str:
             "problems are also trained on, and held-out scores leave them out."
         )
     return " ".join(notes)
+
+
+def describe_graft(fresh: Mapping[str, list[Any]]) -> str:
+    parts = [", ".join(fresh["weights"])] if fresh["weights"] else []
+    if tokens := fresh["tokens"]:
+        parts.append(f"the tokens {shown(tuple(tokens))}")
+    if positions := fresh["positions"]:
+        parts.append(f"positions {positions[0]} to {positions[-1]}")
+    return f"Copied from init.run. Starting fresh: {'; '.join(parts) or 'nothing'}."
 
 
 class Progress:

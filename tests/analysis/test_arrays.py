@@ -8,7 +8,6 @@ from sklearn.svm import LinearSVC
 
 import arithjax
 from arithjax.analysis import gaussian
-from arithjax.analysis.accuracy import exact_match
 from arithjax.analysis.alignment import eligible_groups, linear_alignment
 from arithjax.analysis.failures import classify
 from arithjax.analysis.geometry import group_similarities
@@ -25,11 +24,6 @@ from arithjax.errors import NotEnoughData
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-def test_accuracies():
-    predicted, target = np.array([[1, 2, 9], [1, 3, 9]]), np.array([[1, 2, 9], [1, 2, 9]])
-    assert exact_match(predicted, target).tolist() == [True, False]
 
 
 def test_failure_kinds_wrap_around_and_depend_on_the_carry():

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from helpers import assert_same, first_moments, train
 
-from arithjax import ArithjaxError
+from arithjax import ArithjaxError, preset
+from arithjax import train as train_aloud
 from arithjax.ensemble import trees
 from arithjax.storage import RunDirectory
 
@@ -72,10 +73,7 @@ def test_each_seed_is_grafted_from_its_own_source_seed(
         ({"model.n_heads": 4}, "model.n_heads"),
         ({"model.d_mlp": 8}, "model.d_mlp"),
         ({"model.n_layers": 2}, "model.n_layers"),
-        ({"task.base": 24}, r"takes encoder\.embed\.token.*task\.base is 8 there and 24 here"),
-        ({"task.base": 24, "init.copy": "*.bias"}, r"takes decoder\.unembed\.bias"),
         ({"task.digit_order": "lsd_first"}, "task.digit_order"),
-        ({"task.name": "multiplication"}, "task.name"),
         ({"seeds": 7}, r"seeds \[7\]"),
         ({"init.copy": "encoder@3"}, "step 3"),
         ({"init.copy": "encodr"}, "Did you mean 'encoder'"),
@@ -101,3 +99,39 @@ def test_layers_cross_to_another_base_beside_fresh_embeddings(collatz, tmp_path)
     assert trained == {"embed.token", "embed.position"}
     # The source's training problems are no test problems here, however they are spelled.
     assert run.task.decode(run.held_out) == collatz.task.decode(collatz.held_out)
+
+
+def test_tokens_cross_by_name_and_positions_by_index_from_ar_to_mdm(ar, tmp_path, capsys):
+    own = {"init": {"run": ar.path, "copy": ("embed", "layer_0", "unembed")}, "train.steps": 1}
+    run = train_aloud(preset("subtraction:mdm,tiny", own | {"task.digits": 8}), tmp_path)
+    old, new, fresh = ar.params(), run.params(0), run.untrained().params()
+    there, here = (one.task.token_spec.vocabulary for one in (ar, run))
+
+    def entries(params, token):
+        unembed = params["unembed"]
+        return (
+            params["embed"]["token"][:, token],
+            unembed["kernel"][..., token],
+            unembed["bias"][:, token],
+        )
+
+    assert there["+"] == here["-"]
+    for name in here.names:
+        expected = entries(fresh, here[name]) if name == "-" else entries(old, there[name])
+        assert_same(entries(new, here[name]), expected)
+    assert_same(new["embed"]["position"][:, :25], old["embed"]["position"])
+    assert_same(new["embed"]["position"][:, 25:], fresh["embed"]["position"][:, 25:])
+    said = "Starting fresh: final_norm; the tokens '-'; positions 25 to 29."
+    assert said in capsys.readouterr().err
+    assert run.lineage.fresh["tokens"] == ["-"]
+
+
+def test_a_token_keeps_its_weights_when_its_id_changes(collatz, tmp_path):
+    overrides = {"task.base": 24, "init": {"run": collatz.path, "copy": "*"}, "train.steps": 1}
+    run = train("collatz:scratch,tiny", tmp_path, overrides)
+    old, new = collatz.params()["decoder"], run.params(0)["decoder"]
+    # Eight digits, and then <pad>, <bos> and <eos>.
+    moved = [*range(8), 24, 25, 26]
+    assert_same(new["embed"]["token"][:, moved], old["embed"]["token"])
+    assert_same(new["unembed"]["kernel"][..., moved], old["unembed"]["kernel"])
+    assert run.lineage.fresh["tokens"] == list(map(str, range(8, 24)))

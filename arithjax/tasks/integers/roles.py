@@ -20,7 +20,8 @@ def of_problems(
     answer = np.where(form.is_digit(problems.answer), _DIGIT, problems.answer)
     answer[:, : form.sign_slots] = form.vocabulary["-"] if form.signed else 0
     of_prompt, of_answer = (
-        functools.cache(functools.partial(x, form, vocabulary.names)) for x in (_of_prompt, _of_answer)
+        functools.cache(functools.partial(x, form, vocabulary.names))
+        for x in (_of_prompt, _of_answer)
     )
     return [of_prompt(tuple(x)) for x in prompt.tolist()], [
         of_answer(tuple(x)) for x in answer.tolist()

@@ -23,14 +23,16 @@ if TYPE_CHECKING:
 
 
 class DeviceSource:
-    """If `sealed`, it never draws the pool's test problems. A fixed set still comes from the pool."""
+    """If `sealed`, it never draws the pool's test problems. Fixed sets are the pool's."""
 
     def __init__(self, task: "SequenceTask", pooled: TaskSource, *, sealed: bool) -> None:
         self._task, self.fixed_set, self.held_out = task, pooled.fixed_set, pooled.held_out
         self._filter = Filter(self._any, self.held_out, "data.held_out") if sealed else None
 
     def draw(self, key: PRNGKeyArray, size: int) -> Problems:
-        return self._filter.first_free(self._any, key, size) if self._filter else self._any(key, size)
+        return (
+            self._filter.first_free(self._any, key, size) if self._filter else self._any(key, size)
+        )
 
     def can_draw(self, problems: Problems) -> NDArray[np.bool_]:
         fits = np.fromiter(map(self._task.is_own_problem, self._task.decode(problems)), bool)
@@ -65,14 +67,17 @@ _shared_prompts = functools.lru_cache(maxsize=8)(_first_prompts)
 
 
 def _drawn(task: "SequenceTask", key: PRNGKeyArray, size: int) -> list[Array]:
-    wanted = ("prompt", "answer", "scratchpad")[: 2 + task.use_scratchpad]
+    count = 2 + task.use_scratchpad
 
     def one(key: PRNGKeyArray) -> list[Array]:
         given: Any = task.draw(key)
-        parts = list(map(jnp.atleast_1d, given[: len(wanted)])) if isinstance(given, tuple) else []
-        if len(parts) < len(wanted) or any(x.ndim > 1 or x.dtype.kind not in "biu" for x in parts):
+        parts = list(map(jnp.atleast_1d, given[:count])) if isinstance(given, tuple) else []
+        if len(parts) < 2 or any(x.ndim > 1 or x.dtype.kind not in "biu" for x in parts):
+            raise InputError(f"{task.name}.draw() must give (prompt, answer), as rows of integers.")
+        if len(parts) < count:
             raise InputError(
-                f"{task.name}.draw() must give ({', '.join(wanted)}), each a row of integers."
+                f"task.use_scratchpad needs {task.name} to define scratchpad(), and draw() to give "
+                "it after the answer."
             )
         return [part.astype(jnp.int32) for part in parts]
 

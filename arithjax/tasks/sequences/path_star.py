@@ -56,7 +56,9 @@ class PathStar(SequenceTask):
         arms = jnp.hstack([jnp.full((self.arms, 1), labels[0]), others])
         edges = jnp.stack([arms[:, :-1].ravel(), arms[:, 1:].ravel()], axis=1)
         path = arms[0]
-        return jnp.hstack([jax.random.permutation(order_key, edges).ravel(), path[0], path[-1]]), path
+        return jnp.hstack(
+            [jax.random.permutation(order_key, edges).ravel(), path[0], path[-1]]
+        ), path
 
     def _second_nodes(self, prompt: Prompt) -> list[str]:
         *edges, start, _ = prompt

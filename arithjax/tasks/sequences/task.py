@@ -320,9 +320,7 @@ class SequenceTask(TokenTask):
         try:
             answer = self.answer(prompt)
         except Exception as error:
-            raise InputError(
-                f"{self.name} has no answer for {shown(prompt)} ({error})."
-            ) from error
+            raise InputError(f"{self.name} has no answer for {shown(prompt)} ({error}).") from error
         return self._tokens(answer, f"{self.name}.answer()")
 
     def _tokens(self, given: Any, where: str) -> Prompt:
@@ -352,10 +350,11 @@ class SequenceTask(TokenTask):
         )
 
     def _require_fit(self, prompt: Prompt, answer: Prompt | None = None) -> None:
-        length, allowed = len(prompt if answer is None else answer), self._lengths[answer is not None]
+        allowed = self._lengths[answer is not None]
+        verb, length = ("has", len(prompt)) if answer is None else ("has an answer of", len(answer))
         if length not in allowed:
             raise InputError(
-                f"{shown(prompt)} has {'' if answer is None else 'an answer of '}{length:,} tokens, "
-                f"and this model takes {'up to' if len(allowed) > 1 else 'exactly'} "
-                f"{allowed[-1]:,}, as {self.name} draws them."
+                f"{shown(prompt)} {verb} {length:,} tokens, and this model takes "
+                f"{'up to' if len(allowed) > 1 else 'exactly'} {allowed[-1]:,}, as {self.name} "
+                "draws them."
             )
