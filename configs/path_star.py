@@ -6,9 +6,10 @@ from arithjax.config import choose, make_config
 
 SCALES = {
     "quick": {
-        "model": {"n_layers": 3, "n_heads": 8},
-        "optimizer.learning_rate": 1e-3,
-        "train.steps": 6000,
+        # With learned positions, MDM seldom learns to look an edge up.
+        "model": {"n_layers": 3, "d_mlp": 64, "positions": "rotary"},
+        "optimizer.learning_rate": 3e-3,
+        "train.steps": 10_000,
         "eval.every": 250,
     },
     "tiny": {},

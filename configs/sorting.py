@@ -18,7 +18,7 @@ QUICK = {
         "warmup_steps": 100,
     },
     "train": {"batch_size": 64, "steps": 1500},
-    "eval": {"every": 100, "size": 256},
+    "eval": {"every": 50, "size": 256},
     "checkpoint.per_decade": 1,
 }
 SCALES = {

@@ -66,6 +66,15 @@ def test_the_task_on_tokens_runs(tmp_path, monkeypatch):
     assert names["run"].task.answer_text(("a", "b", "c")) == "c b a"
 
 
+@pytest.mark.long
+def test_the_scratchpad_and_the_mixture_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(python_blocks("tasks")[3], names := {"__name__": "page"})
+    assert names["run"].task.scratchpad_words((975,)) == ("9", "then", "1", "6")
+    exec(python_blocks("mixtures")[0], names)
+    assert (tmp_path / "both.png").is_file()
+
+
 @pytest.fixture
 def task_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

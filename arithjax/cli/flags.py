@@ -55,7 +55,9 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
 
     reproduce = command("reproduce", "run a study and write its report", OVERRIDES_HELP)
     reproduce.flag(
-        "--study", "addition, recipes, collatz, grokking, length, or your own", required=True
+        "--study",
+        "addition, recipes, collatz, grokking, length, sequences, or your own",
+        required=True,
     )
     reproduce.flag(
         "--scale",

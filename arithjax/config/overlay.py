@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -94,7 +95,16 @@ def check(config: ConfigDict) -> Config:
         values[kind] = build(cls, _without_leftovers(cls, group), f"{kind}.")
     if isinstance(values["data"], dict):
         values["data"] |= _set_sizes(values["data"], values["task"])
-    return build(Config, values)
+    checked = build(Config, values)
+    if not components.is_shipped(type(checked.task)):
+        return checked
+    return dataclasses.replace(checked, task=_first_equal(checked.task))
+
+
+@functools.lru_cache(maxsize=16)
+def _first_equal(task: Any) -> Any:
+    """So that what a task has measured of its problems is kept. A user's may read other state."""
+    return task
 
 
 def _set_sizes(data: dict[str, Any], task: Any) -> dict[str, int]:

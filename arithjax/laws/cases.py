@@ -18,6 +18,7 @@ from arithjax.models.layout import Seq2Seq
 from arithjax.models.transformer import Transformer
 from arithjax.run import Run, train
 from arithjax.tasks.base import TokenTask
+from arithjax.tasks.mixture import Mixture
 from arithjax.tasks.tokens import PAD, Problem
 
 _SPECS = {
@@ -165,8 +166,8 @@ def scribble(tree: Any) -> None:
 
 
 def _sizes_for(task: Any) -> dict[str, Any]:
-    """A small task has too few problems for the preset's sets."""
+    """A small task has too few problems for the preset's sets. A mixture sees to that itself."""
     instance = task() if isinstance(task, type) else task
-    if task is None or len(instance.problem_pool()) > _SMALL_TASK:
+    if task is None or isinstance(instance, Mixture) or instance.problem_count > _SMALL_TASK:
         return {}
     return {"data.train_fraction": 0.4, "train.batch_size": "full"}

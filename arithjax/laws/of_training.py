@@ -19,7 +19,7 @@ from arithjax.run import Run
 from arithjax.run.merging import merge
 from arithjax.storage import RunDirectory
 from arithjax.sweeps import sweep
-from arithjax.tasks import Problems, SequenceTask
+from arithjax.tasks import Mixture, Problems, SequenceTask
 from arithjax.tasks.files import read_problems
 from arithjax.tasks.split import Split
 
@@ -145,6 +145,13 @@ def _edited(cls: Any) -> contextlib.AbstractContextManager[Any]:
 
     if cls.kind == "model":
         return nn.intercept_methods(doubled)
+    if issubclass(cls, Mixture):
+        parts = cls.parts
+        return mock.patch.multiple(
+            cls,
+            parts=lambda self: {f"other_{name}": x for name, x in parts(self).items()},
+            weights=Mixture.weights,
+        )
     name = {"task": "answer", "objective": "loss", "optimizer": "transform"}[cls.kind]
     own = getattr(cls, name)
 

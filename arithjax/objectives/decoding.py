@@ -32,9 +32,18 @@ def _confidence(probs: Array) -> Array:
     return probs.max(axis=-1)
 
 
-def _margin(probs: Array) -> Array:
-    is_best = jax.nn.one_hot(probs.argmax(axis=-1), probs.shape[-1], dtype=bool)
-    return probs.max(axis=-1) - jnp.where(is_best, 0, probs).max(axis=-1)
+def _others(probs: Array) -> Array:
+    """All but the highest. That rounds to 1 long before these round to 0, and ties would quietly
+    decode from left to right."""
+    return jnp.where(jax.nn.one_hot(probs.argmax(axis=-1), probs.shape[-1], dtype=bool), 0, probs)
+
+
+def _confidence_less_1(probs: Array) -> Array:
+    return -_others(probs).sum(axis=-1)
+
+
+def _margin_less_1(probs: Array) -> Array:
+    return _confidence_less_1(probs) - _others(probs).max(axis=-1)
 
 
 def _negative_entropy(probs: Array) -> Array:
@@ -42,7 +51,11 @@ def _negative_entropy(probs: Array) -> Array:
 
 
 # Decoders that fill the position of highest certainty next, from probabilities (..., vocab).
-CERTAINTY = {"confidence": _confidence, "margin": _margin, "entropy": _negative_entropy}
+CERTAINTY = {
+    "confidence": _confidence_less_1,
+    "margin": _margin_less_1,
+    "entropy": _negative_entropy,
+}
 FIXED_ORDERS = ("random", "left_to_right", "right_to_left")
 UNMASKING_ORDERS = (*FIXED_ORDERS, *CERTAINTY)
 

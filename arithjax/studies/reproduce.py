@@ -43,8 +43,8 @@ def reproduce(
     """Trains a study's runs, analyses them and writes its report. It resumes like a run.
 
     Args:
-      study: "addition", "recipes", "collatz", "grokking", "length", or the name of a `Study` of
-        your own.
+      study: "addition", "recipes", "collatz", "grokking", "length", "sequences", or the name of
+        a `Study` of your own.
       scale: one of the study's scales.
       workdir: by default runs/STUDY-SCALE.
       only: the parts, or single conditions, to run. The report also keeps the parts that `workdir`

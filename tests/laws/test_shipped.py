@@ -106,8 +106,14 @@ def test_each_objective_with_all_of_its_decoders(cases, case):
     )
 
 
-def test_the_cases_have_every_objective():
-    assert {case.rpartition("_")[2] for case in CASES} == set(shipped("objective"))
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "name", sorted(set(shipped("objective")) - {case.rpartition("_")[2] for case in CASES})
+)
+def test_each_other_objective(name, tmp_path):
+    objective = shipped("objective")[name]
+    case = cases_for(tmp_path, [objective])["varied_ar" if objective.causal else "varied_mdm"]
+    assert not unmet(objective, ["order", "padding", "null_edit", "ownership"], [case])
 
 
 @pytest.mark.parametrize(

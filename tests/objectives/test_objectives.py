@@ -5,6 +5,7 @@ from helpers import KEY, decode, draw, loss_of, random_params, trainer
 from scipy.special import log_softmax, softmax
 
 from arithjax import backend
+from arithjax.edits import Edit
 from arithjax.models.network import BoundModel
 from arithjax.objectives.base import cross_entropy
 from arithjax.objectives.masking import draw_masks
@@ -130,3 +131,14 @@ def test_a_small_loss_and_its_gradient_are_not_rounded_to_zero(margin):
     np.testing.assert_allclose(
         grad[0], (odds - [0, odds.sum(), 0, 0]) / (1 + odds.sum()), rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("decoder", ["confidence", "margin", "entropy"])
+def test_probabilities_that_round_to_one_are_still_ranked(decoder, mdm):
+    first, leads = mdm.position("1+2", slot=0)[0], np.array([30, 50, 40, 25, 60, 45, 35, 55])
+    logits = np.zeros((25, 16), "f")
+    logits[first : first + 8, 3] = leads
+    forced = Edit("logits", lambda x: 0 * x + logits)
+    decoded = mdm.decode("1+2", decoder=decoder, edits=forced)
+    assert (decoded.confidence == 1).all()
+    assert (decoded.order == np.argsort(np.argsort(-leads))).all()

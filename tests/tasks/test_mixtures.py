@@ -31,7 +31,7 @@ class Three(arithjax.Mixture):
 
 
 class Copy(arithjax.SequenceTask):
-    name = "copy"
+    name = "echo"
 
     backwards: bool = False
 
@@ -196,3 +196,10 @@ def test_edited_weights_are_noticed(tmp_path):
     mixture(parts, lambda _, step: {"a": 1, "b": step >= 501})
     with pytest.raises(ArithjaxError, match="differs in the mixture's weights"):
         arithjax.load(tmp_path)
+
+
+@pytest.mark.long
+def test_a_mixture_with_a_scratchpad_obeys_the_laws():
+    task = mixture({"plus": Addition(digits=2, use_scratchpad=True), "copy": Copy()})
+    laws = "order,padding,null_edit,no_leak,round_trip,freshness"
+    assert set(arithjax.check_laws(task, laws=laws, cases="single_stack_ar").outcome) == {"holds"}

@@ -13,13 +13,12 @@ from arithjax.tasks.mixture import Mixture
 
 
 class AdditionThenSubtraction(Mixture):
-    """From the step `switch` on, addition keeps only the share `replay` of each batch."""
+    """Addition alone, and from the step `switch` on subtraction alone."""
 
     name = "addition_then_subtraction"
 
     digits: int = bounded(2, 1, 64)
     switch: int = bounded(2000, 0, MAX_STEPS)
-    replay: float = bounded(0.0, 0, 1)
 
     def parts(self) -> dict[str, TokenTask]:
         return {
@@ -28,5 +27,4 @@ class AdditionThenSubtraction(Mixture):
         }
 
     def weights(self, step: Array) -> dict[str, Any]:
-        subtraction = (step >= self.switch) * (1 - self.replay)
-        return {"addition": 1 - subtraction, "subtraction": subtraction}
+        return {"addition": step < self.switch, "subtraction": step >= self.switch}

@@ -1,6 +1,5 @@
 """The problems of a task that draws in `jax.numpy`, and so needs no host while it trains."""
 
-import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,7 +9,6 @@ from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
 from arithjax import backend
-from arithjax.config.components import is_shipped
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.rejection import Filter
@@ -45,10 +43,6 @@ class DeviceSource:
 
 def first_prompts(task: "SequenceTask", names: Words, count: int) -> list[Words]:
     """Once `draw` is seen to agree with `answer` and `scratchpad`. More draws begin with these."""
-    return (_shared_prompts if is_shipped(type(task)) else _first_prompts)(task, names, count)
-
-
-def _first_prompts(task: "SequenceTask", names: Words, count: int) -> list[Words]:
     drawn = jax.device_get(backend.jit(lambda: _drawn(task, key_for(0, Purpose.POOL), count))())
     if any(x.min() < 0 or x.max() >= len(names) for x in drawn):
         raise InputError(f"{task.name}.draw() must give indices into vocabulary().")
@@ -61,9 +55,6 @@ def _first_prompts(task: "SequenceTask", names: Words, count: int) -> list[Words
                     f"draw() gives {shown(words)}. Mend one, or define sample() in place of draw()."
                 )
     return prompts
-
-
-_shared_prompts = functools.lru_cache(maxsize=8)(_first_prompts)
 
 
 def _drawn(task: "SequenceTask", key: PRNGKeyArray, size: int) -> list[Array]:

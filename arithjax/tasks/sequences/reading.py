@@ -49,4 +49,6 @@ def file_text(task: TokenTask, problems: Sequence[Problem], suffix: str) -> str:
 
 def _unguarded(cell: str, known: set[str]) -> str:
     first = cell.partition(" ")[0]
-    return cell[1:] if first.startswith("'") and first[1:] in known else cell
+    return (
+        cell[1:] if first.startswith("'") and (first[1:] in known or first not in known) else cell
+    )
