@@ -67,8 +67,9 @@ def first_moments(packed):
 
 
 def shipped(kind):
-    """Without those that other tests have defined."""
-    return {name: one for name, one in registered(kind).items() if is_shipped(one)}
+    """Without those that other tests have defined, or the benchmark's stand-ins for a user's."""
+    every = registered(kind).items()
+    return {name: x for name, x in every if is_shipped(x) and ".benchmark." not in x.__module__}
 
 
 def random_params(shapes, scale=0.3):

@@ -49,6 +49,10 @@ def entries(
     if isinstance(config.model, OwnMlp):
         usual = dataclasses.replace(config, model=Transformer(**vars(config.model)))
         yield Entry(f"{TUNED}, built-in MLP", "the built-in MLP", [_ours(usual)], seeds, steps)
+    if config.data.stream:
+        data = dataclasses.replace(config.data, resample="never", stream=None)
+        setup = _ours(dataclasses.replace(config, data=data))
+        yield Entry(f"{TUNED}, a fixed set", "a fixed set", [setup], seeds, steps)
     if thorough:
         yield Entry(FLAX, "the Flax model", [_ours(config, fast_path=False)], seeds, slow_steps)
     if thorough and config.train.precision != "float32":

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from arithjax.benchmark.own_mlp import OwnMlp
+from arithjax.benchmark.own_sampler import OwnSampler
 from arithjax.config import Config, preset, resolve
 
 
@@ -26,6 +27,7 @@ class Workload(NamedTuple):
 _TWO_LAYERS = {"model.n_layers": 2, "seeds": (0, 1, 2, 3)}
 _LONG = _TWO_LAYERS | {"task.digits": 10, "model.d_model": 128, "model.n_heads": 4}
 _LOOPED = {"seeds": (0, 1, 2, 3), "model": {"loops": 2, "norm_type": "rms", "gated_mlp": True}}
+_OWN_SAMPLER = {"task.name": OwnSampler.name, "data.stream": True}
 WORKLOADS = {
     "ar": Workload("c2:ar", "paper", 25),
     "mdm": Workload("c2:mdm", "paper", 25),
@@ -42,4 +44,5 @@ WORKLOADS = {
     "own_mlp": Workload("c2:ar", "quick", 200, {"model.name": OwnMlp.name}),
     "looped": Workload("c2:ar", "paper", 10, _LOOPED),
     "sorting": Workload("sorting:ar", "quick", 100, largest="quick"),
+    "own_sampler": Workload("sorting:ar", "quick", 100, _OWN_SAMPLER, largest="quick"),
 }

@@ -155,7 +155,7 @@ class SequencesStudy(Study):
         Section(
             "Path-star",
             "Teacher forcing gives away every token of the path but the second, which takes "
-            "planning. Each objective has the best of the same four recipes, chosen on other seeds.",
+            "planning. Each objective has the best of the same four recipes, on other seeds.",
             ("guesses", "mdm_*", "backwards"),
             _path_star,
             "path_star",

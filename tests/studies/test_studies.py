@@ -268,6 +268,18 @@ def test_the_recipes_study_reports_the_recipes_that_have_run(tmp_path):
     assert arithjax.load(tmp_path / "runs/mdm_c2_full_batch").config.total_steps == 10
 
 
+@pytest.mark.long
+def test_the_sequences_study_reports_all_of_its_parts(tmp_path):
+    page = arithjax.reproduce("sequences", "tiny", tmp_path, progress=False).read_text()
+    assert (page.count("<img"), page.count("<table")) == (5, 4)
+    costs = pd.read_csv(tmp_path / "report/tables/tokens.csv")
+    assert costs["Tokens a problem"].tolist() == [31, 40, 13, 24]
+    paths = pd.read_csv(tmp_path / "report/data/path.csv").query("metric == 'filled_at'")
+    steps = paths.groupby(["condition", "slot"]).value.mean()
+    assert steps["ar"].tolist() == [1, 2, 3, 4] and steps["teacherless"].tolist() == [1] * 4
+    assert steps["mdm"].sum() == pytest.approx(10)
+
+
 def test_the_recipes_are_the_documented_ones():
     def recipe(config):
         rate, decay, beta2 = (

@@ -98,6 +98,7 @@ def test_a_subclass_that_changes_only_the_answer_is_refused():
     [
         ("group_words", {"task.group": "S9"}, "S2 to S5"),
         ("path_star", {"task.arms": 3}, "labels must be at least 10"),
+        ("path_star", {"task": {"arms": 30, "length": 30, "labels": 999}}, "over 1,024"),
         ("parity", {"task.bits": 4}, "at most task.bits"),
         ("sorting", {"task.use_scratchpad": True}, r"needs sorting to define scratchpad\(\)"),
         ("parity", {"task.bits": 4, "task.secret_bits": 2}, "only 16 distinct problems"),

@@ -14,7 +14,7 @@ from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.rejection import Filter
 from arithjax.tasks.sampling import TaskSource
 from arithjax.tasks.spelling import Words, shown, words_of
-from arithjax.tasks.tokens import Problems
+from arithjax.tasks.tokens import MAX_LENGTH, Problems
 
 if TYPE_CHECKING:
     from arithjax.tasks.sequences.task import SequenceTask
@@ -70,6 +70,8 @@ def _drawn(task: "SequenceTask", key: PRNGKeyArray, size: int) -> list[Array]:
                 f"task.use_scratchpad needs {task.name} to define scratchpad(), and draw() to give "
                 "it after the answer."
             )
+        if (longest := max(map(len, parts))) > MAX_LENGTH:
+            raise InputError(f"{task.name}.draw() gives {longest:,} tokens, over {MAX_LENGTH:,}.")
         return [part.astype(jnp.int32) for part in parts]
 
     return jax.vmap(one)(jax.random.split(key, size))
