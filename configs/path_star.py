@@ -4,10 +4,15 @@ from ml_collections import ConfigDict
 
 from arithjax.config import choose, make_config
 
+# Each has the best of the same four recipes (docs/results/sequences.md).
+VARIANTS = {
+    "ar": {"objective.name": "ar", "model.positions": "learned"},
+    "mdm": {"objective.name": "mdm", "model.positions": "rotary"},
+    "teacherless": {"objective.name": "teacherless", "model.positions": "rotary"},
+}
 SCALES = {
     "quick": {
-        # With learned positions, MDM seldom learns to look an edge up.
-        "model": {"n_layers": 3, "d_mlp": 64, "positions": "rotary"},
+        "model": {"n_layers": 3, "d_mlp": 64},
         "optimizer.learning_rate": 3e-3,
         "train.steps": 10_000,
         "eval.every": 250,
@@ -17,6 +22,7 @@ SCALES = {
 
 
 def get_config(options: str = "") -> ConfigDict:
-    objective, scale = choose(options, ("ar", "mdm", "teacherless"), SCALES)
-    own = {"task.name": "path_star", "objective.name": objective}
-    return make_config(f"sorting:{scale}", own, SCALES[scale])
+    variant, scale = choose(options, VARIANTS, SCALES)
+    return make_config(
+        f"sorting:{scale}", {"task.name": "path_star"}, VARIANTS[variant], SCALES[scale]
+    )

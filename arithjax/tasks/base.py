@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import hashlib
+import math
 import numbers
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -45,6 +47,10 @@ FEATURE_PREFIX = "task."
 POOL_LIMIT = 2**18
 
 _FEATURE_TYPES = (numbers.Real | np.bool_, str)
+
+
+class Likelihood(enum.IntEnum):
+    SURE, POSSIBLE, NEVER = range(3)
 
 
 def scratchpad_setting(*, on: bool) -> bool:
@@ -120,7 +126,13 @@ class TokenTask(Component):
         raise NotImplementedError
 
     def scratchpad_words(self, problem: Problem) -> Words:
-        raise NotImplementedError
+        try:
+            return self._scratchpad_words(problem)
+        except InputError:
+            raise
+        except Exception as error:
+            text = self.problem_text(problem)[:80]
+            raise InputError(f"{self.name} has no scratchpad for {text!r} ({error}).") from error
 
     def has_room_for_scratchpad(self, problem: Problem) -> bool:
         return not self.use_scratchpad or self._scratchpads.holds(self.scratchpad_words(problem))
@@ -237,8 +249,11 @@ class TokenTask(Component):
         """Whether `fresh_problems` might give it."""
         raise NotImplementedError
 
-    def surely_has(self, problem: Problem) -> bool:
-        return self.is_own_problem(problem)
+    def claim(self, problem: Problem) -> tuple[Likelihood, float]:
+        """Whether training draws such problems, and the logarithm of how many it has. Of a
+        mixture's parts, that with the lowest claim has the problem."""
+        likelihood = Likelihood.SURE if self.is_own_problem(problem) else Likelihood.NEVER
+        return likelihood, math.log(self.problem_count)
 
     def in_own_terms(self, problem: Problem) -> tuple["TokenTask", Problem]:
         """The task that a problem is from, which in a mixture is a part; and the problem there."""
@@ -344,6 +359,9 @@ class TokenTask(Component):
 
     def place_features(self, problem: Problem, place: Place) -> tuple[Features, int | str]:
         """Those, and what stands at the place."""
+        raise NotImplementedError
+
+    def _scratchpad_words(self, problem: Problem) -> Words:
         raise NotImplementedError
 
     def _digested(self) -> Any:

@@ -45,13 +45,13 @@ class Curriculum:
             )
 
     @functools.cached_property
-    def summary(self) -> list[float]:
+    def summary(self) -> NDArray[np.float64]:
         """Each part's mean share in windows of growing length, by which an edit is noticed."""
         weights = np.where(self._is_valid[:, None], self._table, 1)
         shares = weights / weights.sum(axis=1, keepdims=True, dtype=float)
         starts = np.unique(np.geomspace(1, MAX_STEPS, 48, dtype=int)) - 1
         means = np.add.reduceat(shares, starts) / np.diff(starts, append=MAX_STEPS)[:, None]
-        return means.round(6).ravel().tolist()
+        return np.ravel(means)
 
     def _at(self, step: Array) -> Float[Array, " part"]:
         try:

@@ -97,7 +97,7 @@ class Mixture(TokenTask):
     @functools.cached_property
     def digest(self) -> str:
         facts = [(name, x.digest, chosen_settings(x)) for name, x in self.members.items()]
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
+        return hashlib.sha256(repr((facts, list(self.curriculum.first_steps))).encode()).hexdigest()
 
     def part(self, name: str) -> TokenTask:
         if name not in self.members:
@@ -124,6 +124,18 @@ class Mixture(TokenTask):
         found = {row: problem for row, problem in read if part.can_spell(problem)}
         same = (part.encode(list(found.values())).prompt == prompt[list(found)]).all(axis=1)
         return dict(itertools.compress(found.items(), same))
+
+    def respellings(self, problems: Problems) -> tuple[list[int], Problems]:
+        """These problems, and then each as any other part has it; and the row of each."""
+        others = [
+            (row, other)
+            for row, own in enumerate(self.decode(problems))
+            for other in self.counterparts(own, self)
+            if other != own
+        ]
+        tokens = zip(problems, self.encode([other for _, other in others]), strict=True)
+        rows = [*range(problems.size), *(row for row, _ in others)]
+        return rows, Problems(*map(np.concatenate, tokens))
 
     def encode(self, problems: Sequence[Mixed]) -> Problems:
         spec = self.token_spec
@@ -264,8 +276,6 @@ class Mixture(TokenTask):
                 yield name, rows, part.encode([problems[row][1] for row in rows])
 
     def _rank(self, claim: Mixed) -> tuple[Any, ...]:
-        """A problem that several parts have counts for the narrowest; between equals, a hash of it
-        decides, so that each keeps a test set."""
-        part = self.members[claim.part]
+        """Between equal claims a hash decides, so that each part keeps a test set."""
         by_lot = hashlib.sha256(repr(tuple(claim)).encode()).digest()
-        return not part.surely_has(claim.problem), part.problem_count, by_lot
+        return *self.members[claim.part].claim(claim.problem), by_lot

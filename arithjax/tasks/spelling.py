@@ -107,7 +107,8 @@ def union(specs: Sequence[TokenSpec]) -> TokenSpec:
         tuple(token.sorted(column) for column in columns),
         token.sorted(emitted),
         scratchpad_length + max(graded) + answers_vary,
-        hides_padding=prompts_vary,
+        # Parts that read their padding go on doing so if they can, so that grafts stay as they are.
+        hides_padding=len(set(map(len, prompts))) > 1 or any(x.hides_padding for x in specs),
         scratchpad_length=scratchpad_length,
     )
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from arithjax.errors import InputError, unknown
 from arithjax.programs import Program
 from arithjax.randomness import Purpose, key_for
 from arithjax.tasks.base import TokenTask
-from arithjax.tasks.file_source import problems_in
+from arithjax.tasks.file_source import listed_in, problems_in
 from arithjax.tasks.mixture import Mixture
 from arithjax.tasks.mixture_source import MixtureSource
 from arithjax.tasks.rejection import without
@@ -66,6 +66,9 @@ class Split:
     def trained_on(self, problems: Problems, seeds: Sequence[int]) -> NDArray[np.bool_]:
         """(seed, problem): whether it is in that seed's fixed set, or can be drawn if there is
         none."""
+        return _in_any_spelling(self.task, problems, lambda x: self._trained_on(x, seeds))
+
+    def _trained_on(self, problems: Problems, seeds: Sequence[int]) -> NDArray[np.bool_]:
         possible = self.source.can_draw(problems)
         if self.data.resample != "never" or not possible.any():
             return np.tile(possible, (len(seeds), 1))
@@ -76,6 +79,19 @@ class Split:
         """One for all that train on a source, unless it is a user's, which may read any state."""
         make: Any = _shared_program if is_shipped(type(self.source)) else _program
         return make(self.source, self.size)
+
+
+def _in_any_spelling(
+    task: TokenTask, problems: Problems, holds: Callable[[Problems], NDArray[np.bool_]]
+) -> NDArray[np.bool_]:
+    """(..., problem): whether it `holds` as it stands, or as another part of a mixture has it."""
+    if not isinstance(task, Mixture):
+        return holds(problems)
+    rows, spelled = task.respellings(problems)
+    each = holds(spelled)
+    found = np.zeros((*each.shape[:-1], problems.size), bool)
+    np.logical_or.at(found.T, rows, each.T)
+    return found
 
 
 def _program(source: Source, size: int) -> Program:
@@ -121,7 +137,7 @@ def _of_test_file(task: TokenTask, data: DataConfig) -> tuple[Problems, Problems
 def _of_mixture(
     task: Mixture, data: DataConfig, trained: tuple[str, ...], digest: str
 ) -> tuple[Source, Problems]:
-    """No part trains on a prompt that any part is tested on."""
+    """No part trains on any part's test problems, however it spells them."""
     settings = {name: _part_data(x, data, name in trained) for name, x in task.members.items()}
     own = {name: part.source(settings[name]) for name, part in task.members.items()}
     if data.test_file:
@@ -130,13 +146,13 @@ def _of_mixture(
         tested = held_out = _test_sets(task, {name: x.held_out for name, x in own.items()})
     sources: dict[str, Source] = {}
     if data.train_file:
-        listed = problems_in(data.train_file, task)
-        problems = task.decode(listed)
+        listed, problems = problems_in(data.train_file, task), listed_in(data.train_file, task)
         for name in trained:
             if not (lines := [problem for part, problem in problems if part == name]):
                 raise InputError(f"{data.train_file} has no problem of the part {name!r}.")
             sources[name] = ListSource(task.members[name].encode(lines))
-        held_out = held_out if data.test_file else _unseen(held_out, ListSource(listed), data)
+        held_out = held_out if data.test_file else _unseen(held_out, ListSource(listed), task, data)
+    tested = task.respellings(tested)[1]
     for name in () if data.train_file else trained:
         part, sources[name] = task.members[name], own[name]
         barred = part.encode(list(task.prompts_of_part(name, tested).values()))
@@ -183,10 +199,10 @@ def _beside(training: Source, task: TokenTask, data: DataConfig) -> Problems:
         own = task.encode(task.problem_pool())
     else:
         own = task.source(dataclasses.replace(data, size=1, split="independent")).held_out
-    return _unseen(own, training, data)
+    return _unseen(own, training, task, data)
 
 
-def _unseen(own: Problems, training: Source, data: DataConfig) -> Problems:
-    if (trained := training.can_draw(own)).all():
+def _unseen(own: Problems, training: Source, task: TokenTask, data: DataConfig) -> Problems:
+    if (trained := _in_any_spelling(task, own, training.can_draw)).all():
         raise InputError(f"{data.train_file} leaves no problem to test on: set data.test_file.")
     return own.take(~trained)

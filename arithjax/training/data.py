@@ -52,7 +52,7 @@ class Data:
     def tested(self, trained_on: Sequence[NDArray[np.bool_]]) -> Tested:
         """For each seed, the first test problems that it has not trained on, if it has any."""
         size = min(self._config.eval.size * max(len(self.parts), 1), self.held_out.size)
-        chosen = [np.flatnonzero(~own | own.all())[:size] for own in trained_on]
+        chosen = [self._first(np.flatnonzero(~own | own.all())) for own in trained_on]
         rows = np.stack([np.resize(own, size) for own in chosen])
         counts = np.array([len(own) for own in chosen], np.int32)
         return Tested(_cast(self.held_out, self._compact).take(rows), counts, self._parts_of(rows))
@@ -103,6 +103,9 @@ class Data:
             return self._draw(seed, jnp.maximum(step - 1, 0), size)
         return _cast((fixed.problems if fixed else epoch).take(slice(size)), jnp.int32)
 
+    def _first(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        return rows[: self._config.eval.size]
+
     def _parts_of(self, rows: NDArray[np.intp]) -> NDArray[np.int32] | None:
         return None
 
@@ -142,6 +145,10 @@ class MixedData(Data):
             return self._fresh(seed, last, size)
         chosen = self._chosen(seed, jnp.arange(size), last)
         return _cast((fixed.problems if fixed else epoch).take(chosen), jnp.int32)
+
+    def _first(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        parts, size = self._parts_of(rows), self._config.eval.size
+        return np.sort(np.concatenate([rows[parts == part][:size] for part in np.unique(parts)]))
 
     def _parts_of(self, rows: NDArray[np.intp]) -> NDArray[np.int32]:
         return self._tested_parts[rows]

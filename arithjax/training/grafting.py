@@ -1,5 +1,6 @@
 """Starts a run from parts of another run's weights, each seed from the same seed there."""
 
+import dataclasses
 import re
 from typing import Any, NamedTuple
 
@@ -15,12 +16,12 @@ from arithjax.models.transformer import Transformer
 from arithjax.storage import RunDirectory
 from arithjax.storage.lineage import Lineage
 from arithjax.storage.snapshots import digest
+from arithjax.tasks import Mixture, TokenTask
 from arithjax.training import probes
 from arithjax.training.carrying import Carried, carried, unchanged
 
 # Weights of the right shape would still mean something else if one of these differed.
 _MEANING = ("model.name", *(f"model.{name}" for name in SETTINGS_OF_MEANING))
-_OF_INTEGERS = ("task.digit_order", "task.answer_order")
 
 
 class Graft(NamedTuple):
@@ -44,6 +45,7 @@ def load_graft(config: Config, shapes: Params) -> Graft:
     probes.require_unchanged(directory, probes.of_answers(source))
     if missing := sorted(set(config.seeds) - set(source.seeds)):
         raise InputError(f"seeds {missing} are not in init.run, which has {list(source.seeds)}.")
+    _require_digit_orders(config, source)
     rows = [source.seeds.index(seed) for seed in config.seeds]
 
     copied: dict[str, Carried] = {}
@@ -51,7 +53,7 @@ def load_graft(config: Config, shapes: Params) -> Graft:
     for entry in config.init.copy:
         pattern, _, when = entry.partition("@")
         wanted = trees.require_match(pattern, shapes, "init.copy")
-        _require_equal(config, source, _meaning(config, source, wanted))
+        _require_equal(config, source, _meaning(config, wanted))
         step = _source_step(when, directory, source)
         offered = trees.leaves(directory.checkpoints.read(step))
         needed = {path: trees.leaves(shapes)[path].shape for path in wanted}
@@ -119,18 +121,31 @@ def _source_step(when: str, directory: RunDirectory, source: Config) -> int:
     return min(steps, key=lambda step: abs(step - target))
 
 
-def _meaning(config: Config, source: Config, wanted: list[str]) -> list[str]:
+def _meaning(config: Config, wanted: list[str]) -> list[str]:
     stacks = {"model.decoder" if path.startswith("decoder.") else "model" for path in wanted}
     widths = [f"{stack}.{name}" for stack in sorted(stacks) for name in ("d_model", "n_heads")]
-    orders = _OF_INTEGERS if all(hasattr(x.task, "digit_order") for x in (config, source)) else ()
-    return [*_MEANING, *orders, "model.d_model", *widths]
+    return [*_MEANING, "model.d_model", *widths]
+
+
+def _require_digit_orders(config: Config, source: Config) -> None:
+    """Where both tasks have digits, some part of each must write them alike."""
+
+    def orders(task: TokenTask, setting: str) -> set[str]:
+        parts = map(
+            dataclasses.asdict, task.members.values() if isinstance(task, Mixture) else [task]
+        )
+        return {x.get(setting) or x["digit_order"] for x in parts if "digit_order" in x}
+
+    for setting in "digit_order", "answer_order":
+        here, there = orders(config.task, setting), orders(source.task, setting)
+        if here and there and not here & there:
+            raise InputError(
+                f"init.run does not fit: task.{setting} is {min(there)} there and {min(here)} here."
+            )
 
 
 def _settings(config: Config) -> dict[str, Any]:
     settings, model = flatten(config.to_dict()), config.model
-    settings["task.answer_order"] = settings.get("task.answer_order") or settings.get(
-        "task.digit_order"
-    )
     if isinstance(model, Transformer) and model.architecture == "encoder_decoder":
         settings |= flatten(vars(model.of_decoder), "model.decoder.")
     return settings

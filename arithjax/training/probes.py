@@ -34,6 +34,7 @@ Probes = dict[str, list[float]]
 _PROBLEMS, _STEPS, _NUMBERS = 4, 12, 48
 # As a share of the largest number. Rounding differs between machines and compilers.
 _TOLERANCE = 1e-3
+_LEAST_SHARE = 1e-9
 # Those of the code that a run's queries trace.
 TRACED = _LOGITS, _DECODING = "model's logits", "objective's decoding"
 # By the digest of a probe's program, its numbers. Code that has not changed is only traced.
@@ -58,7 +59,9 @@ def of_answers(config: Config) -> Probes:
         probes["objective's causal"] = [float(objective.causal)]
         probes["objective's reads_answer"] = [float(objective.reads_answer)]
     if isinstance(config.task, Mixture) and not is_shipped(type(config.task)):
-        probes["mixture's weights"] = config.task.curriculum.summary
+        shares = config.task.curriculum.summary
+        probes["mixture's weights"] = shares.round(6).tolist()
+        probes["mixture's small weights"] = np.log(shares + _LEAST_SHARE).round(4).tolist()
     if type(objective).decode is not Objective.decode:
         probes[_DECODING] = _measure(decoding, network, config)
     return probes

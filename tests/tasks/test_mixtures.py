@@ -1,6 +1,7 @@
 """Mixtures and curricula: their tokens, their batches, their test sets and their logs."""
 
 import collections
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -191,11 +192,72 @@ def test_faulty_weights_are_refused(weights, message, tmp_path):
 
 
 def test_edited_weights_are_noticed(tmp_path):
-    parts = {"a": Addition(digits=1), "b": Subtraction(digits=1)}
-    planted(config(mixture(parts, lambda _, step: {"a": 1, "b": step >= 500})), tmp_path)
-    mixture(parts, lambda _, step: {"a": 1, "b": step >= 501})
-    with pytest.raises(ArithjaxError, match="differs in the mixture's weights"):
-        arithjax.load(tmp_path)
+    def define(switch=500, small=1e-3):
+        parts = {"a": Addition(digits=1), "b": Subtraction(digits=1), "c": Copy()}
+        return mixture(parts, lambda _, step: {"a": 1, "b": step >= switch, "c": small})
+
+    planted(config(define()), tmp_path)
+    # The digest has the parts that are trained on, since a graft's record of leaks rests on it.
+    for edit, message in (
+        ({"switch": 501}, "weights"),
+        ({"small": 9e-4}, "small"),
+        ({"small": 0}, "other problems"),
+    ):
+        define(**edit)
+        with pytest.raises(ArithjaxError, match=message):
+            arithjax.load(tmp_path)
+
+
+def test_a_problem_counts_for_the_narrowest_part_that_draws_it():
+    class Long(Copy):
+        name = "long_echo"
+
+        shortest: int = 12
+
+        def sample(self, rng):
+            return ["abc"[x] for x in rng.integers(0, 3, self.shortest + rng.integers(2))]
+
+    carries = {"easy": Addition(digits=2, max_carries=0), "hard": Addition(digits=2)}
+    task = mixture(carries | {"short": Long(), "long": Long(shortest=14)})()
+    expected = {
+        f"{a}+{b}": "hard" if a % 10 + b > 9 else "easy" for a in range(20) for b in range(9)
+    }
+    expected |= {" ".join(x * 4): "short" for x in itertools.product("abc", repeat=3)}
+    counted = task.decode(task.encode(task.parse_all(list(expected))))
+    assert [x.part for x in counted] == list(expected.values())
+
+
+def test_files_keep_their_parts(tmp_path):
+    lines = {"first": range(40), "second": range(40, 80)}
+    text = "".join(f"{part}: {a}+1\n" for part in lines for a in lines[part])
+    (tmp_path / "train.txt").write_text(text)
+    (tmp_path / "test.txt").write_text("1+2\n" * 300 + "1-2\n" * 20)
+    parts = dict.fromkeys(lines, Addition(digits=2)) | {"minus": Subtraction(digits=2)}
+    task = mixture(parts, lambda _, step: {"first": step < 1, "second": step >= 1, "minus": 0})
+    files = {f"data.{x}_file": tmp_path / f"{x}.txt" for x in ("train", "test")}
+    run = arithjax.train(config(task, files | {"train.steps": 2}), tmp_path / "run", progress=False)
+    for step, allowed in enumerate(lines.values()):
+        drawn = run.task.decode(arithjax.load(run.path).batch(step))[0]
+        assert {x.problem[0] for x in drawn} <= set(allowed)
+    tested = data_for(run.config).tested([np.zeros(320, bool)])
+    assert sorted(collections.Counter(tested.part[0, : tested.count[0]]).values()) == [20, 32]
+
+
+def test_no_part_trains_on_a_test_problem_in_another_spelling():
+    parts = {name: Addition(digits=n, max_carries=None) for name, n in (("short", 1), ("long", 2))}
+    checked = resolve(config(mixture(parts), {"data.size": 9000}))
+    split, task = data_for(checked).split, checked.task
+    trained = {x.problem for x in task.decode(split.fixed_sets([0]))[0]}
+    assert not trained & {x.problem for x in task.decode(split.held_out)}
+    every = [(a, b) for a in range(10) for b in range(10)]
+    tokens = task.encode(task.parse_all([f"long: {a}+{b}" for a, b in every]))
+    assert split.trained_on(tokens, [0])[0].tolist() == [x in trained for x in every]
+
+
+def test_a_graft_into_a_mixture_checks_the_digit_order(three, tmp_path):
+    task = mixture({"plus": Addition(digits=2, digit_order="lsd_first"), "copy": Copy()})
+    with pytest.raises(ArithjaxError, match="digit_order is msd_first there and lsd_first here"):
+        arithjax.train(config(task, {"init": {"run": three.path, "copy": "*"}}), tmp_path)
 
 
 @pytest.mark.long

@@ -83,6 +83,7 @@ def test_no_test_problem_is_trained_on(varied, tmp_path):
     assert fresh.config.data.stream
     assert not drawn & set(fresh.task.decode(fresh.held_out))
     assert drawn - set(fresh.task.problem_pool())
+    assert not fresh.trained_on("a a").any()
 
 
 def test_every_analysis_that_applies_runs_and_is_drawn(varied, capsys, tmp_path):

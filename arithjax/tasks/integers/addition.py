@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
@@ -17,7 +18,7 @@ from arithjax.config.fields import bounded
 from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks.base import POOL_LIMIT, Features, scratchpad_setting
+from arithjax.tasks.base import POOL_LIMIT, Features, Likelihood, scratchpad_setting
 from arithjax.tasks.hashing import some_of
 from arithjax.tasks.integers.carries import (
     HELD_OUT_ODDS,
@@ -107,6 +108,17 @@ class Addition(Task):
     @property
     def carry_limit(self) -> int:
         return self.digits if self.max_carries is None else min(self.max_carries, self.digits)
+
+    def claim(self, problem: Operands) -> tuple[Likelihood, float]:
+        likelihood, breadth = super().claim(problem)
+        if int(Addition.features(self, *problem)["n_carry"]) > self.carry_limit:
+            likelihood = Likelihood.NEVER
+        return likelihood, breadth + math.log(self._share_within_limit)
+
+    @functools.cached_property
+    def _share_within_limit(self) -> float:
+        shares = carry_count_shares(self.digits, self.base)
+        return float(shares[: self.carry_limit + 1].sum() / shares.sum())
 
     def source(self, data: DataConfig) -> TaskSource:
         if data.train_fraction is not None:

@@ -104,7 +104,7 @@ class Task(TokenTask):
     def encode_plain(self, problems: Sequence[Operands]) -> Problems:
         return self.format.encode(problems, self._answers(problems))
 
-    def scratchpad_words(self, problem: Operands) -> Words:
+    def _scratchpad_words(self, problem: Operands) -> Words:
         spell = functools.partial(_spelled, self.base, self.format.answer_highest_first)
         words = " ".join(words_of(self.scratchpad(*problem))).split()
         return tuple(itertools.chain.from_iterable(map(spell, words)))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -16,11 +17,11 @@ from arithjax.config.fields import bounded
 from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
 from arithjax.randomness import Purpose, key_for
-from arithjax.tasks.base import Features
+from arithjax.tasks.base import Features, Likelihood
 from arithjax.tasks.hashing import some_of
 from arithjax.tasks.integers.carries import HELD_OUT_ODDS, deal, fingerprint, is_first, is_reserved
 from arithjax.tasks.integers.digits import digits_of, spell
-from arithjax.tasks.integers.format import Format
+from arithjax.tasks.integers.format import Format, Operands
 from arithjax.tasks.integers.task import Task
 from arithjax.tasks.sampling import TaskSource
 from arithjax.tasks.tokens import EOS, PAD, Problems
@@ -63,6 +64,13 @@ class VariableAddition(Task):
         if type(self) is not VariableAddition:
             return self
         return dataclasses.replace(self, test_digits=self.digits)
+
+    def claim(self, problem: Operands) -> tuple[Likelihood, float]:
+        lengths = range(self.min_digits, self.digits + 1)
+        is_drawn = all(len(digits_of(number, self.base)) in lengths for number in problem)
+        return Likelihood.SURE if is_drawn else Likelihood.NEVER, 2 * self.digits * math.log(
+            self.base
+        )
 
     def split_sizes(self, train_fraction: float) -> dict[str, int]:
         raise InputError(f"{self.name} has no pool to divide. Set data.size and data.held_out.")

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
-from arithjax.tasks.base import Features, Role, TokenTask, roles_by_index
+from arithjax.tasks.base import Features, Likelihood, Role, TokenTask, roles_by_index
 from arithjax.tasks.files import ProblemFile
 from arithjax.tasks.sampling import Distribution, SampledPool, TaskSource, require_held_out
 from arithjax.tasks.sequences import drawing, reading
@@ -126,7 +127,7 @@ class SequenceTask(TokenTask):
             self._require_fit(prompt, answer)
         return self._spelled(prompts, answers)
 
-    def scratchpad_words(self, problem: Prompt) -> Words:
+    def _scratchpad_words(self, problem: Prompt) -> Words:
         return self._tokens(self.scratchpad(problem), f"{self.name}.scratchpad()")
 
     def parse(self, problem: str | Iterable[Any]) -> Prompt:
@@ -162,7 +163,7 @@ class SequenceTask(TokenTask):
         generator = random.Random(0)
         return sorted(self._counts, key=lambda _: generator.random())
 
-    @property
+    @functools.cached_property
     def pool_is_whole(self) -> bool:
         """The share of draws that came only once estimates that of those still missing."""
         return list(self._counts.values()).count(1) < DRAWS / 1000
@@ -193,7 +194,7 @@ class SequenceTask(TokenTask):
 
     def fresh_problems(self, seed: bytes, size: int, keep: Callable[[Prompt], bool]) -> Problems:
         rng, prompts, answers = np.random.default_rng(int.from_bytes(seed)), [], []
-        (of_prompts, of_answers), where = self._lengths, f"{self.name}.answer()"
+        of_prompts, of_answers, where = self._by_length, self._lengths[1], f"{self.name}.answer()"
         for _ in range(_MOST_MISSES + 100 * size):
             # The lengths were measured on the first draws, and a rare problem may not fit them.
             if len(prompt := self._sampled(rng)) in of_prompts and keep(prompt):
@@ -206,11 +207,15 @@ class SequenceTask(TokenTask):
         raise InputError(f"Nearly all that {self.name}.sample() draws is held out.")
 
     def is_own_problem(self, problem: Prompt) -> bool:
-        """Nobody knows all that a sampler can draw, so any problem that fits may be one."""
-        return self.can_spell(problem)
+        """Nobody knows all that a sampler can draw, so any problem of its lengths may be one."""
+        return len(problem) in self._by_length and self.can_spell(problem)
 
-    def surely_has(self, problem: Prompt) -> bool:
-        return problem in self._counts
+    def claim(self, problem: Prompt) -> tuple[Likelihood, float]:
+        breadth = math.log(self.problem_count)
+        if problem in self._counts:
+            return Likelihood.SURE, breadth
+        is_possible = not self.pool_is_whole and self.is_own_problem(problem)
+        return Likelihood.POSSIBLE if is_possible else Likelihood.NEVER, breadth
 
     def counterfactuals(
         self, problem: Prompt, place: Place, generator: random.Random
@@ -247,7 +252,7 @@ class SequenceTask(TokenTask):
     def _shares(self, problem: Prompt, other: TokenTask) -> bool:
         return (
             isinstance(other, SequenceTask)
-            and self.is_own_problem(problem)
+            and self.can_spell(problem)
             and self.answer_text(problem) == other.answer_text(problem)
         )
 
