@@ -17,6 +17,8 @@ Words = tuple[str, ...]
 
 def words_of(given: Any) -> Words:
     """Text, a sequence of tokens, or one token."""
+    if isinstance(given, tuple | list):
+        return tuple(map(str, given))
     if isinstance(given, np.ndarray):
         if given.dtype.kind == "U" and given.ndim == 1:
             return tuple(given.tolist())
@@ -35,7 +37,7 @@ def as_rows(rows: Sequence[Words], ids: Mapping[str, int], length: int) -> NDArr
     """Padded on the right."""
     filled = np.arange(length) < np.fromiter(map(len, rows), int, len(rows))[:, None]
     tokens = np.full(filled.shape, ids.get(PAD, -1), np.int32)
-    tokens[filled] = list(map(ids.__getitem__, itertools.chain.from_iterable(rows)))
+    tokens[filled] = np.fromiter(map(ids.__getitem__, itertools.chain.from_iterable(rows)), int)
     return tokens
 
 

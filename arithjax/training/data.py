@@ -15,6 +15,8 @@ from arithjax.tasks.mixture import Mixture
 from arithjax.tasks.split import Split
 from arithjax.tasks.tokens import Problems
 
+_MOST_AHEAD = 2**13
+
 
 class Tested(NamedTuple):
     """The test problems of one seed's log: the first `count`, and then repeats of them. In a
@@ -43,6 +45,9 @@ class Data:
         self.source, self.held_out = self.split.source, self.split.held_out
         # A full batch needs no shuffling, except for MDM, whose mask count depends on the row.
         self._in_order = config.train.batch_size == "full" and config.objective.causal
+        # A call to the host costs as much as a small batch, so it brings a short epoch's at once.
+        self._ahead = self._resample == "step" and config.data.stream and self._size <= _MOST_AHEAD
+        self._width = self.split.size // self._size
         self._compact = np.min_scalar_type(len(config.task.token_spec.vocabulary))
 
     def kept(self, seeds: Sequence[int]) -> Problems | None:
@@ -76,6 +81,10 @@ class Data:
             return jax.random.permutation(self._key(seed, Purpose.SHUFFLE, number), self._size)
         if self._resample == "epoch":
             return _cast(self._draw(seed, number, self.split.size), self._compact)
+        if self._ahead:
+            count, size = self._config.steps_per_epoch, self._config.batch_size * self._width
+            steps = number * count + jnp.arange(count)
+            return _cast(jax.vmap(lambda x: self._draw(seed, x, size))(steps), self._compact)
         return None
 
     def batch(
@@ -84,7 +93,7 @@ class Data:
         """A step's problems, and their encoder states if those are known."""
         size = self._config.batch_size
         if self._resample == "step":
-            return self._draw(seed, step, size), None
+            return self._fresh(seed, epoch, step), None
         first = step % self._config.steps_per_epoch * size
         rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, size), epoch)
         taken = slice(None) if self._in_order else rows
@@ -109,6 +118,11 @@ class Data:
     def _parts_of(self, rows: NDArray[np.intp]) -> NDArray[np.int32] | None:
         return None
 
+    def _fresh(self, seed: Array, epoch: Any, step: Array) -> Problems:
+        if self._ahead:
+            return _cast(epoch.take(step % self._config.steps_per_epoch), jnp.int32)
+        return self._draw(seed, step, self._config.batch_size * self._width)
+
     def _draw(self, seed: Array, number: Array, size: int) -> Problems:
         return self.source.draw(self._key(seed, Purpose.DATA, number + 1), size)
 
@@ -125,7 +139,6 @@ class MixedData(Data):
         super().__init__(config)
         assert isinstance(config.task, Mixture)
         self.parts, self._curriculum = tuple(config.task.members), config.task.curriculum
-        self._width = len(self._curriculum.first_steps)
         self._tested_parts = config.task.part_indices(self.held_out).astype(np.int32)
 
     def batch(
@@ -133,7 +146,8 @@ class MixedData(Data):
     ) -> tuple[Problems, Array | None]:
         size = self._config.batch_size
         if self._resample == "step":
-            return self._fresh(seed, step, size), None
+            chosen = self._chosen(seed, jnp.arange(size), step)
+            return self._fresh(seed, epoch, step).take(chosen), None
         rows = step % self._config.steps_per_epoch * size + jnp.arange(size)
         chosen = self._chosen(seed, epoch[rows] if fixed and not self._in_order else rows, step)
         problems, memory = jax.tree.map(lambda x: x[chosen], fixed or (epoch, None))
@@ -141,9 +155,9 @@ class MixedData(Data):
 
     def seen(self, seed: Array, fixed: FixedSet | None, epoch: Any, step: Array) -> Problems:
         size, last = min(self._config.eval.size, self._size), jnp.maximum(step - 1, 0)
-        if self._resample == "step":
-            return self._fresh(seed, last, size)
         chosen = self._chosen(seed, jnp.arange(size), last)
+        if self._resample == "step":
+            return self._draw(seed, last, size * self._width).take(chosen)
         return _cast((fixed.problems if fixed else epoch).take(chosen), jnp.int32)
 
     def _first(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -152,10 +166,6 @@ class MixedData(Data):
 
     def _parts_of(self, rows: NDArray[np.intp]) -> NDArray[np.int32]:
         return self._tested_parts[rows]
-
-    def _fresh(self, seed: Array, step: Array, size: int) -> Problems:
-        offered = self._draw(seed, step, size * self._width)
-        return offered.take(self._chosen(seed, jnp.arange(size), step))
 
     def _chosen(self, seed: Array, rows: Array, step: Array) -> Array:
         key = self._key(seed, Purpose.PARTS, step)

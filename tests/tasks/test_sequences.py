@@ -4,11 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import cli, planted
+from helpers import assert_same, cli, planted
 
 import arithjax
-from arithjax import ArithjaxError
+from arithjax import ArithjaxError, backend
+from arithjax.config import make_config, resolve
 from arithjax.toolkit import select
+from arithjax.training.data import data_for
 
 
 class Mirror(arithjax.SequenceTask):
@@ -83,6 +85,9 @@ def test_no_test_problem_is_trained_on(varied, tmp_path):
     assert fresh.config.data.stream
     assert not drawn & set(fresh.task.decode(fresh.held_out))
     assert drawn - set(fresh.task.problem_pool())
+    # Drawn an epoch ahead or a step at a time, a step has the same batch.
+    singly = data_for(resolve(make_config(fresh.config, {"data.size": 9000})))
+    assert_same(backend.jit(singly.batch_at)(1, None, 6), fresh.batch(6).take(1))
     assert not fresh.trained_on("a a").any()
 
 

@@ -329,6 +329,8 @@ class SequenceTask(TokenTask):
         return self._tokens(answer, f"{self.name}.answer()")
 
     def _tokens(self, given: Any, where: str) -> Prompt:
+        if type(given) is tuple and self._known.issuperset(given):
+            return given
         if self._known.issuperset(words := words_of(given)):
             return words
         word = next(word for word in words if word not in self._known)
