@@ -83,10 +83,12 @@ class TokenTask(Component):
     use_scratchpad: bool = scratchpad_setting(on=False)
 
     def __init_subclass__(cls) -> None:
-        own, is_base = vars(cls), TokenTask in cls.__bases__
-        # Or the inherited default would overrule a bare `use_scratchpad = False`.
-        if "use_scratchpad" in own or ("scratchpad" in own and not is_base):
-            if isinstance(on := own.get("use_scratchpad", True), bool):
+        bases = [base for base in cls.__bases__ if issubclass(base, TokenTask)]
+        own, *inherited = (getattr(x, "scratchpad", None) for x in (cls, *bases))
+        is_new = own not in inherited and TokenTask not in bases
+        # Without an annotation, a subclass's `use_scratchpad = False` would be no default.
+        if is_new or "use_scratchpad" in vars(cls):
+            if isinstance(on := vars(cls).get("use_scratchpad", True), bool):
                 cls.use_scratchpad = scratchpad_setting(on=on)
             cls.__annotations__ = cls.__annotations__ | {"use_scratchpad": bool}
         super().__init_subclass__()

@@ -78,8 +78,15 @@ def test_it_is_on_where_a_user_defines_one_and_off_in_arithmetic():
         name = "off"
         use_scratchpad = False
 
-    tasks = Addition, Multiplication, Inherited, Off, Own, Counting, Parity
-    assert [task().use_scratchpad for task in tasks] == [False] * 4 + [True] * 3
+    class Notes:
+        def scratchpad(self, a, b):
+            return [b]
+
+    class MixedIn(Notes, Addition):
+        name = "mixed_in"
+
+    tasks = Addition, Multiplication, Inherited, Off, Own, MixedIn, Counting, Parity
+    assert [task().use_scratchpad for task in tasks] == [False] * 4 + [True] * 4
 
 
 def test_the_device_draws_additions_scratchpad():
