@@ -1,5 +1,6 @@
 from . import analysis as analysis
 from . import config as config
+from . import decoders as decoders
 from . import edits as edits
 from . import studies as studies
 from . import tasks as tasks
@@ -7,6 +8,7 @@ from . import toolkit as toolkit
 from .comparison import compare as compare
 from .comparison import plot_comparison as plot_comparison
 from .config import preset as preset
+from .decoders import Decoder as Decoder
 from .errors import ArithjaxError as ArithjaxError
 from .export import from_hooked_transformer as from_hooked_transformer
 from .export import from_params as from_params

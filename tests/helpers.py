@@ -13,9 +13,11 @@ from arithjax import backend
 from arithjax.cli import main
 from arithjax.config import make_config, resolve
 from arithjax.config.components import is_shipped, registered
+from arithjax.decoders.rule import Rule
 from arithjax.ensemble import trees
 from arithjax.models.hooks import Hooks
 from arithjax.models.network import BoundModel
+from arithjax.objectives.decoding import Decoding
 from arithjax.training.networks import network_for
 from arithjax.training.step import Constants, Trainer
 
@@ -48,7 +50,8 @@ def loss_of(one, params, batch, **options):
 
 def decode(one, params, prompt, decoder=None):
     objective, model = one.config.objective, BoundModel(one.network, params)
-    return objective.decode(model, prompt, KEY, decoder or objective.decoders[0])
+    chosen = objective.decoder(decoder)
+    return objective.decode(model, prompt, KEY, Decoding(chosen and Rule.of(chosen)))
 
 
 def start_state(one, params):

@@ -43,6 +43,15 @@ def test_a_pages_example_runs(name, result, tmp_path, monkeypatch):
     assert len(names[result]) == {"slopes": 2, "table": 7}[result]
 
 
+@pytest.mark.long
+def test_the_page_on_decoding_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(python_blocks("decoding")), names := {"__name__": "page"})
+    assert names["table"].query("decoder == 'calm'").setting.nunique() == 3
+    laws = arithjax.check_laws(names["Calm"], cases=["varied_mdm", "fixed_ar"])
+    assert laws.outcome.tolist() == ["holds", "does not apply"] * 3
+
+
 def test_the_toolkits_analysis_matches_heads_and_draws_its_figure(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(python_blocks("toolkit")[0], names := {"__name__": "page"})

@@ -25,6 +25,7 @@ from helpers import (
 import arithjax
 from arithjax import backend
 from arithjax.cost import cost_of
+from arithjax.decoders import ORDERS
 from arithjax.programs import Lowered
 from arithjax.training import capacity, progress
 from arithjax.training.ensemble import QUICK_STEPS, Ensemble
@@ -124,8 +125,8 @@ def test_jaxs_debugging_modes_work():
 def test_the_six_unmasking_orders_are_two_programs(mdm, caplog):
     edit = arithjax.edits.Edit("logits", lambda x: 1.125 * x)
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        orders = [mdm.decode("15+27", decoder=x, edits=edit).order for x in mdm.decoders]
-    assert sum(x.message.startswith("Compiling jit(Unmask)") for x in caplog.records) == 2
+        orders = [mdm.decode("15+27", decoder=x, edits=edit).order for x in ORDERS]
+    assert sum(x.message.startswith("Compiling jit(Decode)") for x in caplog.records) == 2
     assert [x[0, 0].tolist() for x in orders[1:3]] == [[*range(8)], [*range(7, -1, -1)]]
 
 

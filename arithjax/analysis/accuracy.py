@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from arithjax import Mixture, Run
+from arithjax.decoders import ORDERS, listed
 from arithjax.tasks import Problems
 from arithjax.toolkit import (
     GREY,
@@ -19,6 +20,7 @@ from arithjax.toolkit import (
     Panel,
     Record,
     Samples,
+    Unchecked,
     WithFeatures,
     WithSize,
     against,
@@ -83,14 +85,16 @@ class Accuracy(WithSize, WithFeatures):
     )
     chance: ClassVar = {"exact_match": 0}
 
-    decoders: tuple[str, ...] = option((), "decoding orders (default: all that the run has)")
+    decoders: Unchecked = option(Unchecked(()), "such as random,threshold:level=0.8")
 
     def measure(self, run: Run, step: int) -> list[Record]:
         samples, task, spec = self.samples(run), run.task, run.task.token_spec
         problems, features = samples.test_problems, samples.test_features
         names = choose_features(self.features or samples.subject.accuracy_by, features, gaps=True)
         parts = list(splits(features[list(dict.fromkeys(names))]))
-        decoders = tuple(dict.fromkeys(self.decoders)) or run.decoders
+        usual = ORDERS if ORDERS[0] in run.decoders else run.decoders
+        given = {run.config.objective.decoder_label(x): x for x in listed(self.decoders) or usual}
+        decoders = list(given)
         trained_on, baselines = samples.once(_trained_on), samples.once(_baselines)
         # A user who gives problems asks for the score on all of them.
         scored = np.ones_like(trained_on) if samples.given else ~trained_on
@@ -137,12 +141,12 @@ class Accuracy(WithSize, WithFeatures):
 
         found = []
         for decoder in decoders:
-            predicted = run.decode(problems, step=step, decoder=decoder).answer
+            predicted = run.decode(problems, step=step, decoder=given[decoder]).answer
             of_decoder = functools.partial(held_out_records, decoder)
             found += each_seed(run, step, of_decoder, predicted, trained_on, scored)
         if run.config.data.resample == "never" and run.lineage.knows_training:
             trained = run.training_set
-            predicted = run.decode(trained, step=step, decoder=decoders[0]).answer
+            predicted = run.decode(trained, step=step, decoder=given[decoders[0]]).answer
             found += each_seed(run, step, training_records, predicted, *trained)
         return found + each_seed(run, step, other_records, trained_on, scored)
 

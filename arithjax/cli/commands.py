@@ -1,6 +1,8 @@
 """One function for each command. They import the library late, so that `--help` is instant."""
 
 import dataclasses
+import fnmatch
+import itertools
 import os
 from argparse import Namespace
 from pathlib import Path
@@ -127,13 +129,18 @@ def predict(flags: Namespace) -> None:
 
     trace, run = _figure_path("--trace", flags.trace), _load(flags)
     how = {"step": run.checkpoint(flags.step), "decoder": flags.decoder}
+    how |= {"tokens_per_step": flags.tokens_per_step, "temperature": flags.temperature or 0}
     task, given = run.task, [run.task.parse(problem) for problem in flags.problems]
     given += task.read_file(arithjax.read_problems(flags.file)) if flags.file else []
     if not given:
         raise InputError("Give at least one problem, or --problems=FILE.")
     texts, true = (list(map(spell, given)) for spell in (task.problem_text, task.answer_text))
-    answers = run.predict(task.encode(given), **how)
-    table = pd.DataFrame([true, *answers], ["true", *(f"seed {seed}" for seed in run.seeds)], texts)
+    answers = run.predict(task.encode(given), samples=flags.samples, **how)
+    names = [f"seed {seed}" for seed in run.seeds]
+    if answers.ndim == 3:
+        names = [f"{name}, sample {index}" for name in names for index in range(answers.shape[2])]
+        answers = answers.swapaxes(1, 2).reshape(len(names), -1)
+    table = pd.DataFrame([true, *answers], ["true", *names], texts)
     # A file's many problems get a row each.
     show((table.T if flags.file else table).to_string())
     if trace:
@@ -230,7 +237,8 @@ def _analyze(run: "arithjax.Run", name: str, options: dict[str, Any], output: st
     outputs.require_free(paths, [run.path / "metrics.csv", *_files_among(options)])
     table = arithjax.analyze(run, name, **options)
     analysis = figures.drawer_of(components.find("analysis", name))
-    printed = table[~table["metric"].isin(analysis.unprinted)]
+    hidden = [fnmatch.filter(table["metric"].unique(), x) for x in analysis.unprinted]
+    printed = table[~table["metric"].isin(list(itertools.chain(*hidden)))]
     show(*[tables.summary_text(printed)] if len(printed) else (), *analysis.findings(table))
     figure = arithjax.plot_analysis(run, name, table)
     contents = saved.to_csv(table).encode(), style.render(figure, "png")

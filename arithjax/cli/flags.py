@@ -117,7 +117,10 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     predict = command("predict", "decode problems with every seed")
     predict.add_argument("problems", nargs="*", metavar="PROBLEM", help="such as 123456+654321")
     predict.flag("--problems", "a file of problems", dest="file", metavar="FILE")
-    predict.flag("--decoder", "the decoding order")
+    predict.flag("--decoder", "such as confidence, or threshold:level=0.8")
+    predict.flag("--tokens-per-step", "how many tokens masked diffusion reveals in a pass")
+    predict.flag("--temperature", "above 0, tokens are drawn (default: 0)")
+    predict.flag("--samples", "how many answers to draw for each problem")
     predict.flag(
         "--trace", "draw the first problem's decoding to this .png or .pdf", metavar="FILE"
     )

@@ -10,8 +10,8 @@ import pandas as pd
 
 from arithjax.comparison.groupings import SIDES, groupings_of, is_by_head, spelled_alike
 from arithjax.config.fields import coerce, normalize_name
+from arithjax.decoders import GREEDY, NAMES, naming
 from arithjax.errors import InputError, unknown
-from arithjax.objectives.decoding import UNMASKING_ORDERS
 from arithjax.reporting.saved import read_table
 from arithjax.run import PathLike, Run
 from arithjax.toolkit.analyzing import analyze, named
@@ -22,7 +22,7 @@ Source: TypeAlias = Run | PathLike | pd.DataFrame
 
 LOG = "metrics"
 
-_DECODERS = ("greedy", *UNMASKING_ORDERS)
+_DECODERS = (GREEDY, *NAMES)
 
 
 class Measured(NamedTuple):
@@ -137,7 +137,7 @@ def _tables(
     for label, source in opened.items():
         decoder = (shared or offered[label])[:1]
         if isinstance(source, Run) and name != LOG:
-            own: dict[str, Any] = {"decoders": decoder} if name == "accuracy" else {}
+            own: dict[str, Any] = {"decoders": decoder} if name in ("accuracy", "sampling") else {}
             own |= {"heads_like": first} if matched else {}
             tables[label] = analyze(source, analysis, **own | options)
         else:
@@ -166,7 +166,10 @@ def _chosen(table: pd.DataFrame, options: dict[str, Any]) -> pd.DataFrame:
             raise InputError(f"A table has no step {step}: its last is {table['step'].max()}.")
         table = table[table["step"].isin(steps)]
     if "decoder" in table:
-        wanted = coerce(options["decoders"], tuple[str, ...], "decoders")
+        wanted = [
+            x if isinstance(x, str) else naming.label(naming.built(x, {}), {})
+            for x in naming.listed(options["decoders"])
+        ]
         for name in set(wanted) - set(table["decoder"]):
             raise unknown("decoder of a saved table", name, _decoders(table))
         table = table[table["decoder"].isin(wanted) | table["decoder"].isna()]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from arithjax.config.components import Component
 from arithjax.config.fields import coerce, normalize_name
+from arithjax.decoders import Decoder
 from arithjax.errors import ArithjaxError, InputError, NotEnoughData, unknown
 from arithjax.laws import of_analyses, of_answers, of_training
 from arithjax.laws.cases import Broken, Case, Check, Refused, cases_for
@@ -35,6 +36,7 @@ _BY_KIND: dict[str, dict[str, Check]] = {
     "task": of_answers.CHECKS | of_training.CHECKS | of_training.OF_TASKS,
     "model": of_answers.CHECKS | of_training.CHECKS,
     "objective": of_answers.CHECKS | of_training.CHECKS,
+    "decoder": {law: of_answers.CHECKS[law] for law in ("order", "padding", "null_edit")},
     "optimizer": of_training.CHECKS,
 }
 
@@ -58,8 +60,8 @@ def check_laws(
     """Holds components of your own to the laws that ours obey, on tiny runs that it then deletes.
 
     Args:
-      *components: analyses, and up to one task, model, objective and optimizer, which the runs
-        then use together. Each is a class or an instance.
+      *components: analyses, decoders, and up to one task, model, objective and optimizer, which
+        the runs then use together. Each is a class or an instance.
       laws: some of those in docs/laws.md. By default all.
       cases: some of the runs that it lists, such as "varied_mdm". By default all.
       overrides: config values, by dotted path, for every run.
@@ -85,7 +87,8 @@ def check_laws(
             raise InputError(f"check_laws takes a {', a '.join(_BY_KIND)}; not {component!r}.")
     if not components:
         raise InputError("Give check_laws at least one component.")
-    chosen, trained = _chosen(laws, LAWS, "law"), [x for x in components if x.kind != Analysis.kind]
+    chosen = _chosen(laws, LAWS, "law")
+    trained = [x for x in components if x.kind not in (Analysis.kind, Decoder.kind)]
     with tempfile.TemporaryDirectory() as folder:
         known = cases_for(Path(folder), trained, overrides or {})
         used = [known[name] for name in _chosen(cases, list(known), "case")]

@@ -6,11 +6,12 @@ import jax
 import numpy as np
 
 from arithjax import edits
-from arithjax.errors import InputError
+from arithjax.decoders import ORDERS, Decoder, Random
+from arithjax.errors import InputError, NotEnoughData
 from arithjax.export import from_params
 from arithjax.laws.cases import Broken, Case, Check, require_same, scribble
 from arithjax.models.transformer import Transformer
-from arithjax.objectives import Decoded
+from arithjax.objectives import Objective
 from arithjax.run import Run
 from arithjax.tasks import VariableAddition
 from arithjax.tasks.tokens import Problem
@@ -18,16 +19,18 @@ from arithjax.tasks.tokens import Problem
 _PROBLEMS = 24
 
 
-def order(case: Case, _: Any) -> None:
-    problems = _problems(case)
-    usual = _decoded(case.run, problems)
-    backwards = jax.tree.map(lambda x: x[:, ::-1], _decoded(case.run, problems[::-1]))
+def order(case: Case, component: Any) -> None:
+    problems, decoders = _problems(case), _decoders(case, component)
+    usual = _decoded(case.run, problems, decoders)
+    backwards = jax.tree.map(lambda x: x[:, ::-1], _decoded(case.run, problems[::-1], decoders))
     require_same(usual, backwards, "Reversing the problems")
-    backwards = jax.tree.map(lambda x: x[::-1], _decoded(case.reversed_run, problems))
+    backwards = jax.tree.map(lambda x: x[::-1], _decoded(case.reversed_run, problems, decoders))
     require_same(usual, backwards, "Reversing the seeds")
 
 
-def padding(case: Case, _: Any) -> None:
+def padding(case: Case, component: Any) -> None:
+    decoders = _decoders(case, component)
+
     def results(run: Run) -> Any:
         # Tied weights give <pad> another logit, which no decoder reads.
         names = [name for name in run.activation_names if not name.endswith("logits")]
@@ -42,26 +45,28 @@ def padding(case: Case, _: Any) -> None:
         ablated = run.decode(
             _problems(case), edits=edits.ablate_mean(names[-2:][0], seen[names[-2:][0]])
         )
-        return {"answers": _decoded(run, _problems(case)), "ablated answers": ablated} | seen
+        answers = _decoded(run, _problems(case), decoders)
+        return {"answers": answers, "ablated answers": ablated} | seen
 
     require_same(results(case.run), results(case.repadded_run), "Another <pad> embedding")
     if roomier := _with_more_room(case):
-        one, other = (
-            x.predict(_problems(case), decoder=x.decoders[-1]) for x in (case.run, roomier)
-        )
-        if not np.array_equal(one, other):
-            raise Broken("More room for padding changes the answers.")
+        # Stored logs were scored in a random order that is drawn over all slots.
+        for decoder in (x for x in decoders.values() if x != Random.name):
+            how: Any = {"decoder": decoder, "temperature": 1}
+            one, other = (x.predict(_problems(case), **how) for x in (case.run, roomier))
+            if not np.array_equal(one, other):
+                raise Broken(f"More room for padding changes the answers of {decoder}.")
 
 
-def null_edit(case: Case, _: Any) -> None:
-    run, problems = case.run, _problems(case)
-    names, usual = run.activation_names, _decoded(run, problems)
+def null_edit(case: Case, component: Any) -> None:
+    run, problems, names = case.run, _problems(case), case.run.activation_names
+    given = [x for x in _decoders(case, component).values() if x != run.decoders[0]]
     sites = dict.fromkeys(
         [(names[0], None), (names[len(names) // 2], None), (names[-2:][0], 0), (names[-1], None)]
     )
     for site, slot in sites:
         # The first is the default. Any other is named both where it is taken and where it is put.
-        for decoder in (None, *run.decoders[1:]) if site == names[-1] else (None,):
+        for decoder in (None, *given) if site == names[-1] else (None,):
             own = run.activations(problems, site, slot=slot, decoder=decoder)[site]
             try:
                 patched = run.decode(
@@ -71,7 +76,7 @@ def null_edit(case: Case, _: Any) -> None:
                 if run.config.objective.causal or site == names[-1]:
                     raise
                 continue
-            expected = usual[decoder or run.decoders[0]]._replace(order=None)
+            expected = run.decode(problems, decoder=decoder)._replace(order=None)
             require_same(expected, patched._replace(order=None), f"A problem's own {site}")
 
 
@@ -103,8 +108,24 @@ def _problems(case: Case) -> list[Problem]:
     return [*case.problems[:: -(-len(case.problems) // _PROBLEMS)], case.problems[-1]]
 
 
-def _decoded(run: Run, problems: list[Problem]) -> dict[str, Decoded]:
-    return {decoder: run.decode(problems, decoder=decoder) for decoder in run.decoders}
+def _decoders(case: Case, component: Any) -> dict[str, Any]:
+    """By name. A task or a model is checked under the orders, which share their programs."""
+    is_causal = case.config().objective.causal
+    if component.kind == Decoder.kind:
+        if is_causal:
+            raise NotEnoughData("A decoder is for masked diffusion.")
+        return {component.name: component}
+    names = case.run.decoders if is_causal or component.kind == Objective.kind else ORDERS
+    return {name: name for name in names}
+
+
+def _decoded(run: Run, problems: list[Problem], decoders: dict[str, Any]) -> dict[str, Any]:
+    """The likeliest answers, and two samples."""
+    ways: Any = {}, {"temperature": 1, "samples": 2}
+    return {
+        name: [run.decode(problems, decoder=decoder, **how) for how in ways]
+        for name, decoder in decoders.items()
+    }
 
 
 def _with_more_room(case: Case) -> Run | None:

@@ -130,9 +130,14 @@ class Network:
         prompt: Array,
         answer: Array,
         hooks: Hooks = NO_HOOKS,
+        shown: Array | None = None,
     ) -> Float[Array, "batch position vocab"]:
-        """The Flax model's logits, with `answer` in the answer's place."""
-        return self._apply(params, *self._inputs(prompt, answer, hooks.key), hooks)
+        """The Flax model's logits, with `answer` in the answer's place, and any `shown` in the
+        prompt's."""
+        inputs, options = self._inputs(prompt, answer, hooks.key)
+        if shown is not None:
+            inputs = (self.layout.to_right_padded(self.layout.tokens(shown, answer), prompt),)
+        return self._apply(params, inputs, options, hooks)
 
     def refilled(self, params: Params, prompt: Array, answer: Array, token: Array) -> Array:
         """`forward`, with `token` at the hidden padding, and zeros for the logits there."""
@@ -330,17 +335,19 @@ class BoundModel:
         rows = self.reader(prompt, plan)(answer)(None)
         return rows.reshape(len(positions), len(prompt), -1).swapaxes(0, 1)
 
-    def reader(self, prompt: Array, plan: Plan) -> Reader:
+    def reader(self, prompt: Array, plan: Plan, shown: Array | None = None) -> Reader:
+        """`shown` stands in the prompt's place. It has the prompt's padding and position ids."""
         kernel = self.network.kernel(plan, self.hooks)
         self.paths.add(f"the {kernel.name} kernel" if kernel else _PLAIN)
         if kernel:
             # An objective may have changed the prompt.
             memory = self.encoded[1] if self.encoded and self.encoded[0] is prompt else None
             given = self.network.prepare(prompt, self.hooks.key)._replace(memory=memory)
+            given = given if shown is None else given._replace(tokens=shown)
             return kernel.reader(self.params, given, self.hooks)
 
         def read(answer: Array) -> Callable[[Rows | None], Array]:
-            logits = self.network.forward(self.params, prompt, answer, self.hooks)
+            logits = self.network.forward(self.params, prompt, answer, self.hooks, shown)
             logits = self.layout.to_left_padded(logits, prompt)
             block = logits[:, plan.positions.start : plan.positions.stop].swapaxes(0, 1)
             return lambda rows: logits[rows] if rows else block.reshape(-1, logits.shape[2])

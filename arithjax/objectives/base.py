@@ -9,13 +9,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from arithjax.config.components import Component
-from arithjax.config.fields import bounded
+from arithjax.config.fields import bounded, build, coerce, normalize_name
+from arithjax.decoders import GREEDY, NAMES, Decoder, naming
+from arithjax.decoders.naming import DecoderLike
+from arithjax.decoders.rule import Rule
 from arithjax.errors import InputError
 from arithjax.models.layout import Layout
 from arithjax.models.network import BoundModel
 from arithjax.objectives import decoding
-from arithjax.objectives.decoding import Decoded
+from arithjax.objectives.decoding import Decoded, Decoding
 from arithjax.objectives.masking import Masks, draw_masks
+from arithjax.objectives.unmasking import unmask
 from arithjax.tasks.tokens import Problems
 
 
@@ -26,8 +30,8 @@ class Objective(Component):
 
     Attributes:
       causal: if true, each answer token is predicted from those before it, and decoding is greedy.
-        If false, it is predicted in its own place, and decoding unmasks the answer in any of
-        masked diffusion's orders.
+        If false, it is predicted in its own place, and decoding unmasks the answer with any
+        `Decoder`.
       reads_answer: if false, a causal model only ever has `model.blank` in the answer's place,
         and decodes in one pass.
 
@@ -87,14 +91,48 @@ class Objective(Component):
 
     @property
     def decoders(self) -> tuple[str, ...]:
-        """The first is the default."""
-        return ("greedy",) if self.causal else decoding.UNMASKING_ORDERS
+        """The names of those that arithjax ships for it. The first is the default."""
+        return (GREEDY,) if self.causal else NAMES
 
-    def decode(self, model: BoundModel, prompt: Array, key: PRNGKeyArray, decoder: str) -> Decoded:
-        if self.causal:
-            return (decoding.greedy if self.reads_answer else decoding.at_once)(model, prompt)
-        order = decoding.Order.named(decoder)
-        return decoding.unmask(model, prompt, key, order, self.tokens_per_step)
+    def decoder(
+        self, given: DecoderLike | None = None, tokens_per_step: int | None = None
+    ) -> Decoder | None:
+        """With all of its settings; None for a causal model's."""
+        given = self.decoders[0] if given is None else given
+        is_greedy = isinstance(given, str) and normalize_name(given) == GREEDY
+        if self.causal != is_greedy:
+            raise InputError(
+                f"A model that was trained by {self.name} has no decoder "
+                f"{getattr(given, 'name', given)!r}. Choose from: {', '.join(self.decoders)}."
+            )
+        decoder = None if is_greedy else naming.built(given, self._pace)
+        count = coerce(tokens_per_step, int | None, "tokens_per_step")
+        if count is None or (count == 1 and self.is_teacher_forced):
+            return decoder
+        if decoder is None or "tokens_per_step" not in decoder.settings:
+            name = decoder.name if decoder else GREEDY
+            raise InputError(f"The decoder {name!r} cannot use tokens_per_step: leave it out.")
+        return build(type(decoder), decoder.settings | {"tokens_per_step": count})
+
+    def decoder_label(self, given: DecoderLike | None = None) -> str:
+        """A decoder in tables: its name, and the settings that the name alone would not give."""
+        decoder = self.decoder(given)
+        return GREEDY if decoder is None else naming.label(decoder, self._pace)
+
+    @property
+    def _pace(self) -> dict[str, int]:
+        """Unless the config says otherwise, a user's decoder keeps its own."""
+        return {"tokens_per_step": self.tokens_per_step} if self.tokens_per_step > 1 else {}
+
+    @property
+    def default_decoding(self) -> Decoding:
+        decoder = self.decoder()
+        return Decoding(Rule.of(decoder) if decoder else None)
+
+    def decode(self, model: BoundModel, prompt: Array, key: PRNGKeyArray, how: Decoding) -> Decoded:
+        if not self.causal:
+            return unmask(model, prompt, key, how)
+        return (decoding.greedy if self.reads_answer else decoding.at_once)(model, prompt, key, how)
 
     def solved(
         self, model: BoundModel, problems: Problems, key: PRNGKeyArray
@@ -104,7 +142,7 @@ class Objective(Component):
         # The true scratchpad would give the answer away.
         if self.is_teacher_forced and is_greedy and not spec.scratchpad_length:
             return decoding.solved_greedily(model, problems)
-        decoded = self.decode(model, problems.prompt, key, self.decoders[0])
+        decoded = self.decode(model, problems.prompt, key, self.default_decoding)
         return spec.is_right(decoded.answer, problems.answer)
 
     @property

@@ -1,14 +1,15 @@
-"""Masked diffusion (MDM): predict the answer tokens that the forward process has masked."""
+"""Masked diffusion (MDM): predict the tokens that the forward process has masked."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from arithjax.errors import InputError
 from arithjax.models.hooks import Rows
 from arithjax.models.kernels import Plan
+from arithjax.models.layout import SingleStack
 from arithjax.models.network import BoundModel
 from arithjax.objectives.base import PaperObjective, cross_entropy
-from arithjax.objectives.masking import Masks, draw_masks
+from arithjax.objectives.masking import Masks, among, draw_masks
 from arithjax.tasks.tokens import Problems
 
 
@@ -16,26 +17,37 @@ class MaskedDiffusion(PaperObjective):
     name = "mdm"
     causal = False
 
-    def __post_init__(self) -> None:
-        if self.loss_span == "sequence":
-            raise InputError("objective.loss_span=sequence is only for objective.name=ar.")
-
     def weighted_loss(
         self, model: BoundModel, batch: Problems, key: PRNGKeyArray, weights: Array | None
     ) -> Float[Array, ""]:
-        layout, answer = model.layout, jnp.asarray(batch.answer)
-        masked, weight, rows = self.masks(key, answer.shape)
+        layout, (prompt, answer) = model.layout, map(jnp.asarray, batch)
+        assert isinstance(layout, SingleStack)
+        if self.loss_span == "sequence":
+            masked, weight, rows = self._masks_of_sequences(key, layout, prompt)
+            of_prompt, of_answer = jnp.split(masked, [prompt.shape[1]], axis=1)
+            shown = jnp.where(of_prompt, model.mask, prompt)
+            masked = layout.arrange(prompt, of_prompt, of_answer, marks=(0, 0, 0))
+            positions, targets = range(layout.answer_positions.stop), layout.tokens(prompt, answer)
+        else:
+            masked, weight, rows = self.masks(key, answer.shape)
+            shown, of_answer, positions, targets = None, masked, layout.answer_positions, answer
         example, index = jnp.nonzero(masked, size=rows)
-        choices = model.network.task.answer_choices
-        read = model.reader(
-            batch.prompt, Plan(batch.size, layout.answer_positions, rows, choices, True)
-        )
-        logits = read(jnp.where(masked, model.mask, answer))(
-            Rows(example, layout.first_prediction + index)
-        )
+        plan = Plan(batch.size, positions, rows, model.network.task.answer_choices, True)
+        read = model.reader(batch.prompt, plan, shown)(jnp.where(of_answer, model.mask, answer))
+        logits = read(Rows(example, positions.start + index))
         weight = weight if weights is None else weight * weights
         by_row = jnp.where(jnp.arange(rows) < masked.sum(), weight[example], 0)
-        return (by_row * cross_entropy(logits, answer[example, index])).sum()
+        return (by_row * cross_entropy(logits, targets[example, index])).sum()
 
     def masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Masks:
         return draw_masks(key, shape, self.masking)
+
+    def _masks_of_sequences(self, key: PRNGKeyArray, layout: SingleStack, prompt: Array) -> Masks:
+        """Over the prompt and then the answer, but for the padding that no position reads."""
+        spec = layout.spec
+        shape = len(prompt), spec.prompt_length + spec.answer_length
+        if not spec.hides_padding:
+            return draw_masks(key, shape, self.masking)
+        in_answer = np.arange(spec.answer_length)[None] < spec.answer_extent(prompt)[:, None]
+        maskable = jnp.hstack([~spec.vocabulary.is_padding(prompt), in_answer])
+        return among(draw_masks(key, shape, self.masking), maskable, self.masking)

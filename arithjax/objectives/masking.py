@@ -1,4 +1,4 @@
-"""The forward process of masked diffusion: which answer tokens are hidden, and what each weighs."""
+"""The forward process of masked diffusion: which tokens are hidden, and what each weighs."""
 
 from typing import NamedTuple
 
@@ -33,6 +33,20 @@ def draw_masks(key: PRNGKeyArray, shape: tuple[int, ...], masking: str) -> Masks
     )
 
 
+def among(masks: Masks, maskable: Bool[Array, "batch position"], masking: str) -> Masks:
+    """As if they had been drawn over the `maskable` positions alone. A count that is uniform over
+    all positions is so over any part of them too, where it may be 0."""
+    masked = masks.masked & maskable
+    count = masked.sum(axis=1)
+    if masking == "independent":
+        weight = masks.weight * maskable.shape[1] / maskable.sum(axis=1)
+    elif masking == "count":
+        weight = 1 / jnp.maximum(count * (count > 0).sum(), 1)
+    else:
+        weight = jnp.ones(len(count)) / jnp.maximum(count.sum(), 1)
+    return Masks(masked, weight, masks.most_masked)
+
+
 def _by_count(key: PRNGKeyArray, batch: int, length: int) -> Masks:
     """Mask counts 1..length, spread evenly over the batch, so that their sum is static.
 
@@ -43,11 +57,11 @@ def _by_count(key: PRNGKeyArray, batch: int, length: int) -> Masks:
     even = np.tile(np.arange(1, length + 1, dtype=np.int32), rounds)
     extra = jax.random.randint(count_key, (leftover,), 1, length + 1, jnp.int32)
     count = jnp.concatenate([even, extra])
-    masked = ranks(jax.random.uniform(mask_key, (batch, length), jnp.float32)) < count[:, None]
+    masked = _ranks(jax.random.uniform(mask_key, (batch, length), jnp.float32)) < count[:, None]
     return Masks(masked, 1 / (count * batch), int(even.sum()) + leftover * length)
 
 
-def ranks(values: Array) -> Array:
+def _ranks(values: Array) -> Array:
     """Each value's rank in its row, lowest first; ties go to the left. Rows are short, so
     comparing all pairs beats sorting."""
     mine, other = values[:, :, None], values[:, None, :]

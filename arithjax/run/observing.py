@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from arithjax.decoders import Decoder
 from arithjax.models.hooks import is_of_source, key_axis, position_axis
 from arithjax.objectives import Decoded
 from arithjax.run.queries import Batch, Observe, Observed
@@ -19,15 +20,29 @@ def as_given(ask: Ask, query: Observe, batch: Batch) -> list[np.ndarray]:
     return _masked(ask(query, batch), query, batch)
 
 
-def as_decoded(ask: Ask, query: Observe, batch: Batch, decoded: Decoded) -> list[np.ndarray]:
-    layout = query.network.layout
+def as_decoded(
+    ask: Ask, query: Observe, batch: Batch, decode: Callable[..., Decoded], decoder: Decoder | None
+) -> list[np.ndarray]:
+    """`decode` takes `max_passes`."""
+    layout, decoded = query.network.layout, decode()
     if layout.causal:
         # A seed that has diverged emits <mask>, which a causal model may not have.
         answer = np.minimum(decoded.answer, layout.vocab_size - 1)
         return as_given(ask, query, batch._replace(answer=answer))
+
+    def read_by(index: Any) -> np.ndarray:
+        """The answers that went into that pass, which may differ by problem."""
+        answer = np.where(decoded.order < index, decoded.answer, layout.spec.vocabulary[MASK])
+        if decoder and type(decoder).remask is not Decoder.remask:
+            # The order has no record of a token that was masked again.
+            for one in np.unique(index):
+                answer = np.where(index == one, decode(max_passes=one).answer, answer)
+        return answer.astype(np.int32)
+
+    whole = dataclasses.replace(query, pooled=False)
+    observed = _as_unmasked(ask, whole, batch, decoded, read_by)
     if not query.pooled:
-        return _masked(_as_unmasked(ask, query, batch, decoded), query, batch)
-    observed = _as_unmasked(ask, dataclasses.replace(query, pooled=False), batch, decoded)
+        return _masked(observed, query, batch)
     counted = observed.counted
 
     def pooled(name: str, x: np.ndarray) -> np.ndarray:
@@ -37,13 +52,14 @@ def as_decoded(ask: Ask, query: Observe, batch: Batch, decoded: Decoded) -> list
     return list(map(pooled, query.names, observed.values))
 
 
-def _as_unmasked(ask: Ask, query: Observe, batch: Batch, decoded: Decoded) -> Observed:
-    """Each answer position at the step that filled it, and all others at the first step."""
+def _as_unmasked(
+    ask: Ask, query: Observe, batch: Batch, decoded: Decoded, read_by: Callable[[Any], np.ndarray]
+) -> Observed:
+    """Each answer position at the pass that last filled it, and all others at the first."""
     layout = query.network.layout
 
     def before(step: Any) -> Observed:
-        answer = np.where(decoded.order < step, decoded.answer, layout.spec.vocabulary[MASK])
-        return ask(query, batch._replace(answer=answer.astype(np.int32)))
+        return ask(query, batch._replace(answer=read_by(step)))
 
     filled_at = np.zeros((*decoded.order.shape[:2], layout.length), int)
     filled_at[..., layout.answer_positions] = decoded.order

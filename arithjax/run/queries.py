@@ -12,19 +12,21 @@ from arithjax.models.functions import Params
 from arithjax.models.hooks import is_of_source, position_axis
 from arithjax.models.network import BoundModel, Network
 from arithjax.objectives import Decoded, Objective
-from arithjax.objectives.decoding import Order, unmask
+from arithjax.objectives.decoding import Decoding
 from arithjax.randomness import Purpose, key_for
 from arithjax.run.interventions import TracedEdit, hooks_for
 from arithjax.tasks.tokens import Place
 
 
 class Batch(NamedTuple):
-    """`positions[place]` predicts that token; `edit_values` has each edit's own arrays."""
+    """`positions[place]` predicts that token; `edit_values` has each edit's own arrays; and
+    `sample` says which of its problem's samples a row is."""
 
     prompt: Any
     answer: Any
     positions: dict[Place, Any]
     edit_values: list[tuple[Any, ...]]
+    sample: Any = None
 
 
 @dataclass(frozen=True)
@@ -34,35 +36,11 @@ class Decode:
     network: Network
     edits: tuple[TracedEdit, ...]
     objective: Objective
-    decoder: str
 
-    def __call__(self, params: Params, seed: Array, batch: Batch) -> Decoded:
+    def __call__(self, params: Params, seed: Array, batch: Batch, how: Decoding) -> Decoded:
         hooks = hooks_for((), self.edits, batch.edit_values, batch.positions)
         model, key = BoundModel(self.network, params, hooks), key_for(seed, Purpose.DECODING)
-        return self.objective.decode(model, batch.prompt, key, self.decoder)
-
-
-@dataclass(frozen=True)
-class Unmask:
-    """`Decode` for masked diffusion. The order is an argument, so that several share a program."""
-
-    network: Network
-    edits: tuple[TracedEdit, ...]
-    tokens_per_step: int
-
-    def __call__(self, params: Params, seed: Array, batch: Batch, order: Order) -> Decoded:
-        hooks = hooks_for((), self.edits, batch.edit_values, batch.positions)
-        model, key = BoundModel(self.network, params, hooks), key_for(seed, Purpose.DECODING)
-        return unmask(model, batch.prompt, key, order, self.tokens_per_step)
-
-
-def decoding_by(
-    network: Network, edits: tuple[TracedEdit, ...], objective: Objective, decoder: str
-) -> tuple[Decode | Unmask, tuple[Any, ...]]:
-    """A query, and its arguments after the batch."""
-    if objective.causal or type(objective).decode is not Objective.decode:
-        return Decode(network, edits, objective, decoder), ()
-    return Unmask(network, edits, objective.tokens_per_step), (Order.named(decoder),)
+        return self.objective.decode(model, batch.prompt, key, how._replace(sample=batch.sample))
 
 
 class Observed(NamedTuple):

@@ -16,13 +16,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from arithjax import backend
 from arithjax.config import Config
-from arithjax.config.fields import coerce, normalize_name
+from arithjax.config.fields import build, coerce
+from arithjax.decoders import Decoder
+from arithjax.decoders.naming import DecoderLike
 from arithjax.ensemble import trees
 from arithjax.errors import InputError, NotEnoughData, NotStored, StorageError, unknown
 from arithjax.models.functions import Params
 from arithjax.models.hooks import is_of_source
 from arithjax.objectives import Decoded
-from arithjax.run import applying, batching, observing, queries
+from arithjax.run import applying, batching, decoding, observing, queries
 from arithjax.run.arguments import (
     Edits,
     ProblemsLike,
@@ -124,7 +126,7 @@ class Run:
 
     @property
     def decoders(self) -> tuple[str, ...]:
-        """The names that `decoder=` takes. The first is the default."""
+        """The names that `decoder=` takes, besides those of your own. The first is the default."""
         return self.config.objective.decoders
 
     @property
@@ -239,6 +241,20 @@ class Run:
           20
         """
         return self._checkpoints.choose(step)
+
+    def decoder(
+        self, decoder: DecoderLike | None = None, tokens_per_step: int | None = None
+    ) -> Decoder | None:
+        """The decoder that those stand for, with all of its settings. None is a causal model's.
+
+        Args:
+          decoder, tokens_per_step: as for `predict`.
+
+        Example:
+          >>> run.decoder("greedy") is None
+          True
+        """
+        return self.config.objective.decoder(decoder, tokens_per_step)
 
     def index_of(self, seed: int | None = None) -> int:
         """Where a seed stands on the seed axis.
@@ -499,68 +515,85 @@ class Run:
         problems: ProblemsLike,
         *,
         step: int | None = None,
-        decoder: str | None = None,
+        decoder: DecoderLike | None = None,
         edits: Edits = (),
+        tokens_per_step: int | None = None,
+        temperature: float = 0.0,
+        samples: int | None = None,
     ) -> NDArray[np.str_]:
         """Every seed's answers, without their scratchpads.
 
         Args:
           problems: one or more.
           step: the checkpoint.
-          decoder: one of `decoders`.
+          decoder: one of `decoders`, perhaps with settings, as in "threshold:level=0.8"; or a
+            `Decoder`.
           edits: one or more from `arithjax.edits`, which act at every step of decoding.
+          tokens_per_step: how many tokens a pass reveals, for the decoders that have that setting.
+          temperature: 0 takes the likeliest token; any other draws from softmax(logits / it).
+          samples: how many answers to draw for each problem. Each depends on the seed, the problem
+            and its own index.
 
         Returns:
-          Text (seed, problem); "?" where no answer is spelled as the model spelled it.
+          Text (seed, problem), or (seed, problem, sample); "?" where no answer is spelled as the
+          model spelled it.
 
         Example:
-          >>> run.predict(["1+2", (30, 4), "5+6"]).shape
-          (2, 3)
+          >>> run.predict(["1+2", (30, 4), "5+6"], temperature=1, samples=5).shape
+          (2, 3, 5)
         """
-        step, tokens, spec = self.checkpoint(step), self._tokens(problems), self.task.token_spec
-        answers = self.decode(tokens, step=step, decoder=decoder, edits=edits).answer
-        if tokens.size == 1:
-            texts = self.task.read_answers(tokens.take(0), answers)
-        else:
-            texts = np.stack(
-                [self.task.read_answers(tokens.take(i), x) for i, x in enumerate(answers)]
-            )
-        readable = self._weights(step).finite[:, None]
-        if spec.pads_per_unused_slot:
-            length = (~spec.vocabulary.is_padding(answers)).sum(axis=2)
-            readable = readable & (length == spec.answer_extent(tokens.prompt))
-        return np.where(readable, texts, "?")
+        step, tokens = self.checkpoint(step), self._tokens(problems)
+        answers = self.decode(
+            tokens,
+            step=step,
+            decoder=decoder,
+            edits=edits,
+            tokens_per_step=tokens_per_step,
+            temperature=temperature,
+            samples=samples,
+        ).answer
+        texts = decoding.as_text(self.task, tokens, answers)
+        return np.where(self._weights(step).finite, texts.T, "?").T
 
     def decode(
         self,
         problems: ProblemsLike,
         *,
         step: int | None = None,
-        decoder: str | None = None,
+        decoder: DecoderLike | None = None,
         edits: Edits = (),
+        tokens_per_step: int | None = None,
+        temperature: float = 0.0,
+        samples: int | None = None,
+        max_passes: int | None = None,
     ) -> Decoded:
         """The answers' tokens, after any scratchpad's, and their trace.
 
         Args:
-          problems, step, decoder, edits: as for `predict`.
+          problems, step, decoder, edits, tokens_per_step, temperature, samples: as for `predict`.
+          max_passes: stops after that many, and gives what the next would read. A position that no
+            pass has filled has the order -1.
 
         Returns:
           `answer`, `order` and `confidence`, each (seed, problem, answer position): the tokens,
-          the step that filled each, and the probability that it had.
+          the pass that last filled each, and the untempered probability that it had. `passes`
+          (seed, problem) counts the forward passes. `samples` adds an axis after the problem's.
 
         Example:
           >>> run.decode("1+2").order[0, 0].tolist()
           [0, 1, 2, 3, 4, 5, 6, 7]
         """
-        name = normalize_name(self.decoders[0] if decoder is None else decoder)
-        if name not in self.decoders:
-            raise unknown("decoder", decoder, self.decoders)
+        given = {"temperature": temperature, "samples": samples, "max_passes": max_passes}
+        options = build(decoding.Options, {k: x for k, x in given.items() if x is not None})
+        objective, network, seeds = self.config.objective, self.network, len(self.seeds)
+        how = decoding.decoding_for(self.decoder(decoder, tokens_per_step), network.layout, options)
         tokens, edits = self._tokens(problems), listed_edits(edits)
-        if not self.config.objective.causal:
-            require_one_value(edits, self.network)
-        traced, batch = batch_of(tokens, edits, None, self.network, len(self.seeds))
-        query, shared = queries.decoding_by(self.network, traced, self.config.objective, name)
-        return self._ask(query, batch, step, shared)
+        if not objective.causal:
+            require_one_value(edits, network)
+        traced, batch = batch_of(tokens, edits, None, network, seeds)
+        query = queries.Decode(network, traced, objective)
+        ask = functools.partial(self._ask, query, step=step, shared=(how,))
+        return decoding.sampled(ask, batch, options.samples, seeds)
 
     def activations(
         self,
@@ -573,7 +606,7 @@ class Run:
         pooled: bool = False,
         edits: Edits = (),
         answer_input: ArrayLike | Literal["decoded", "true", "masked"] | None = None,
-        decoder: str | None = None,
+        decoder: DecoderLike | None = None,
     ) -> dict[str, NDArray[np.float32]]:
         """The model's named activations.
 
@@ -584,7 +617,7 @@ class Run:
           pooled: averages over the positions that are not padding.
           answer_input: the tokens in the answer's place. By default "decoded", which gives each
             position what it saw while the model decoded. Or "true", "masked", or any tokens.
-          decoder: the order for "decoded".
+          decoder: the one for "decoded".
 
         Returns:
           By name, arrays (seed, problem, position, ...); patterns are (..., head, query, key).
@@ -612,6 +645,7 @@ class Run:
         decodes = isinstance(given, str) and given == "decoded"
         if decoder is not None and not decodes:
             raise InputError('decoder is only for answer_input="decoded".')
+        chosen = self.decoder(decoder)
         if not decodes:
             batch = batch._replace(answer=self._answer_input(given, tokens))
         # An encoder never sees the answer, and a bare one-token answer is never an input.
@@ -622,8 +656,8 @@ class Run:
         if not decodes or is_unread or all(map(is_of_source, sites)):
             values = observing.as_given(ask, query, batch)
         else:
-            decoded = self.decode(tokens, step=step, decoder=decoder, edits=edits)
-            values = observing.as_decoded(ask, query, batch, decoded)
+            decode = functools.partial(self.decode, tokens, step=step, decoder=decoder, edits=edits)
+            values = observing.as_decoded(ask, query, batch, decode, chosen)
         return dict(zip(names, values, strict=True))
 
     def _answer_input(self, given: Any, tokens: Problems) -> NDArray[np.int32]:

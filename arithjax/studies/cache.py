@@ -10,6 +10,7 @@ import pandas as pd
 
 from arithjax.config.components import find, is_shipped
 from arithjax.config.naming import slug
+from arithjax.decoders import listed
 from arithjax.reporting.saved import read_table, to_csv
 from arithjax.run import Run
 from arithjax.storage import RunDirectory, files
@@ -58,8 +59,11 @@ class AnalysisCache:
         config = self._run.config
         # A user's code and files are in no digest.
         own = config.task, config.model, config.objective
-        keeps = not options.keys() & {"problems", "corrupted", "heads_like"} and all(
-            map(is_shipped, [find("analysis", name), *map(type, own)])
+        decoders = map(self._run.decoder, listed(options.get("decoders") or ()))
+        keeps = (
+            not options.keys() & {"problems", "corrupted", "heads_like"}
+            and all(map(is_shipped, [find("analysis", name), *map(type, own)]))
+            and all(is_shipped(type(x)) for x in decoders if x)
         )
         inputs = {
             "checkpoints": self._digests,

@@ -31,7 +31,7 @@ class Analysis(Component):
       held_out: the metrics that score the model on problems that it has not trained on.
       chance: by metric, its value on random weights, or the name of the metric that gives that.
       by_head: the metrics whose rows are heads'. `compare` matches those between runs.
-      unprinted: the metrics that the command saves but does not print.
+      unprinted: the metrics that the command saves but does not print. A name may hold `*`.
       figure: the panels that `draw` draws. By default one for each metric.
 
     Example:

@@ -11,10 +11,10 @@ ADDED_COLUMNS = (*Estimate._fields, "diverged", "condition")
 MINUS = "\N{MINUS SIGN}"
 
 
-def grouping_for(feature: str) -> str:
-    """A feature's column. A prefix keeps it apart from ours and other features'."""
-    taken = feature in (*COLUMNS, *ADDED_COLUMNS, "decoder") or feature.startswith(FEATURE_PREFIX)
-    return FEATURE_PREFIX + feature if taken else feature
+def grouping_for(feature: str, *others: str) -> str:
+    """A feature's column. A prefix keeps it apart from ours, `others` and other features'."""
+    taken = feature in (*COLUMNS, *ADDED_COLUMNS, "decoder", *others)
+    return FEATURE_PREFIX + feature if taken or feature.startswith(FEATURE_PREFIX) else feature
 
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:

@@ -51,7 +51,7 @@ def of_answers(config: Config) -> Probes:
 
     def decoding(params: Params, batch: Problems) -> Array:
         model, key = BoundModel(network, params), key_for(0, Purpose.DECODING)
-        return objective.decode(model, batch.prompt, key, objective.decoders[0]).confidence
+        return objective.decode(model, batch.prompt, key, objective.default_decoding).confidence
 
     if own_ids or not is_shipped(type(config.model)):
         probes[_LOGITS] = _measure(logits, network, config)

@@ -1,5 +1,6 @@
 """XLA's real GPU compiler takes our programs and options. No card is needed, and nothing runs."""
 
+import functools
 import re
 
 import jax
@@ -9,6 +10,9 @@ from helpers import cli
 
 from arithjax.benchmark import h100
 from arithjax.benchmark.workloads import WORKLOADS
+from arithjax.decoders import Confidence
+from arithjax.decoders.rule import Rule
+from arithjax.objectives.decoding import Decoding
 from arithjax.run import queries
 from arithjax.training.networks import network_for
 
@@ -42,7 +46,10 @@ def test_a_step_compiles_at_its_precision_with_no_inner_loop(card, name, precisi
 def compile_query(card, precision):
     config = WORKLOADS["mdm"].config("paper", precision)
     network = network_for(config, "gpu")
-    query = queries.Decode(network, (), config.objective, "confidence")
+    query = functools.partial(
+        queries.Decode(network, (), config.objective),
+        how=Decoding(Rule.of(Confidence()), np.float32(1)),
+    )
     batch = queries.Batch(*(np.zeros((512, n), np.int32) for n in (14, 8)), {}, [])
     return h100.compile_for(card, query, 30, (network.shapes, np.int32(0), batch))
 

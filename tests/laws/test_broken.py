@@ -63,7 +63,7 @@ def unmatched(reference, patterns):
     return heads.Match(np.arange(3), np.ones(3), np.ones(3))
 
 
-def on_the_true_answer(ask, query, batch, decoded):
+def on_the_true_answer(ask, query, batch, *_):
     return observing.as_given(ask, query, batch)
 
 

@@ -16,7 +16,7 @@ from arithjax.laws.cases import Case, cases_for
 CASES = list(cases_for(Path()))
 # Where each is held to every law.
 HOMES = {
-    **dict.fromkeys(["accuracy", "attention", "patching", "attribution"], "varied_ar"),
+    **dict.fromkeys(["accuracy", "attention", "patching", "attribution", "sampling"], "varied_ar"),
     **dict.fromkeys(["failures", "steering"], "fixed_mdm"),
     "fourier": "modular_ar",
 }
@@ -30,6 +30,7 @@ COSTLY = [
     "fourier",
     "patching",
     "probes",
+    "sampling",
     "similarity",
     "steering",
 ]
@@ -114,6 +115,10 @@ def test_each_other_objective(name, tmp_path):
     objective = shipped("objective")[name]
     case = cases_for(tmp_path, [objective])["varied_ar" if objective.causal else "varied_mdm"]
     assert not unmet(objective, ["order", "padding", "null_edit", "ownership"], [case])
+
+
+def test_those_are_all_the_decoders():
+    assert set(shipped("decoder")) == set(shipped("objective")["mdm"]().decoders)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from scipy.special import log_softmax, softmax
 
 from arithjax import backend
 from arithjax.edits import Edit
-from arithjax.models.network import BoundModel
+from arithjax.models.network import BoundModel, Network
 from arithjax.objectives.base import cross_entropy
-from arithjax.objectives.masking import draw_masks
+from arithjax.objectives.masking import among, draw_masks
 
 MASK = 15
 
@@ -38,6 +38,48 @@ def test_the_mdm_loss_averages_each_examples_masked_tokens():
     )
     expected = np.mean([row[mask].mean() for row, mask in zip(losses, masked, strict=True)])
     assert backend.jit(lambda: loss_of(one, params, batch))() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "spec", ["c2:mdm,tiny", "grokking:tiny", "length:learned,tiny", "length:coupled,tiny"]
+)
+def test_with_the_whole_sequence_mdm_masks_and_predicts_the_prompt_too(spec, monkeypatch):
+    overrides = {"objective.name": "mdm", "objective.loss_span": "sequence"}
+    one, seen = trainer(spec, overrides | {"train.fast_path": False}), []
+    params, batch = random_params(one.network.shapes), jax.device_get(draw(one, 13))
+    apply = Network._apply
+
+    def spy(self, params, inputs, *rest):
+        seen.append((np.asarray(inputs[0]), logits := apply(self, params, inputs, *rest)))
+        return logits
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Network, "_apply", spy)
+        loss = float(loss_of(one, params, batch))
+    (shown, logits), layout = seen[0], one.network.layout
+    true = np.asarray(layout.tokens_at("embedding", *map(jax.numpy.asarray, batch)))
+    masked, token = shown != true, layout.spec.vocabulary
+    assert (shown[masked] == token["<mask>"]).all()
+    assert masked[:, 1].any()
+    assert not {token.names[x] for x in true[masked]} & {"<bos>", "<eoi>", "<pad>"}
+    losses = -np.take_along_axis(log_softmax(np.array(logits, float), -1), true[..., None], -1)
+    expected = [row[mask].mean() for row, mask in zip(losses, masked, strict=True) if mask.any()]
+    assert loss == pytest.approx(np.mean(expected), rel=1e-4)
+    for platform in "cpu", "gpu":
+        fast = trainer(spec, overrides, platform)
+        assert backend.jit(lambda x=fast: loss_of(x, params, batch))() == pytest.approx(loss, 1e-4)
+
+
+@pytest.mark.parametrize("masking", ["count", "independent", "independent_unweighted"])
+def test_masks_among_some_positions_are_as_if_drawn_there(masking):
+    lengths = np.random.default_rng(0).choice([2, 5], 16_000)
+    maskable = np.arange(8)[None] < lengths[:, None]
+    drawn = backend.jit(lambda: among(draw_masks(KEY, maskable.shape, masking), maskable, masking))
+    masked, weight, _ = jax.device_get(drawn())
+    assert not (masked & ~maskable).any()
+    assert masked.sum(axis=1) @ weight == pytest.approx(1, abs=0.04)
+    counts = np.bincount(masked[lengths == 5].sum(axis=1))[1:]
+    np.testing.assert_allclose(counts / counts.sum(), 1 / 5, atol=0.02)
 
 
 def test_masks_are_uniform_in_count_and_position_and_their_weights_sum_to_one():

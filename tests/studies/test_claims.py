@@ -107,7 +107,7 @@ def test_the_addition_claims():
     at_six = {"ar_c2": 0.3, "mdm_c2": 0.5, "ar_resampled": 0.7, "mdm_resampled": 0.75}
     aligned = {"ar_c2": 0.5, "mdm_c2": 0.7, "ar_resampled": 0.9, "mdm_resampled": 0.95}
     others = {f"{name}_retrain": value + 0.1 for name, value in at_six.items()}
-    others |= {"ar_c2_sequence": 0.2, "ar_resampled_sequence": 0.6}
+    others |= {"ar_c2_sequence": 0.2, "ar_resampled_sequence": 0.6, "mdm_c2_sequence": 0.45}
     for name, value in (at_six | others).items():
         for n in range(7):
             for decoder, loss in ("greedy", 0), ("random", 0), ("left_to_right", 0.1):
@@ -126,8 +126,26 @@ def test_the_addition_claims():
             world.plant("svm_decoding", name, "accuracy", value, site=site)
         for metric, value in ("flip_rate", 0.9), ("random_flip_rate", 0.1):
             world.plant("steering", name, metric, value, strength=1)
+    for name in "mdm_c2", "mdm_resampled":
+        for decoder, setting, score, passes in (
+            ("confidence", "tokens_per_step=1", 0.6, 8),
+            ("confidence", "tokens_per_step=8", 0.595, 1),
+            ("right_to_left", "tokens_per_step=1", 0.7, 8),
+            ("threshold", "level=0.9", 0.61, 3),
+        ):
+            where = {"decoder": decoder, "setting": setting}
+            world.plant("sampling", name, "exact_match", score, **where)
+            world.plant("sampling", name, "forward_passes", passes, **where)
+            for cascade in range(6):
+                found = score if cascade >= 3 else 1
+                world.plant(
+                    "sampling", name, "exact_match_by_cascade", found, **where, cascade=cascade
+                )
 
     expected = {
+        "MDM on C2 keeps its accuracy in one pass": -0.005,
+        "MDM on C2: on long cascades, the lowest digit first beats confidence": 0.1,
+        "MDM beats AR when both train on the whole sequence": 0.25,
         "MDM beats AR on C2": 0.2,
         "Resampled models beat MDM on C2": 0.225,
         "Resampling narrows MDM's lead": 0.15,

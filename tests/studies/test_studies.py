@@ -85,7 +85,7 @@ def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monk
     assert (status, output) == (0, f"Report: {tmp_path / 'report.html'}\n")
     # A function's table is never kept.
     named = {run for run, what in analysed if isinstance(what, str)}
-    assert named == {"ar_c2_sequence", "ar_resampled_sequence"}
+    assert named == {"ar_c2_sequence", "ar_resampled_sequence", "mdm_c2_sequence"}
     check_page(tmp_path / "report.html", tables=12, figures=8)
     table = pd.read_csv(tmp_path / "report/data/alignment.csv")
     aligned = table.query("metric == 'linear_alignment' and step == 20").groupby("condition").value

@@ -46,7 +46,7 @@ class Plan(NamedTuple):
       positions: the only ones whose logits are read.
       rows: how many (example, position) pairs are read of each input.
       answers: the tokens that can stand at each place of the answer. By default any.
-      masked: whether <mask> can stand there too, and only the rows that hold it are read.
+      masked: whether <mask> can stand at `positions` too, and only the rows that hold it are read.
     """
 
     examples: int

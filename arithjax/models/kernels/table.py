@@ -52,7 +52,10 @@ class Table(Kernel):
         assert isinstance(layout, SingleStack)
         mask, anything = layout.spec.vocabulary[MASK], tuple(range(layout.vocab_size))
         answers = plan.answers or (anything,) * layout.spec.answer_length
-        choices = layout.choices(tuple((*x, mask) if plan.masked else x for x in answers))
+        choices = tuple(
+            (*tokens, mask) if plan.masked and at in plan.positions else tokens
+            for at, tokens in enumerate(layout.choices(answers))
+        )
         # No causal row sees a later position.
         self.length = plan.positions.stop if layout.causal else layout.length
         entries = {

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from arithjax import studies
+from arithjax.papers.addition import decoding
 from arithjax.papers.addition.conditions import MAIN
 from arithjax.papers.published import ADDITION
 from arithjax.studies import Claim, Results
@@ -64,6 +65,14 @@ def further_claims(results: Results) -> Iterator[Claim]:
             accuracy(results, "mdm_c2") - whole,
             ADDITION["mdm_lead"],
         )
+        yield above(
+            "MDM beats AR when both train on the whole sequence",
+            f"{at_six}, MDM with its prompt masked too minus whole-sequence AR",
+            accuracy(results, "mdm_c2_sequence") - whole,
+            id="both_whole",
+        )
+    if "decoding" in results.parts:
+        yield from decoding.claims(results)
     for name, label in MAIN.items():
         r = correlation(alignment(results, name), accuracy(results, name, OUT_OF_DISTRIBUTION))
         quantity = "Pearson's r over seeds with accuracy at 3 to 6 carries (Fisher's interval)"

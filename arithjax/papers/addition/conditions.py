@@ -15,9 +15,11 @@ MAIN = {
 SEQUENCE = {
     "ar_c2_sequence": "AR on C2, whole-sequence loss",
     "ar_resampled_sequence": "resampled AR, whole-sequence loss",
+    "mdm_c2_sequence": "MDM on C2, prompt masked too",
 }
 RETRAINED = {f"{name}_retrain": f"{label}, retrained" for name, label in MAIN.items()}
-PARTS = ("main", "retraining", "loss_span")
+PARTS = ("main", "retraining", "loss_span", "decoding")
+DECODED = ("mdm_c2", "mdm_resampled")
 
 
 @dataclass(frozen=True)
@@ -29,19 +31,32 @@ class Scale:
 
 SCALES = {
     "paper": Scale("paper", {}),
-    # Fewer epochs and checkpoints than the presets' own, so that ten runs fit in ten minutes.
+    # Fewer epochs and checkpoints than the presets' own, so that the study takes minutes.
     "quick": Scale(
         "quick",
         {"train.epochs": 100, "checkpoint": {"per_decade": 0, "steps": (10, 100, 300, 1000)}},
     ),
     # The paper's number of seeds, or its width, at what two CPU cores can do in an hour or two.
-    "ensemble": Scale("quick", {"seeds": tuple(range(30)), "train.epochs": 200}, PARTS[:2]),
-    "wide": Scale("paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", "loss_span")),
+    "ensemble": Scale(
+        "quick", {"seeds": tuple(range(30)), "train.epochs": 200}, (*PARTS[:2], "decoding")
+    ),
+    "wide": Scale(
+        "paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", "loss_span", "decoding")
+    ),
     "tiny": Scale("tiny", {}),
 }
 
 _PAPER_ORDERS = ("random", "left_to_right")
 _CORE: dict[str, dict[str, Any]] = {"failures": {}, "alignment": {"step": "all"}}
+# Long cascades are rare, and so this takes more problems than usual.
+_SAMPLING: dict[str, Any] = {
+    "sampling": {
+        "decoders": ("random", "right_to_left", "confidence", "threshold", "entropy_bound"),
+        "features": "cascade",
+        "size": 3500,
+        "samples": 1,
+    }
+}
 _REPRESENTATION: dict[str, Any] = {
     "geometry": {},
     "svm_decoding": {},
@@ -63,10 +78,10 @@ def conditions(scale: str) -> list[Condition]:
         return {"accuracy": {"decoders": _PAPER_ORDERS} if name.startswith("mdm") else {}}
 
     inside = _CORE | _REPRESENTATION
-    runs = [
-        Condition(name, label, preset(name), overrides, PARTS, accuracy(name) | inside)
-        for name, label in MAIN.items()
-    ]
+    runs = []
+    for name, label in MAIN.items():
+        analyses = accuracy(name) | inside | (_SAMPLING if name in DECODED else {})
+        runs.append(Condition(name, label, preset(name), overrides, PARTS, analyses))
     for name, label in RETRAINED.items():
         retrain, source = preset(name, "retrain"), name.removesuffix("_retrain")
         runs.append(

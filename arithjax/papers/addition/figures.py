@@ -42,6 +42,7 @@ _COLORS = {
     "mdm_resampled": SKY,
     "ar_c2_sequence": PURPLE,
     "ar_resampled_sequence": GREEN,
+    "mdm_c2_sequence": OLIVE,
 }
 
 

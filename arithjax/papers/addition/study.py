@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from arithjax.papers.addition import claims, conditions, figures
+from arithjax.papers.addition import claims, conditions, decoding, figures
 from arithjax.papers.addition.conditions import MAIN, RETRAINED, SEQUENCE
 from arithjax.papers.published import ADDITION, FIXED, about
 from arithjax.studies import Claim, Condition, Results, Section, Shown, Study
@@ -36,7 +36,7 @@ def _base_runs(results: Results) -> list[str]:
 def _accuracy(results: Results) -> Iterator[Shown]:
     if "loss_span" in results.parts:
         names = ["ar_c2", "ar_resampled", "mdm_c2", *SEQUENCE]
-        caption = f"AR with its loss on the answer, and on the whole sequence. {BANDS}"
+        caption = f"With the loss on the answer, and on the whole sequence. {BANDS}"
         yield ("loss_span", caption, figures.accuracy_by_carries(results, names))
     yield _accuracy_table(results, "accuracy", _base_runs(results))
 
@@ -270,6 +270,14 @@ class AdditionStudy(Study):
             ("retrained/3_over_5", "retrained/1_over_5"),
             _retraining,
             "retraining",
+        ),
+        Section(
+            "Decoding",
+            "How few forward passes MDM needs, and whether its order matters where a carry passes "
+            "through many digits. These questions are ours, not the paper's.",
+            ("passes/*", "long_chains/*"),
+            decoding.shown,
+            "decoding",
         ),
     )
     notes = (
