@@ -5,11 +5,13 @@ three to ten times as long to run. They differ in rounding alone.
 """
 
 import contextlib
+import functools
 import hashlib
 import threading
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -112,6 +114,32 @@ class Program:
                 with collector_paused(), jax.disable_jit(False):
                     self._by_shapes[shapes] = Lowered(self._jitted.trace(*arguments), self._options)
         return self._by_shapes[shapes]
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A user's function, as it behaved when it was traced. Two are equal if they compute the same,
+    whichever Python functions they came from."""
+
+    fingerprint: str
+    function: Callable[..., Any] = field(compare=False)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+def frozen(function: Callable[..., Any], *inputs: Any) -> Frozen:
+    """Runs `function` now, on trees of those shapes."""
+    # A new function at each call, since JAX keeps the traces of one that it has seen.
+    traced, result = jax.make_jaxpr(functools.partial(function), return_shape=True)(*inputs)
+    # The arrays that it closes over may be changed in place later.
+    evaluate = functools.partial(jax.core.eval_jaxpr, traced.jaxpr)
+    constants, structure = [x.copy() for x in traced.consts], jax.tree.structure(result)
+    lowered = jax.jit(evaluate, keep_unused=True).lower(constants, *jax.tree.leaves(inputs))
+    return Frozen(
+        digest_of(lowered.as_text(), constants),
+        lambda *given: structure.unflatten(evaluate(constants, *jax.tree.leaves(given))),
+    )
 
 
 def digest_of(text: str, constants: Sequence[Any] = ()) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from arithjax import Mixture, Run
-from arithjax.decoders import ORDERS, listed
+from arithjax.decoders import ORDERS, label, listed
 from arithjax.tasks import Problems
 from arithjax.toolkit import (
     GREY,
@@ -93,7 +93,7 @@ class Accuracy(WithSize, WithFeatures):
         names = choose_features(self.features or samples.subject.accuracy_by, features, gaps=True)
         parts = list(splits(features[list(dict.fromkeys(names))]))
         usual = ORDERS if ORDERS[0] in run.decoders else run.decoders
-        given = {run.config.objective.decoder_label(x): x for x in listed(self.decoders) or usual}
+        given = {label(x, run.decoder(x)): x for x in listed(self.decoders) or usual}
         decoders = list(given)
         trained_on, baselines = samples.once(_trained_on), samples.once(_baselines)
         # A user who gives problems asks for the score on all of them.

@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from arithjax import Analysis, Decoder, Run
-from arithjax.decoders import GREEDY, listed
-from arithjax.errors import NotEnoughData
+from arithjax.decoders import GREEDY, is_bare, listed, spelled
+from arithjax.errors import InputError, NotEnoughData
 from arithjax.toolkit import (
     GREY,
     POSITIVE,
@@ -23,8 +23,8 @@ from arithjax.toolkit import (
     Record,
     Samples,
     Unchecked,
-    against,
     choose_features,
+    curve,
     each_seed,
     estimate,
     grouping_for,
@@ -94,10 +94,13 @@ class Sampling(Analysis):
         lines, (trade, passing, order) = _lines(table), panels(3)
         draw_frontier(trade, table)
         drawn = select(table, "pass_at_k")
-        series = {str(x[:2]): (rows, lines[x[0]]) for x, rows in _by_setting(drawn)}
-        against(passing, series, "k")
-        for line in passing.lines:
-            line.set_label("_")
+        for name, own in drawn.groupby("decoder", sort=False):
+            # The first has the look that the legend gives its decoder.
+            for index, (setting, rows) in enumerate(own.groupby("setting", sort=False)):
+                line = lines[str(name)]
+                line = line._replace(dash=nth_line(8 * index).dash) if index else line
+                curve(passing, rows, "k", f"{name}:{setting}" if index else None, line)
+        passing.set_xlabel("k")
         passing.set_title(f"At temperature {drawn['temperature'].iloc[0]:g}")
         share_axis(passing, "pass@k")
         _draw_order(order, table, "confidence" if "confidence" in lines else next(iter(lines)))
@@ -119,9 +122,10 @@ class Sampling(Analysis):
         paces = self.tokens_per_step or [min(2**x, length) for x in range(length.bit_length() + 1)]
         for given in listed(self.decoders) or run.decoders:
             tried[decoder := run.decoder(given)] = True
-            is_bare = isinstance(given, type) or (isinstance(given, str) and ":" not in given)
-            if decoder and is_bare:
+            if decoder and is_bare(given):
                 grid = dict(decoder.sweep)
+                for name in grid.keys() - decoder.settings.keys():
+                    raise InputError(f"{decoder.name}.sweep has {name!r}, which is no setting.")
                 if _PACE in decoder.settings and (self.tokens_per_step or _PACE not in grid):
                     grid[_PACE] = paces
                 for values in itertools.product(*grid.values()):
@@ -181,8 +185,7 @@ class _Scores:
 
 
 def _named(decoder: Decoder | None) -> Record:
-    settings = decoder.settings.items() if decoder else ()
-    setting = ":".join(f"{name}={value}" for name, value in settings) or "none"
+    setting = spelled(decoder) if decoder and decoder.settings else "none"
     return {"decoder": decoder.name if decoder else GREEDY, "setting": setting}
 
 
@@ -214,15 +217,21 @@ def draw_frontier(axes: Axes, table: pd.DataFrame) -> None:
         look: Any = {"color": line.color, "marker": line.marker, "ms": 4, "lw": 1, "label": name}
         axes.plot(passes, rows["exact_match"], line.dash, **look)
     axes.set(xlabel="forward passes", title=f"At temperature 0, step {table['step'].max():,}")
+    axes.update_datalim([(1, 0)])
+    axes.autoscale_view()
     share_axis(axes, "exact match")
 
 
 def _draw_order(axes: Axes, table: pd.DataFrame, decoder: str) -> None:
     rows = table[table["metric"].str.startswith("revealed_at") & (table["decoder"] == decoder)]
-    rows = rows[(rows["setting"] == rows["setting"].iloc[0]) & rows["slot"].notna()]
+    setting = rows["setting"].iloc[0]
+    rows = rows[(rows["setting"] == setting) & rows["slot"].notna()]
     metric = min((x for x in rows["metric"].unique() if _BY in x), default="revealed_at")
     feature = grouping_for(metric.partition(_BY)[2], *_GROUPINGS) or "decoder"
     rows = select(rows, metric).sort_values(feature)
     image = heat_map(axes, rows, feature, "slot", cmap="viridis")
     axes.figure.colorbar(image, ax=axes, label="mean pass that reveals it")
-    axes.set(title=f"The order of {decoder}", xlabel="slot of the answer")
+    axes.set(
+        title=f"The order of {decoder}\n{setting}".removesuffix("\nnone"),
+        xlabel="slot of the answer",
+    )

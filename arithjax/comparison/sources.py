@@ -10,7 +10,7 @@ import pandas as pd
 
 from arithjax.comparison.groupings import SIDES, groupings_of, is_by_head, spelled_alike
 from arithjax.config.fields import coerce, normalize_name
-from arithjax.decoders import GREEDY, NAMES, naming
+from arithjax.decoders import GREEDY, NAMES, is_bare, naming
 from arithjax.errors import InputError, unknown
 from arithjax.reporting.saved import read_table
 from arithjax.run import PathLike, Run
@@ -29,7 +29,7 @@ class Measured(NamedTuple):
     """Each run's rows of one metric, with a column `censored`.
 
     Attributes:
-      sides: of step and decoder, those that have one value in each run, and so group nothing.
+      sides: of step, decoder and its settings, those that have one value in each run.
       seeds, diverged: how many seeds each run has, and how many of them diverged.
     """
 
@@ -65,9 +65,10 @@ def measure(
             table["censored"] |= table["value"] > horizon
             table["value"] = table["value"].clip(upper=horizon)
 
+    is_sampled = all({"decoder", "setting"} <= set(table) for table in tables.values())
     sides = [
         name
-        for name in SIDES
+        for name in ((*SIDES, "setting", "temperature") if is_sampled else SIDES)
         if all(name in table and table[name].nunique() == 1 for table in tables.values())
     ]
     live = [label for label, source in opened.items() if isinstance(source, Run)]
@@ -137,7 +138,9 @@ def _tables(
     for label, source in opened.items():
         decoder = (shared or offered[label])[:1]
         if isinstance(source, Run) and name != LOG:
-            own: dict[str, Any] = {"decoders": decoder} if name in ("accuracy", "sampling") else {}
+            own: dict[str, Any] = {"decoders": decoder} if name == "accuracy" else {}
+            # As an object, it is not swept.
+            own |= {"decoders": source.decoder(decoder[0]) or GREEDY} if name == "sampling" else {}
             own |= {"heads_like": first} if matched else {}
             tables[label] = analyze(source, analysis, **own | options)
         else:
@@ -166,14 +169,25 @@ def _chosen(table: pd.DataFrame, options: dict[str, Any]) -> pd.DataFrame:
             raise InputError(f"A table has no step {step}: its last is {table['step'].max()}.")
         table = table[table["step"].isin(steps)]
     if "decoder" in table:
-        wanted = [
-            x if isinstance(x, str) else naming.label(naming.built(x, {}), {})
-            for x in naming.listed(options["decoders"])
-        ]
-        for name in set(wanted) - set(table["decoder"]):
-            raise unknown("decoder of a saved table", name, _decoders(table))
-        table = table[table["decoder"].isin(wanted) | table["decoder"].isna()]
+        chosen = [_of_decoder(table, x) for x in naming.listed(options["decoders"])]
+        table = table[np.any([table["decoder"].isna(), *chosen], axis=0)]
     return table.copy()
+
+
+def _of_decoder(table: pd.DataFrame, given: naming.DecoderLike) -> pd.Series:
+    """Its rows. `sampling` has the settings in a column of their own, and a name takes them all."""
+    names = table["decoder"]
+    if is_bare(given):
+        wanted = normalize_name(given) if isinstance(given, str) else given.name
+        names = names.map(normalize_name) if isinstance(given, str) else names
+    else:
+        if "setting" in table:
+            names = (names + ":" + table["setting"]).str.removesuffix(":none")
+        is_label = isinstance(given, str) and (names == given).any()
+        wanted = str(given) if is_label else naming.label(given, naming.built(given, {}))
+    if not (names == wanted).any():
+        raise unknown("decoder of a saved table", wanted, names.dropna().unique())
+    return names == wanted
 
 
 def _rows(label: str, table: pd.DataFrame, metric: str) -> pd.DataFrame:

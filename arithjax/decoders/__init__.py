@@ -1,7 +1,7 @@
 """Decoders for masked diffusion: which positions each forward pass reveals."""
 
 from arithjax.decoders.base import Decoder
-from arithjax.decoders.naming import GREEDY, listed
+from arithjax.decoders.naming import GREEDY, is_bare, label, listed, spelled
 from arithjax.decoders.shipped import (
     NAMES,
     ORDERS,
@@ -35,5 +35,8 @@ __all__ = [
     "RightToLeft",
     "State",
     "Threshold",
+    "is_bare",
+    "label",
     "listed",
+    "spelled",
 ]

@@ -1,6 +1,6 @@
 """Decoders as people name them: "threshold", "threshold:level=0.8", a class or an instance."""
 
-import dataclasses
+import collections
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -19,10 +19,22 @@ DecoderLike = str | Decoder | type[Decoder]
 def listed(given: Any) -> list[DecoderLike]:
     """One or more decoders, as a list. Text may hold several, with commas or spaces between."""
     if isinstance(given, str):
-        return re.findall(r"[^\s,()\[\]'\"]+", re.sub(r"\s*([:=])\s*", r"\1", given))
-    if isinstance(given, Iterable):
-        return [one for part in given for one in listed(part)]
-    return [given]
+        text = re.sub(r"\s*([:=,])\s*", r"\1", re.sub(r"[()\[\]'\"]", " ", given))
+        # A comma before a number is within a setting.
+        return [x for x in re.split(r"\s+|,(?![-.\d])", text) if x]
+    if not isinstance(given, Iterable):
+        return [given]
+    found = [one for part in given for one in listed(part)]
+    classes = {x if isinstance(x, type) else type(x) for x in found if not isinstance(x, str)}
+    for name, count in collections.Counter(getattr(x, "name", x) for x in classes).items():
+        if count > 1:
+            raise InputError(f"{count} of these decoders are named {name!r}: rename one.")
+    return found
+
+
+def is_bare(given: DecoderLike) -> bool:
+    """Whether it leaves every setting open."""
+    return isinstance(given, type) or (isinstance(given, str) and ":" not in given)
 
 
 def built(given: DecoderLike, defaults: Mapping[str, Any]) -> Decoder:
@@ -45,11 +57,19 @@ def built(given: DecoderLike, defaults: Mapping[str, Any]) -> Decoder:
     return decoder
 
 
-def label(decoder: Decoder, defaults: Mapping[str, Any]) -> str:
-    """The shortest text that `built` makes it of."""
-    usual = {field.name: field.default for field in dataclasses.fields(decoder)} | dict(defaults)
-    changed = (f"{name}={x}" for name, x in decoder.settings.items() if x != usual[name])
-    return ":".join([decoder.name, *changed])
+def label(given: DecoderLike, decoder: Decoder | None) -> str:
+    """In tables: the name; and unless it was `given` by that alone, every setting."""
+    if decoder is None:
+        return GREEDY
+    return decoder.name if is_bare(given) else f"{decoder.name}:{spelled(decoder)}".rstrip(":")
+
+
+def spelled(decoder: Decoder) -> str:
+    """Its settings, as they follow its name."""
+    texts = (
+        ",".join(map(str, x)) if isinstance(x, tuple) else x for x in decoder.settings.values()
+    )
+    return ":".join(map("{}={}".format, decoder.settings, texts))
 
 
 def _setting(text: str) -> tuple[str, str]:

@@ -2,13 +2,13 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from arithjax import backend
 from arithjax.config.components import is_shipped
@@ -16,9 +16,7 @@ from arithjax.decoders.base import Decoder
 from arithjax.decoders.shipped import BY_CERTAINTY, FIXED
 from arithjax.decoders.state import Proposal, State
 from arithjax.errors import InputError
-from arithjax.programs import digest_of
-
-_NUMBERS: dict[type, Any] = {int: np.int32, float: np.float32}
+from arithjax.programs import Frozen, frozen
 
 
 @jax.tree_util.register_dataclass
@@ -27,13 +25,15 @@ class Rule:
     """The decoder at `index` in `family`, with `numbers` for those of its settings.
 
     Attributes:
-      fingerprint: of a user's code, as it behaves now.
+      methods: by name, a user's as they behave now, which then stand in for the decoder's.
     """
 
     index: Any
     numbers: dict[str, Any]
     family: tuple[Decoder, ...] = dataclasses.field(metadata={"static": True})
-    fingerprint: str = dataclasses.field(default="", metadata={"static": True})
+    methods: tuple[tuple[str, Frozen], ...] = dataclasses.field(
+        default=(), metadata={"static": True}
+    )
 
     @classmethod
     def of(cls, decoder: Decoder) -> "Rule":
@@ -43,44 +43,34 @@ class Rule:
     def defines(self, method: str) -> bool:
         return getattr(type(self.family[0]), method) is not getattr(Decoder, method)
 
-    def step_count(self, state: State) -> Array | None:
-        decoder = self._members[0]
-        count = decoder.step_count(state)
-        if count is None and self.defines("remask"):
-            raise InputError(f"The decoder {decoder.name!r} remasks, and needs step_count().")
-        return None if count is None else jnp.maximum(jnp.asarray(count, jnp.int32), 1)
-
-    def positions(self, method: str, state: State) -> Array:
-        """What `candidates`, `reveal` or `remask` gives."""
-
-        def of(decoder: Decoder) -> Callable[[State], Array]:
-            return lambda state: _checked(decoder, method, state)
-
-        return jax.lax.switch(self.index, list(map(of, self._members)), state)
-
-    @property
-    def _members(self) -> list[Decoder]:
-        return [_with(decoder, self.numbers) for decoder in self.family]
+    def call(self, method: str, state: State) -> Any:
+        """One of the decoder's, with its result checked."""
+        if method in (methods := dict(self.methods)):
+            return methods[method](self.numbers, state)
+        branches = [functools.partial(_call, decoder, method) for decoder in self.family]
+        return jax.lax.switch(self.index, branches, self.numbers, state)
 
 
 def rule_for(decoder: Decoder, prompt: int, answer: int, vocab: int) -> Rule:
     """For problems of those sizes. Orders of one kind share a program."""
-    settings, kind = decoder.settings.items(), type(decoder)
-    numbers = {name: _NUMBERS[type(x)](x) for name, x in settings if _is_traceable(x)}
+    kind = type(decoder)
+    # Traced, a user's whole number would overflow, or make 2 ** -n zero, without a word.
+    numbers = {
+        name: np.float32(x) if isinstance(x, float) else np.int32(x)
+        for name, x in decoder.settings.items()
+        if isinstance(x, float)
+        or (type(x) is int and (is_shipped(kind) or name == "tokens_per_step"))
+    }
     kinds: Any = next((x for x in (FIXED, BY_CERTAINTY) if kind in x), (kind,))
     family = (_with(decoder if x is kind else x(), dict.fromkeys(numbers)) for x in kinds)
     rule = Rule(np.int32(kinds.index(kind)), numbers, tuple(family))
     if is_shipped(kind):
         return rule
     try:
-        return _fingerprinted(rule, prompt, answer, vocab)
-    except (TypeError, ValueError, IndexError):
+        return _frozen(rule, prompt, answer, vocab)
+    except (TypeError, ValueError, IndexError, AttributeError):
         # It needs a setting's value, as for an `if` or a shape. Any other error comes again.
-        return _fingerprinted(Rule.of(decoder), prompt, answer, vocab)
-
-
-def _is_traceable(setting: Any) -> bool:
-    return type(setting) in _NUMBERS and abs(setting) < 2**31
+        return _frozen(Rule.of(decoder), prompt, answer, vocab)
 
 
 def _with(decoder: Decoder, settings: Mapping[str, Any]) -> Decoder:
@@ -90,8 +80,12 @@ def _with(decoder: Decoder, settings: Mapping[str, Any]) -> Decoder:
     return other
 
 
-def _checked(decoder: Decoder, method: str, state: State) -> Array:
-    given = getattr(decoder, method)(state)
+def _call(decoder: Decoder, method: str, numbers: Mapping[str, Any], state: State) -> Any:
+    given = getattr(_with(decoder, numbers), method)(state)
+    if method == "step_count":
+        if given is None and type(decoder).remask is not Decoder.remask:
+            raise InputError(f"The decoder {decoder.name!r} remasks, and needs step_count().")
+        return None if given is None else jnp.maximum(jnp.asarray(given, jnp.int32), 1)
     found = None if given is None else jnp.asarray(given)
     if found is None or found.dtype != bool or found.shape != state.answer.shape:
         what = "None" if found is None else f"{found.dtype} of shape {found.shape}"
@@ -102,15 +96,18 @@ def _checked(decoder: Decoder, method: str, state: State) -> Array:
     return found
 
 
-def _fingerprinted(rule: Rule, prompt: int, answer: int, vocab: int) -> Rule:
-    def everything(rule: Rule, state: State, proposal: Proposal) -> Any:
-        after = [rule.positions(method, proposal) for method in ("reveal", "remask")]
-        return rule.step_count(state), rule.positions("candidates", state), after
-
+def _frozen(rule: Rule, prompt: int, answer: int, vocab: int) -> Rule:
     like = jax.ShapeDtypeStruct
     tokens, flags = like((answer,), np.int32), like((answer,), bool)
     key = backend.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
     before: Any = like((prompt,), np.int32), tokens, *[flags] * 3, like((), np.int32), key, tokens
     after: Any = tokens, like((answer,), np.float32), like((answer, vocab), np.float32)
-    lowered = backend.jit(everything).lower(rule, State(*before), Proposal(*before, *after))
-    return dataclasses.replace(rule, fingerprint=digest_of(lowered.as_text()))
+    shown = dict.fromkeys(["step_count", "candidates"], State(*before))
+    shown |= dict.fromkeys(["reveal", "remask"], Proposal(*before, *after))
+    with backend.pinned():
+        methods = tuple(
+            (name, frozen(functools.partial(_call, rule.family[0], name), rule.numbers, state))
+            for name, state in shown.items()
+            if rule.defines(name)
+        )
+    return dataclasses.replace(rule, methods=methods)

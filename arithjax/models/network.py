@@ -137,6 +137,9 @@ class Network:
         inputs, options = self._inputs(prompt, answer, hooks.key)
         if shown is not None:
             inputs = (self.layout.to_right_padded(self.layout.tokens(shown, answer), prompt),)
+            # Where a <pad> is predicted like any token, the mask must not give it away.
+            if "padding_mask" in options:
+                options["padding_mask"] = self._options(shown, None)["padding_mask"]
         return self._apply(params, inputs, options, hooks)
 
     def refilled(self, params: Params, prompt: Array, answer: Array, token: Array) -> Array:

@@ -105,7 +105,9 @@ class Objective(Component):
                 f"A model that was trained by {self.name} has no decoder "
                 f"{getattr(given, 'name', given)!r}. Choose from: {', '.join(self.decoders)}."
             )
-        decoder = None if is_greedy else naming.built(given, self._pace)
+        # Unless the config says otherwise, a user's decoder keeps its own pace.
+        pace = {"tokens_per_step": self.tokens_per_step} if self.tokens_per_step > 1 else {}
+        decoder = None if is_greedy else naming.built(given, pace)
         count = coerce(tokens_per_step, int | None, "tokens_per_step")
         if count is None or (count == 1 and self.is_teacher_forced):
             return decoder
@@ -113,16 +115,6 @@ class Objective(Component):
             name = decoder.name if decoder else GREEDY
             raise InputError(f"The decoder {name!r} cannot use tokens_per_step: leave it out.")
         return build(type(decoder), decoder.settings | {"tokens_per_step": count})
-
-    def decoder_label(self, given: DecoderLike | None = None) -> str:
-        """A decoder in tables: its name, and the settings that the name alone would not give."""
-        decoder = self.decoder(given)
-        return GREEDY if decoder is None else naming.label(decoder, self._pace)
-
-    @property
-    def _pace(self) -> dict[str, int]:
-        """Unless the config says otherwise, a user's decoder keeps its own."""
-        return {"tokens_per_step": self.tokens_per_step} if self.tokens_per_step > 1 else {}
 
     @property
     def default_decoding(self) -> Decoding:

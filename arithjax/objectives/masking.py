@@ -41,7 +41,10 @@ def among(masks: Masks, maskable: Bool[Array, "batch position"], masking: str) -
     if masking == "independent":
         weight = masks.weight * maskable.shape[1] / maskable.sum(axis=1)
     elif masking == "count":
-        weight = 1 / jnp.maximum(count * (count > 0).sum(), 1)
+        # A short problem more often has none, and makes up for that when it has some.
+        batch, length = maskable.shape
+        none = ((length + 1) / (maskable.sum(axis=1) + 1) - 1) / length
+        weight = 1 / (jnp.maximum(count, 1) * batch * (1 - none))
     else:
         weight = jnp.ones(len(count)) / jnp.maximum(count.sum(), 1)
     return Masks(masked, weight, masks.most_masked)

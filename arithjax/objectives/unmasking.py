@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,8 +48,8 @@ def unmask(model: BoundModel, prompt: Array, key: PRNGKeyArray, how: Decoding) -
         own = fold_in(fold_in(keys, step), MAX_LENGTH)
         return State(prompt, now.answer, masked, writable, masked, step, own, random_rank)
 
-    def chosen(method: str, state: State) -> Array:
-        return jax.vmap(functools.partial(rule.positions, method))(state)
+    def chosen(method: str, state: State) -> Any:
+        return jax.vmap(functools.partial(rule.call, method))(state)
 
     def take_step(now: _Progress) -> _Progress:
         state = state_of(now)
@@ -85,12 +85,12 @@ def unmask(model: BoundModel, prompt: Array, key: PRNGKeyArray, how: Decoding) -
     start = _Progress(
         step=jnp.int32(0),
         answer=jnp.where(writable, model.mask, padding).astype(jnp.int32),
-        order=jnp.where(writable, decoding.UNFILLED, 0).astype(jnp.int32),
+        order=jnp.full((batch, length), decoding.UNFILLED, jnp.int32),
         log_odds=jnp.where(writable, -jnp.inf, jnp.inf).astype(jnp.float32),
         passes=jnp.zeros(batch, jnp.int32),
         is_active=jnp.ones(batch, bool),
     )
-    steps = jax.vmap(rule.step_count)(state_of(start))
+    steps = chosen("step_count", state_of(start))
     with about(length):
         end = jax.lax.while_loop(lambda now: now.is_active.any(), take_step, start)
     return decoding.finished(model, end.answer, end.order, end.log_odds)

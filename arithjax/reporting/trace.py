@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from arithjax.decoders.naming import DecoderLike
+from arithjax.decoders.naming import GREEDY, DecoderLike, label
 from arithjax.run import Run
 from arithjax.tasks.tokens import MASK
 from arithjax.toolkit import style
@@ -69,7 +69,7 @@ def plot_trace(
             style.legend_below(figure, ax=ax)
         axes.set_xticks(range(len(true)), [names[token] for token in true])
         axes.set_yticks(passes, [str(row + 1) for row in passes])
-        title = f"{problem}: seed {run.seeds[index]}, {run.config.objective.decoder_label(chosen)}"
+        title = f"{problem}: seed {run.seeds[index]}, {label(chosen or GREEDY, chosen)}"
         title += f", temperature {temperature}" if float(temperature) else ""
         axes.set(xlabel="answer position, with its true token", ylabel="forward pass", title=title)
         axes.grid(visible=False)

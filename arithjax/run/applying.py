@@ -13,11 +13,11 @@ from arithjax.ensemble import trees
 from arithjax.errors import InputError
 from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks
-from arithjax.models.layout import Seq2Seq
+from arithjax.models.layout import Seq2Seq, SingleStack
 from arithjax.models.network import BoundModel, Network
 from arithjax.randomness import Purpose, key_for
 from arithjax.run.arguments import site_of
-from arithjax.tasks.tokens import Problems
+from arithjax.tasks.tokens import MASK, Problems
 from arithjax.training.step import Trainer
 
 Hook = Callable[[Array], Array | None]
@@ -79,6 +79,12 @@ def _sequences(network: Network, tokens: Any) -> Array:
     is_traced = isinstance(tokens, jax.core.Tracer)
     if not is_traced and not np.isin(tokens, range(layout.vocab_size)).all():
         raise InputError(f"tokens must lie between 0 and {layout.vocab_size - 1}.")
+    assert isinstance(layout, SingleStack)
+    if not is_traced and getattr(network.model, "takes_ids", False):
+        if (layout.prompt_of(jnp.asarray(tokens)) == layout.spec.vocabulary[MASK]).any():
+            raise InputError(
+                "This model's position ids follow the prompt's digits, so it cannot hold <mask>."
+            )
     return jnp.asarray(tokens, jnp.int32)
 
 

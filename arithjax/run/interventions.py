@@ -1,9 +1,8 @@
 """Turns a user's edits into hooks, as they behave at the time of the call."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +14,15 @@ from arithjax.config.fields import coerce
 from arithjax.edits import Edit, Indices
 from arithjax.errors import InputError
 from arithjax.models.hooks import Hooks, Rows, head_axis, position_axis
-from arithjax.programs import digest_of
+from arithjax.programs import Frozen, frozen
 from arithjax.tasks.tokens import Place
 
 
 @dataclass(frozen=True)
 class TracedEdit:
-    """Two are equal if they compute the same, whichever Python functions they came from."""
-
     name: str
     place: Place | None
-    fingerprint: str
-    function: Callable[..., Any] = field(compare=False)
+    function: Frozen
 
 
 def confined(edit: Edit, name: str, shape: tuple[int, ...]) -> Edit:
@@ -78,25 +74,12 @@ def trace(
     if edit.place:
         shape = tuple(np.delete(shape, position_axis(name)).tolist())
 
-    # A new function at each call, since JAX keeps the traces of one that it has seen.
-    edited = functools.partial(_edited, edit, name)
+    canonical = jax.dtypes.canonicalize_dtype
     with backend.pinned():
-        inputs = [
-            jax.ShapeDtypeStruct(x.shape[2:], jax.dtypes.canonicalize_dtype(x.dtype))
-            for x in values
-        ]
-        inputs.insert(0, jax.ShapeDtypeStruct(shape, jnp.float32))
-        traced = jax.make_jaxpr(edited)(*inputs)
-        # The arrays that it closes over may be changed in place later.
-        function = functools.partial(jax.core.eval_jaxpr, traced.jaxpr)
-        constants = [x.copy() for x in traced.consts]
-        program = jax.jit(function, keep_unused=True).lower(constants, *inputs).as_text()
-    return TracedEdit(
-        name,
-        edit.place,
-        digest_of(program, constants),
-        lambda *arguments: function(constants, *arguments)[0],
-    )
+        inputs = [jax.ShapeDtypeStruct(x.shape[2:], canonical(x.dtype)) for x in values]
+        own = jax.ShapeDtypeStruct(shape, jnp.float32)
+        function = frozen(functools.partial(_edited, edit, name), own, *inputs)
+    return TracedEdit(name, edit.place, function)
 
 
 def hooks_for(

@@ -11,6 +11,7 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from arithjax.errors import InputError
 
+_CHARACTERS_AN_INCH = 14
 _SETTINGS: Any = {
     "font.size": 10,
     "axes.titlesize": 10.5,
@@ -81,6 +82,8 @@ def legend_below(figure: Figure, columns: int = 3, ax: Axes | None = None) -> No
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     if entries:
+        room = figure.get_figwidth() * _CHARACTERS_AN_INCH
+        columns = max(min(columns, int(room / (max(map(len, entries)) + 8))), 1)
         figure.legend(
             list(entries.values()), list(entries), loc="outside lower center", ncols=columns
         )

@@ -6,7 +6,7 @@ import pytest
 
 import arithjax
 from arithjax.analysis.sampling import frontier, pass_at_k
-from arithjax.decoders import Threshold
+from arithjax.decoders import Random, Threshold
 from arithjax.toolkit import select
 
 
@@ -52,8 +52,34 @@ def test_the_table_is_what_decoding_gives(mdm):
     assert len(arithjax.plot_analysis(table, "sampling").axes) == 4
 
 
-def test_accuracy_names_a_decoder_by_what_was_changed(mdm):
-    decoders = ["threshold", Threshold(0.9), Threshold(0.5), "random:tokens_per_step=2"]
-    table = arithjax.analyze(mdm, "accuracy", decoders=decoders, size=20)
-    names = "threshold", "threshold:level=0.5", "random:tokens_per_step=2"
-    assert tuple(table.decoder.dropna().unique()) == names
+def test_a_decoders_label_means_the_same_in_every_run(mdm, tmp_path):
+    config = arithjax.preset("c2_resampled:mdm,tiny", {"objective.tokens_per_step": 4})
+    runs = {"a": mdm, "b": arithjax.from_params(config, mdm.params(), tmp_path)}
+    decoders = [Random(1), "random:tokens_per_step=4"]
+    tables = {
+        k: arithjax.analyze(x, "accuracy", decoders=decoders, size=20) for k, x in runs.items()
+    }
+    found = arithjax.compare(tables, "accuracy", metric="digit_accuracy", decoders=decoders)
+    assert found.decoder.tolist() == ["random:tokens_per_step=1", "random:tokens_per_step=4"]
+    assert not found.difference.any()
+
+
+def test_objectives_and_settings_are_compared(ar, mdm):
+    options = {"metric": "forward_passes", "size": 20, "samples": 1}
+    assert arithjax.compare({"a": ar, "b": mdm}, "sampling", **options).difference.tolist() == [0]
+    table = arithjax.analyze(mdm, "sampling", decoders="random", size=20, samples=1)
+    sides = {k: table[table.setting == f"tokens_per_step={k}"] for k in (1, 4)}
+    assert arithjax.compare(sides, "sampling", metric="forward_passes").difference.tolist() == [-6]
+    both = {"a": table, "b": table}
+    assert len(arithjax.compare(both, "sampling", metric="exact_match", decoders=Random(2))) == 1
+
+
+def test_two_decoders_of_one_name_are_refused(mdm):
+    def twin():
+        class Twin(arithjax.Decoder):
+            name = "twin"
+
+        return Twin
+
+    with pytest.raises(arithjax.ArithjaxError, match="2 of these decoders are named 'twin'"):
+        arithjax.analyze(mdm, "accuracy", decoders=[twin(), twin()()])

@@ -152,7 +152,7 @@ def test_a_sample_depends_on_its_seed_problem_and_index_alone(request, fixture, 
 def test_a_sweep_compiles_nothing_new(mdm, caplog):
     class Steady(arithjax.Decoder):
         name = "steady"
-        count: int = 1
+        count: float = 1
 
         def reveal(self, proposal):
             return proposal.best(proposal.log_odds, self.count)
@@ -185,19 +185,30 @@ def test_a_decoder_stops_when_its_problems_are_done(mdm):
 
 
 def test_a_users_decoder_is_read_afresh_and_may_branch_on_a_setting(mdm):
-    signs = [1]
+    signs = np.ones(8)
 
     class Sided(arithjax.Decoder):
         name = "sided"
-        count: int = 1
+        count: float = 1
 
         def candidates(self, state):
-            return state.best(signs[-1] * state.position, 8 if self.count > 1 else 1)
+            return state.best(jnp.asarray(signs) * state.position, 8 if self.count > 1 else 1)
 
     assert mdm.decode("1+2", decoder=Sided).order[0, 0].tolist() == [*range(7, -1, -1)]
-    signs.append(-1)
+    signs[:] = -1
     assert mdm.decode("1+2", decoder="sided").order[0, 0].tolist() == [*range(8)]
     assert (mdm.decode("1+2", decoder="sided:count=2").passes == 1).all()
+
+
+def test_a_users_whole_number_keeps_pythons_arithmetic(mdm):
+    class Halved(arithjax.Decoder):
+        name = "halved"
+        times: int = 3
+
+        def reveal(self, proposal):
+            return proposal.confidence >= 2**-self.times
+
+    assert_same(*(mdm.decode(PROBLEMS, decoder=x) for x in (Halved(1), Threshold(0.5))))
 
 
 def test_activations_under_remasking_are_those_that_gave_each_token(mdm):
@@ -227,6 +238,7 @@ def test_passes_end_with_the_answer(collatz, tmp_path):
     assert len(set(slots)) > 1
     passes = run.decode(run.held_out, decoder="right_to_left", tokens_per_step=2).passes
     assert (passes == -(-slots[None] // 2)).all()
+    assert not run.decode(run.held_out, decoder="right_to_left", max_passes=0).passes.any()
 
 
 class Shapeless(arithjax.Decoder):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from helpers import KEY, decode, draw, loss_of, random_params, trainer
 from scipy.special import log_softmax, softmax
+from scipy.stats import hypergeom
 
 from arithjax import backend
 from arithjax.edits import Edit
@@ -63,8 +64,11 @@ def test_with_the_whole_sequence_mdm_masks_and_predicts_the_prompt_too(spec, mon
     assert masked[:, 1].any()
     assert not {token.names[x] for x in true[masked]} & {"<bos>", "<eoi>", "<pad>"}
     losses = -np.take_along_axis(log_softmax(np.array(logits, float), -1), true[..., None], -1)
-    expected = [row[mask].mean() for row, mask in zip(losses, masked, strict=True) if mask.any()]
-    assert loss == pytest.approx(np.mean(expected), rel=1e-4)
+    slots = layout.spec.prompt_length + layout.spec.answer_length
+    own, trained = (~token.is_padding(np.hstack(batch))).sum(axis=1), np.arange(1, slots + 1)
+    none = hypergeom.pmf(0, slots, own[:, None], trained).mean(axis=1)
+    each = (losses[..., 0] * masked).sum(axis=1) / np.maximum(masked.sum(axis=1), 1)
+    assert loss == pytest.approx(np.mean(each / (1 - none)), rel=1e-4)
     for platform in "cpu", "gpu":
         fast = trainer(spec, overrides, platform)
         assert backend.jit(lambda x=fast: loss_of(x, params, batch))() == pytest.approx(loss, 1e-4)
@@ -78,6 +82,9 @@ def test_masks_among_some_positions_are_as_if_drawn_there(masking):
     masked, weight, _ = jax.device_get(drawn())
     assert not (masked & ~maskable).any()
     assert masked.sum(axis=1) @ weight == pytest.approx(1, abs=0.04)
+    if masking != "independent_unweighted":
+        short = (masked.sum(axis=1) * weight)[lengths == 2]
+        assert short.mean() * len(lengths) == pytest.approx(1, abs=0.06)
     counts = np.bincount(masked[lengths == 5].sum(axis=1))[1:]
     np.testing.assert_allclose(counts / counts.sum(), 1 / 5, atol=0.02)
 
