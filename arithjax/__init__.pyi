@@ -15,6 +15,7 @@ from .export import from_params as from_params
 from .export import to_hooked_transformer as to_hooked_transformer
 from .export import to_safetensors as to_safetensors
 from .laws import check_laws as check_laws
+from .metrics import Metric as Metric
 from .models.model import Model as Model
 from .models.transformer import Transformer as Transformer
 from .objectives import Objective as Objective

@@ -1,5 +1,6 @@
 """Interventions: pure functions on named activations, for `edits=` of a `Run`'s methods."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,15 @@ from numpy.typing import NDArray
 from arithjax.errors import InputError
 from arithjax.tasks.tokens import Place, place_of
 
-__all__ = ["Edit", "ablate_head", "ablate_mean", "add_direction", "patch", "project_out"]
+__all__ = [
+    "Edit",
+    "ablate_head",
+    "ablate_mean",
+    "add_direction",
+    "interchange",
+    "patch",
+    "project_out",
+]
 
 # One or several, from 0 or negative from the end. None is all.
 Indices = int | Iterable[int] | None
@@ -189,6 +198,49 @@ def add_direction(
       [['77777777'], ['77777777']]
     """
     return Edit(name, _add, (_per_problem(direction),), digit, position, head, slot=slot)
+
+
+def interchange(
+    name: str,
+    activation: ArrayLike,
+    directions: ArrayLike,
+    *,
+    digit: int | None = None,
+    slot: int | None = None,
+    position: Indices = None,
+) -> Edit:
+    """Takes a subspace's part from other problems' activation, and keeps the rest.
+
+    Args:
+      name: the activation.
+      activation: as for `patch`.
+      directions: orthonormal rows (seed, dimension, width), such as the analysis of this name
+        finds. Where there are heads, a row runs over all of them.
+      digit, slot, position: as for `Edit`.
+
+    Example:
+      >>> other = run.activations("19+23", "post_mlp", digit=2)["post_mlp"]
+      >>> edit = arithjax.edits.interchange("post_mlp", other, np.eye(16)[None, :3], digit=2)
+      >>> mixed = run.activations("1+2", "post_mlp", digit=2, edits=edit)["post_mlp"]
+      >>> np.isclose(mixed, other).sum(axis=2).tolist()
+      [[3], [3]]
+    """
+    rows = np.asarray(directions, np.float32)
+    gram = rows @ rows.swapaxes(1, 2) if rows.ndim == 3 else None
+    if gram is None or not np.allclose(gram @ gram, gram, atol=1e-3):
+        raise InputError("directions must be orthonormal rows, of shape (seed, dimension, width).")
+    values = rows[:, None], *patch(name, activation).values
+    return Edit(name, _swap, values, digit, position, slot=slot)
+
+
+def _swap(activation: Array, directions: Array, *other: Array) -> Array:
+    if (width := directions.shape[1]) not in (
+        activation.shape[-1],
+        math.prod(activation.shape[-2:]),
+    ):
+        raise InputError(f"The directions have {width} entries, not {activation.shape[-1]}.")
+    change = (_replace(activation, *other) - activation).reshape(-1, width)
+    return activation + (change @ directions.T @ directions).reshape(activation.shape)
 
 
 def _per_problem(direction: ArrayLike) -> NDArray[np.float32]:

@@ -23,6 +23,7 @@ class Purpose(enum.IntEnum):
     POOL = 8
     # Which of a mixture's parts each row of a batch is from.
     PARTS = 9
+    METRICS = 10
 
 
 def key_for(seed: ArrayLike, purpose: Purpose, step: ArrayLike = 0) -> PRNGKeyArray:

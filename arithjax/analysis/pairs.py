@@ -1,24 +1,63 @@
-"""Clean and corrupted problems for patching."""
+"""Clean and corrupted problems for patching activations and edges."""
 
 import contextlib
 import os
 import random
-from typing import Any
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
 
 from arithjax import read_problems
 from arithjax.errors import InputError, NotEnoughData
 from arithjax.tasks import Problems
 from arithjax.toolkit import Contrast, Samples, shuffled_by_content
 
+# A logit difference that is too small to divide by.
+LEAST_DIFFERENCE = 1e-4
+
 _PAIRS, _PROBLEMS_FOR_CONTRAST = 100, 1000
 # Problems tried for a first pair.
 _TRIES = 200
 
 
+class Pairs(NamedTuple):
+    """The corrupted problems, the clean ones, and where their answers' two tokens are predicted."""
+
+    corrupted: Problems
+    clean: Problems
+    position: Any
+    tokens: Any
+
+    def difference(self, logits: Float[Array, "pair position vocab"]) -> Float[Array, " pair"]:
+        """The clean token's logit, less the corrupted one's."""
+        right, wrong = logits[
+            np.arange(len(logits))[:, None], self.position[:, None], self.tokens
+        ].T
+        return right - wrong
+
+
+def pairs_of(
+    samples: Samples, corrupted: Any, contrast: str | None
+) -> tuple[Problems, Pairs, dict[str, int]]:
+    """The clean problems; the pairs, with a seed axis of length 1; and their counts, as metrics."""
+    if corrupted is None:
+        clean, other, of_contrast = samples.once(contrast_pairs, contrast)
+        counts = {"pairs": clean.size, "contrast_pairs": clean.size if of_contrast else 0}
+    else:
+        clean, other = given_pairs(samples, corrupted)
+        counts = {"pairs": clean.size}
+    tokens = np.stack([samples.answer_tokens(x) for x in (clean, other)], axis=1)
+    position = samples.run.position(clean, **samples.place.keyword)
+    pairs = Pairs(samples.as_shown(other), samples.as_shown(clean), position, tokens)
+    return clean, jax.tree.map(lambda x: x[None], pairs), counts
+
+
 def given_pairs(samples: Samples, corrupted: Any) -> tuple[Problems, Problems]:
     run, task, clean, place = samples.run, samples.task, samples.given, samples.place
     if samples.part is not None:
-        raise InputError("Give patching your own pairs or a part, not both.")
+        raise InputError("Give your own pairs or a part, not both.")
     if not clean:
         raise InputError("corrupted needs the clean problems too, as `problems`.")
     listed = read_problems(corrupted) if isinstance(corrupted, str | os.PathLike) else corrupted

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from arithjax import Run
-from arithjax.analysis.pairs import contrast_pairs, given_pairs
+from arithjax.analysis.pairs import LEAST_DIFFERENCE, Pairs, pairs_of
 from arithjax.tasks import Problems
 from arithjax.toolkit import (
     EACH_SEED,
@@ -43,16 +43,6 @@ from arithjax.toolkit import (
 ENOUGH = 0.8
 # Patches that are vmapped together, and so share the work before their site.
 _AT_ONCE = 4
-_LEAST_DIFFERENCE = 1e-4
-
-
-class Pairs(NamedTuple):
-    """The corrupted problems, the clean ones, and where their answers' two tokens are predicted."""
-
-    corrupted: Problems
-    clean: Problems
-    position: Any
-    tokens: Any
 
 
 class Swept(NamedTuple):
@@ -85,9 +75,7 @@ class Sweep:
         def difference(problems: Problems, edit: Any = None) -> tuple[Float[Array, " pair"], Array]:
             hooks = {self.site: edit} if edit else {}
             logits, kept = self.run.apply(params, problems, hooks, keep=self.site)
-            rows = jnp.arange(len(logits))[:, None]
-            right, wrong = logits[rows, pairs.position[:, None], pairs.tokens].T
-            return right - wrong, kept[self.site]
+            return pairs.difference(logits), kept[self.site]
 
         def edited(edit: Any) -> Float[Array, " pair"]:
             return difference(pairs.corrupted, edit)[0]
@@ -118,15 +106,16 @@ class Patching(OfHeads, WithContrast, WithSize):
     unprinted = (*OfHeads.unprinted, "effect")
 
     corrupted: Unchecked | None = option(
-        None, "for patching, a file with a corrupted problem for each of --problems"
+        None, "for patching and edges, a file with a corrupted problem for each of --problems"
     )
     method: Literal["exact", "attribution"] = option(
-        "exact", "for patching, exact (default) or attribution, its linear estimate"
+        "exact", "exact; or its linear estimate: attribution for patching, eap_ig for edges"
     )
 
     def measure(self, run: Run, step: int) -> list[Record]:
         sites, heads = every_layer(run, self.site or "head_mix"), self.matched_heads(run, step)
-        (clean, pairs, counts), effects = self._pairs(run), {}
+        clean, pairs, counts = pairs_of(self.samples(run), self.corrupted, self.contrast)
+        effects = {}
         roles = {site: run.roles(clean, site) for site in sites}
         for site in sites:
             sweep = Sweep(run, site, self.method == "exact")
@@ -138,7 +127,7 @@ class Patching(OfHeads, WithContrast, WithSize):
         def one_seed(high: float, low: float, *gains: NDArray) -> Iterator[Record]:
             ends = {"clean_logit_difference": high, "corrupted_logit_difference": low}
             yield from records(ends | counts)
-            if abs(high - low) < _LEAST_DIFFERENCE:
+            if abs(high - low) < LEAST_DIFFERENCE:
                 return
             of_heads = []
             for site, gain in zip(sites, gains, strict=True):
@@ -182,19 +171,6 @@ class Patching(OfHeads, WithContrast, WithSize):
             f"{ENOUGH:.0%} of the logit difference."
         )
         return ([said] if len(alone) else []) + super().findings(table)
-
-    def _pairs(self, run: Run) -> tuple[Problems, Pairs, dict[str, int]]:
-        samples = self.samples(run)
-        if self.corrupted is None:
-            clean, other, of_contrast = samples.once(contrast_pairs, self.contrast)
-            counts = {"pairs": clean.size, "contrast_pairs": clean.size if of_contrast else 0}
-        else:
-            clean, other = given_pairs(samples, self.corrupted)
-            counts = {"pairs": clean.size}
-        tokens = np.stack([samples.answer_tokens(x) for x in (clean, other)], axis=1)
-        position = run.position(clean, **samples.place.keyword)
-        pairs = Pairs(samples.as_shown(other), samples.as_shown(clean), position, tokens)
-        return clean, jax.tree.map(lambda x: x[None], pairs), counts
 
 
 def _by_role(gains: NDArray, role: NDArray) -> NDArray[np.float64]:

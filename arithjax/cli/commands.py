@@ -277,7 +277,8 @@ def _machine(flags: Namespace) -> dict[str, Any]:
     elif flags.coordinator or flags.distributed or cluster.detected():
         cluster.join(*given)
     settings = {
-        name: getattr(flags, name) for name in ("seeds_at_once", "memory_gb", "tensorboard")
+        name: getattr(flags, name)
+        for name in ("seeds_at_once", "memory_gb", "tensorboard", "wandb")
     }
     return settings | {"progress": not flags.quiet}
 

@@ -156,6 +156,7 @@ def _training_flags(parser: Parser) -> None:
     parser.flag("--seeds-at-once", "seeds vmapped together on a device", metavar="N")
     parser.flag("--memory-gb", "memory to plan for on each device", metavar="GB")
     parser.flag("--tensorboard", "also log for TensorBoard", action="store_true")
+    parser.flag("--wandb", "also log to Weights & Biases", action="store_true")
     parser.flag("--quiet", "show no progress", action="store_true")
     parser.flag(
         "--distributed",

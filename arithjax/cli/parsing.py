@@ -13,7 +13,7 @@ from arithjax.errors import InputError, unknown
 
 _OVERRIDE = "--config."
 # When one of these is repeated, its values join.
-_LISTS = ("--only", "--step", "--decoders", "--features", "--thresholds")
+_LISTS = ("--only", "--step", "--decoders", "--dimensions", "--features", "--thresholds")
 _REPEATABLE = ("--over", "--import", "--flagfile")
 
 

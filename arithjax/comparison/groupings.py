@@ -28,9 +28,8 @@ def spelled_alike(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
 
 
 def is_by_head(table: pd.DataFrame) -> bool:
-    return "head" in table or (
-        "part" in table and table["part"].astype(str).str.contains(r"head_\d+$").any()
-    )
+    names = table.filter(["part", "sender"]).to_numpy(str).ravel()
+    return "head" in table or bool(pd.Series(names, dtype=str).str.contains(r"head_\d+$").any())
 
 
 def groupings_of(

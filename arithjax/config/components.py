@@ -1,4 +1,4 @@
-"""The one registry of tasks, models, objectives, decoders, optimizers, analyses and studies."""
+"""The one registry of components: tasks, models, objectives, analyses and all other kinds."""
 
 import collections
 import dataclasses
@@ -26,6 +26,7 @@ _SHIPPED_IN = {
     "objective": "arithjax.objectives",
     "decoder": "arithjax.decoders",
     "optimizer": "arithjax.optimizers",
+    "metric": "arithjax.metrics",
     "study": "arithjax.papers",
 }
 _REGISTRY: dict[str, dict[str, Any]] = collections.defaultdict(dict)
@@ -83,7 +84,7 @@ def find(kind: str, name: object) -> Any:
     if isinstance(name, _Name):
         return name.component
     if (found := lookup(kind, name)) is None:
-        setting = kind if kind in ("analysis", "decoder", "study") else f"{kind}.name"
+        setting = kind if kind in ("analysis", "decoder", "metric", "study") else f"{kind}.name"
         raise InputError(
             f"{unknown(setting, name, registered(kind))} If it is your own {kind}, import the "
             "file that defines it first, or pass --import=FILE."
@@ -136,7 +137,7 @@ def import_file(file: str | os.PathLike[str]) -> list[Any]:
     if not defined:
         raise InputError(
             f"{path} defines no component: subclass arithjax.Task, SequenceTask, Mixture, Model, "
-            "Objective, Decoder, Optimizer, Analysis or Study, and give it a `name`."
+            "Objective, Decoder, Optimizer, Metric, Analysis or Study, and give it a `name`."
         )
     return defined
 

@@ -44,6 +44,7 @@ class TrainConfig:
 class EvalConfig:
     every: int = bounded(250, 1, MAX_STEPS)
     size: int = bounded(512, 1, MAX_SET_SIZE)
+    metrics: tuple[str, ...] = implied(())
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,6 @@ def from_params(config: Any, params: Params, workdir: PathLike) -> Run:
             del metrics["loss"], metrics["gradient_norm"]
             if not writer.lineage.knows_training:
                 del metrics["train_accuracy"]
-            Logbook(writer, tensorboard=False).record(step, metrics)
+            Logbook(writer).record(step, metrics)
             directory.checkpoints.write(step, weights, origin(writer.config))
     return Run(directory.path, _trained=checked)

@@ -1,5 +1,7 @@
 """The Flax model's attention: the reference for every kernel's."""
 
+from collections.abc import Mapping
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -18,12 +20,18 @@ class Attention(BuiltIn):
         hooks: Hooks,
         mask: Bool[Array, "#batch #query #key"],
         memory: Float[Array, "batch key source"] | None = None,
+        changes: Mapping[str, Float[Array, "batch _ head model"]] | None = None,
     ) -> Float[Array, "batch query model"]:
+        """`changes` are to what each head's query, key or value reads."""
         width, heads, matmul = self.config.d_model, self.config.n_heads, self.ops.precision.matmul
 
         def project(inputs: Array, name: str) -> Array:
-            projected = self.dense(width, name)(inputs)
-            return hooks(name, projected.reshape(*inputs.shape[:2], heads, -1))
+            dense = self.dense(width, name)
+            projected = dense(inputs).reshape(*inputs.shape[:2], heads, -1)
+            if changes and name in changes:
+                kernel = dense.variables["params"]["kernel"].reshape(inputs.shape[2], heads, -1)
+                projected += matmul("bphm,mhd->bphd", changes[name], kernel).astype(projected.dtype)
+            return hooks(name, projected)
 
         source = x if memory is None else memory
         query, key, value = project(x, "query"), project(source, "key"), project(source, "value")

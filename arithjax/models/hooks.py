@@ -64,6 +64,9 @@ class Hooks:
         name = self._full(name)
         return self.keep is None or name in self.keep or name in self.edits
 
+    def changes(self, name: str) -> bool:
+        return self._full(name) in self.edits
+
     def counting(self, repeated: Collection[str]) -> "Hooks":
         """These hooks, for one forward pass of a model that uses those names more than once."""
         return replace(self, repeated=repeated, calls=collections.Counter())
@@ -104,7 +107,8 @@ NO_HOOKS = Hooks()
 # The endings of names. For one problem, these are (head, query, key).
 _BY_QUERY_AND_KEY = ("pattern", "scores")
 # These are (position, head, channel).
-_BY_HEAD = ("query", "key", "value", "head_mix", "head_output")
+PROJECTIONS = ("query", "key", "value")
+_BY_HEAD = (*PROJECTIONS, *(f"{x}_input" for x in PROJECTIONS), "head_mix", "head_output")
 
 
 def require_known_axes(name: str, shape: tuple[int, ...]) -> None:
@@ -141,4 +145,5 @@ def pattern_of(name: str) -> str:
 
 def is_of_source(name: str) -> bool:
     """Whether its positions are those of an encoder's input, so that none predicts a digit."""
-    return name.startswith("encoder.") or name.endswith(("cross_key", "cross_value"))
+    is_crossed = name.removesuffix("_input").endswith(("cross_key", "cross_value"))
+    return name.startswith("encoder.") or is_crossed

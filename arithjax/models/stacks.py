@@ -1,6 +1,7 @@
 """The Flax transformers: the reference for every kernel, and what interventions run on."""
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,9 +10,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from arithjax.models.attention import Attention
 from arithjax.models.functions import position_table
-from arithjax.models.hooks import NO_HOOKS, Hooks, Rows
+from arithjax.models.hooks import NO_HOOKS, PROJECTIONS, Hooks, Rows
 from arithjax.models.layers import BuiltIn, Unembed
-from arithjax.models.parts import Parts
+from arithjax.models.parts import Parts, is_built_in
+
+# What a sublayer makes of the residual stream, under some hooks.
+Read = Callable[..., Array]
 
 
 class Embed(BuiltIn):
@@ -49,28 +53,54 @@ class Layer(nn.Module):
         parts, config = self.parts, self.parts.config
         rows = Rows(np.arange(len(x))[:, None], np.arange(x.shape[1])[None])
 
-        def sublayer(x: Array, name: str, update: Callable[[Array, Hooks], Array]) -> Array:
-            def norm(x: Array) -> Array:
-                return parts.bound(parts.norm, f"{name}_norm")(x, hooks.within(f"{name}_norm."))
+        def norm_of(name: str) -> Callable[..., Array]:
+            bound = parts.bound(parts.norm, f"{name}_norm")
+            return lambda x, own=hooks: bound(x, own.within(f"{name}_norm."))
 
-            inputs = norm(x) if config.norm == "pre" else x
+        def sublayer(x: Array, name: str, update: Callable[[Read, Hooks], Array]) -> Array:
+            norm = norm_of(name)
+            read: Read = norm if config.norm == "pre" else _unchanged
             # A user's part may name its own result too.
-            written = hooks(f"{name}_output", update(inputs, hooks.ignoring(f"{name}_output")))
+            written = hooks(f"{name}_output", update(read, hooks.ignoring(f"{name}_output")))
             x += parts.dropout(name, written, hooks, rows)
             return hooks(f"post_{name}", norm(x) if config.norm == "post" else x)
 
-        attention = parts.bound(parts.attention, "attention")
-        whole_mask = jnp.broadcast_to(mask, (len(x), *mask.shape[1:]))
-        x = sublayer(x, "attention", lambda h, own: attention(h, own, mask=whole_mask))
-        if memory is not None:
-            states, present = memory
+        def attend(read: Read, own: Hooks) -> Array:
+            options = {"mask": jnp.broadcast_to(mask, (len(x), *mask.shape[1:]))}
+            if is_built_in(parts.attention):
+                options |= {"changes": _changes(own, config.n_heads, *[(x, read)] * 3)}
+            return parts.bound(parts.attention, "attention")(read(x), own, **options)
+
+        def attend_across(read: Read, own: Hooks) -> Array:
+            assert memory is not None
+            (states, present), own = memory, own.within("cross_")
+            changes = _changes(own, config.n_heads, (x, read), *[(states, _unchanged)] * 2)
             cross = Attention(config, parts.ops, name="cross_attention")
-            x = sublayer(
-                x,
-                "cross_attention",
-                lambda h, own: cross(h, own.within("cross_"), present[:, None], states),
-            )
-        return sublayer(x, "mlp", parts.bound(parts.mlp, "mlp")) if config.d_mlp else x
+            return cross(read(x), own, present[:, None], states, changes)
+
+        def transform(read: Read, own: Hooks) -> Array:
+            return parts.bound(parts.mlp, "mlp")(read(hooks("mlp_input", x)), own)
+
+        x = sublayer(x, "attention", attend)
+        if memory is not None:
+            x = sublayer(x, "cross_attention", attend_across)
+        return sublayer(x, "mlp", transform) if config.d_mlp else x
+
+
+def _unchanged(x: Array, _: Hooks = NO_HOOKS) -> Array:
+    return x
+
+
+def _changes(hooks: Hooks, heads: int, *inputs: tuple[Array, Read]) -> Any:
+    """Names each head's own copy of what its query, key and value read. Only an edit costs any
+    work: what it changes after the norm."""
+    changes = {}
+    for name, (x, read) in zip(PROJECTIONS, inputs, strict=True):
+        is_edited = hooks.changes(site := f"{name}_input")
+        copies = hooks(site, x[:, :, None].repeat(heads, axis=2))
+        if is_edited:
+            changes[name] = read(copies, hooks.silenced()) - read(x, hooks.silenced())[:, :, None]
+    return changes
 
 
 class Stack(nn.Module):

@@ -25,6 +25,7 @@ from arithjax.toolkit.plots import (
 _MOST_NAMED = 32
 _TRAIN, _HELD_OUT = ("train", LineStyle(BLUE)), ("held-out", LineStyle(VERMILION, "--"))
 _TEST = "test, not known to be held out", LineStyle(GREY, "--")
+_TESTED = ("held_out_accuracy", "test_accuracy")
 _BY_PART = "test exact match, by part"
 _PICTURE: dict[str, dict[str, tuple[str | None, LineStyle]]] = {
     "loss": {"loss": _TRAIN, "held_out_loss": _HELD_OUT, "test_loss": _TEST},
@@ -52,14 +53,23 @@ def plot_training(run: Run | PathLike) -> Figure:
     """
     run = run if isinstance(run, Run) else Run(run)
     log = run.metrics.query("step > 0")
-    picture, parts = dict(_PICTURE), [x for x in log["metric"].unique() if "_accuracy/" in x]
+    families: dict[str, list[str]] = {}
+    for metric in log["metric"].unique():
+        families.setdefault(metric.partition("/")[0], []).append(metric)
+    picture = dict(_PICTURE)
+    parts = [x for name in _TESTED for x in families.get(name, ()) if x != name]
     # The colours of the other panels mean train and held-out.
     picture[_BY_PART] = {x: (x.partition("/")[2], nth_line(i)) for i, x in enumerate(parts, 2)}
+    ours = {"diverged_at", *(metric for lines in _PICTURE.values() for metric in lines)}
+    for name in (name for name in families if name not in ours):
+        members = enumerate(sorted(families[name], key=lambda x: (len(x), x)))
+        picture[name] = {x: (x.partition("/")[2] or None, nth_line(i)) for i, x in members}
     shown = {label: lines for label, lines in picture.items() if log["metric"].isin(lines).any()}
     if not shown:
         raise NotEnoughData(f"{run.path} has logged no training step to draw.")
     with style.styled():
         figure, panels = style.new_figure(len(shown), columns=2, height=3.2)
+        further = []
         for axes, (label, lines) in zip(panels, shown.items(), strict=True):
             for metric, (name, line) in lines.items():
                 if len(table := select(log, metric)):
@@ -70,13 +80,23 @@ def plot_training(run: Run | PathLike) -> Figure:
                 axes.set_xscale("linear")
                 step_axis(axes)
                 continue
+            values = log.loc[log["metric"].isin(lines), "value"]
             if label == "exact match":
                 share_axis(axes, label)
-            elif (log.loc[log["metric"].isin(lines), "value"] > 0).any():
+            elif (values > 0).any() if label in _PICTURE else (values > 0).all():
                 axes.set_yscale("log")
             style.plain_log_ticks(axes)
+            if label not in _PICTURE:
+                further.append(axes)
         diverged = f", {len(run.diverged)} diverged" if run.diverged else ""
         figure.suptitle(f"{run.path.name[:50]}: {len(run.seeds)} seed(s){diverged}", fontsize=11)
+        # Those of `eval.metrics` reuse the colours, and so have legends of their own.
+        for axes in (
+            x for x in further if 0 < len(x.get_legend_handles_labels()[0]) <= _MOST_NAMED
+        ):
+            axes.legend(ncols=2, fontsize=7)
+        for line in (line for axes in further for line in axes.lines):
+            line.set_label("_")
         style.legend_below(figure)
     return figure
 

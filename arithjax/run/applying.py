@@ -14,8 +14,7 @@ from arithjax.errors import InputError
 from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks
 from arithjax.models.layout import Seq2Seq, SingleStack
-from arithjax.models.network import BoundModel, Network
-from arithjax.randomness import Purpose, key_for
+from arithjax.models.network import Network
 from arithjax.run.arguments import site_of
 from arithjax.tasks.tokens import MASK, Problems
 from arithjax.training.step import Trainer
@@ -39,22 +38,8 @@ def apply(
 
 
 def loss(trainer: Trainer, params: Params, problems: Problems, key: Array | None) -> Array:
-    whole, trained = trainer.network, trainer.trained
-    params, batch = _weights(whole, params), _problems(whole, problems)
-    model_key, mask_key = (
-        (None, key_for(0, Purpose.MASKS)) if key is None else jax.random.split(key)
-    )
-
-    def on(network: Network) -> Array:
-        model = BoundModel(network.reference, params, Hooks(key=model_key))
-        return trainer.config.objective.loss(model, network.trim(batch), mask_key)
-
-    if trained is whole:
-        return on(whole)
-    # Training has room only for its own lengths, and a loss may count the padding.
-    spec = trained.layout.spec
-    fits = spec.vocabulary.is_padding(batch.prompt[:, spec.prompt_length :]).all()
-    return jax.lax.cond(fits, lambda: on(trained), lambda: on(whole))
+    model = trainer.measured(_weights(trainer.network, params))
+    return model.loss(_problems(trainer.network, problems), key)
 
 
 def _weights(network: Network, params: Params) -> Params:

@@ -19,7 +19,7 @@ def train(config: Any, workdir: PathLike | None = None, **machine: Any) -> Run:
     Args:
       config: a preset's name ("c2:mdm,quick"), or a ConfigDict such as `arithjax.preset` gives.
       workdir: by default a readable name under runs/.
-      **machine: `seeds_at_once`, `memory_gb`, `progress` and `tensorboard`.
+      **machine: `seeds_at_once`, `memory_gb`, `progress`, `tensorboard` and `wandb`.
 
     Returns:
       The finished run.

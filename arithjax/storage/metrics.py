@@ -23,8 +23,11 @@ class LogEntry(NamedTuple):
 
 
 _HEADER = ",".join(LogEntry._fields)
-# The values that the metrics can take. A user's loss may be negative.
-BOUNDS = {"*_accuracy": (0, 1), "*_accuracy/*": (0, 1), "*_norm": (0, math.inf)}
+# The values that our own metrics can take. A user's loss may be negative.
+BOUNDS = {
+    **{f"{x}_accuracy{part}": (0, 1) for x in ("train", "held_out", "test") for part in ("", "/*")},
+    **dict.fromkeys(["weight_norm", "gradient_norm"], (0, math.inf)),
+}
 _TYPES = LogEntry.__annotations__
 # A seed's entries for a step end with one of these.
 _LAST_METRICS = ("held_out_accuracy", "test_accuracy", "diverged_at")

@@ -26,6 +26,8 @@ from arithjax.tasks.scratchpads import Scratchpads
 from arithjax.tasks.spelling import Words
 from arithjax.tasks.tokens import (
     ANSWER,
+    EOS,
+    PAD,
     RESERVED,
     Choices,
     Place,
@@ -69,6 +71,7 @@ class TokenTask(Component):
       probed: the features that probes look for. By default, all with two values.
       contrast: the two-valued feature whose direction is measured and erased. By default the first.
       contrast_within: a feature within whose groups that direction is taken.
+      variable: the feature that `interchange` looks for, if the task defines `answer_if`.
       distributions: the values that `data.distribution` may take.
     """
 
@@ -78,6 +81,7 @@ class TokenTask(Component):
     probed: ClassVar[tuple[str, ...]] = ()
     contrast: ClassVar[str | None] = None
     contrast_within: ClassVar[str | None] = None
+    variable: ClassVar[str | None] = None
     distributions: ClassVar[tuple[str, ...]] = ("uniform",)
 
     use_scratchpad: bool = scratchpad_setting(on=False)
@@ -317,6 +321,24 @@ class TokenTask(Component):
     ) -> Iterator[Problem]:
         """Problems that differ a little from this one and are as long, whose answers agree with
         its answer before `place` and differ there."""
+        raise NotImplementedError
+
+    def tokens_if(self, value: Any, problem: Problem, place: Place) -> NDArray[np.int32] | None:
+        """The answer's tokens if `variable` had that value, after the problem's own scratchpad.
+        None if there is no room for them."""
+        part, own = self.in_own_terms(problem)
+        if (plain := part.plain_tokens_if(value, own, place)) is None:
+            return None
+        spec, answer = self.token_spec, np.array(self.encode([problem]).answer[0])
+        words = [part.plain_spec.vocabulary.names[token] for token in plain]
+        words = [word for word in words if word != PAD]
+        words += [EOS] if spec.answers_end and EOS not in words else []
+        start = int(spec.graded_start(answer))
+        words += [PAD] * (len(answer) - start - len(words))
+        answer[start:] = [spec.vocabulary[word] for word in words]
+        return answer
+
+    def plain_tokens_if(self, value: Any, problem: Problem, place: Place) -> NDArray | None:
         raise NotImplementedError
 
     def baseline_scores(self, problem: Problem) -> dict[str, bool]:

@@ -1,3 +1,5 @@
+from .curvature import top_eigenvalue as top_eigenvalue
+from .curvature import trained_weights as trained_weights
 from .features import Contrast as Contrast
 from .features import choose_features as choose_features
 from .heads import Heads as Heads

@@ -19,6 +19,8 @@ from arithjax.tasks.tokens import MASK, Problems, place_of
 
 T = TypeVar("T")
 
+_MOST_IN_A_BATCH = 4096
+
 
 def answer_input(run: Run) -> Literal["true", "masked"]:
     """What the papers put in the answer's place, so that all seeds read the same tokens."""
@@ -77,8 +79,12 @@ class Samples:
 
     def once(self, function: Callable[..., T], *arguments: Hashable) -> T:
         """`function(self, *arguments)`, kept for the other checkpoints."""
-        if (key := (function, *arguments)) not in self._kept:
-            self._kept[key] = function(self, *arguments)
+        return self.kept((function, *arguments), lambda: function(self, *arguments))
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The same, for what `key` alone decides."""
+        if key not in self._kept:
+            self._kept[key] = make()
         return self._kept[key]
 
     @functools.cached_property
@@ -148,6 +154,15 @@ class Samples:
     def training(self, site: str) -> Sample:
         """Each seed's fixed training set or the user's problems, less those without the place."""
         return self._training_at_place if self.at(site) else self._training
+
+    @functools.cached_property
+    def training_batch(self) -> Problems:
+        """For `Run.loss`, with a seed axis: each seed's fixed set, or the user's problems."""
+        if self.given:
+            return Problems(*(x[None] for x in self.test_problems))
+        sets = self.run.training_set
+        keep = [self._of_part(sets.take(index)) for index in range(sets.size)]
+        return _stacked(sets, [rows[: self._size or _MOST_IN_A_BATCH] for rows in keep])
 
     def held_out(self, site: str) -> Sample:
         """The distinct test problems, less those without the place."""

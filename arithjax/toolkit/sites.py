@@ -31,12 +31,14 @@ def every_layer(run: Run, ending: str) -> list[str]:
     return named(run, ending)
 
 
-def choose_site(run: Run, asked: str | None, *, whole_problem: bool = False) -> str:
+def choose_site(
+    run: Run, asked: str | None, *, whole_problem: bool = False, by_head: bool = False
+) -> str:
     """By default the residual stream just before the last MLP; for a fact about the whole problem,
-    the encoder's output if there is one."""
+    the encoder's output if there is one. `by_head` allows one that has a vector for each head."""
     if asked:
         name = full_name(asked, run.activation_names)
-        if len(run.activation_shapes[name]) != 2:
+        if len(run.activation_shapes[name]) != 2 and not (by_head and head_axis(name) == 1):
             raise InputError(f"site must have one vector a position, and {name} has not.")
         return name
     if has_encoder(run):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from arithjax.errors import NotEnoughData
 from arithjax.models.functions import Params
+from arithjax.models.hooks import NO_HOOKS
 from arithjax.models.parts import Parts, is_built_in
 from arithjax.models.settings import TransformerSettings
 from arithjax.run import Run
@@ -43,6 +44,20 @@ class OutputStack:
     def normalize(self, weights: Params, name: str, x: Array) -> Array:
         """By the norm `name` among the `weights` of a layer or of the stack."""
         return self.parts.in_float32().normalize(weights, name, x)
+
+    @property
+    def row_wise_sites(self) -> tuple[str, ...]:
+        """The residual streams after the last attention, from which each position goes on alone."""
+        layer = self.prefix + self.settings.layer_sequence[-1][1]
+        return f"{layer}post_{'cross_' if self.prefix else ''}attention", f"{layer}post_mlp"
+
+    def logits_from(self, params: Params, site: str, x: Array) -> Array:
+        """The rest of the model, on vectors (..., model) at one of the `row_wise_sites`."""
+        parts, stack = self.parts.in_float32(), self.weights(params)
+        if self.settings.d_mlp and site == self.row_wise_sites[0]:
+            layer = stack[self.settings.layer_sequence[-1][0]]
+            x = parts.after(layer, "mlp", x + parts.mlp_update(layer, x, NO_HOOKS))
+        return parts.logits(stack, x)
 
     def unembedding(self, stack: Params) -> tuple[Any, Any]:
         """The matrix (model, vocab), and the bias."""

@@ -58,7 +58,7 @@ class Ensemble:
     def compile_ahead(self, start: int, stop: int) -> None:
         """Starts on the programs for those steps, side by side, and returns."""
         for tuned in sorted({self._is_tuned(start + 1), self._is_tuned(stop)}):
-            for name in "advance", "evaluate":
+            for name in "advance", "evaluate", *(["measure"] if self._config.eval.metrics else []):
                 self._lowered(name).compile_ahead(tuned=tuned)
 
     def warm_up(self, step: int) -> None:
@@ -103,6 +103,16 @@ class Ensemble:
         tuned = None if once else self._is_tuned(step)
         chunks = self._compiled("evaluate")(*arguments, shared=(np.int32(step),), tuned=tuned)
         return self._by_run(self._sharding.gather(chunks))
+
+    def measure(self, step: int) -> list[dict[str, Any]]:
+        """`eval.metrics`."""
+        if not self._config.eval.metrics:
+            return [{} for _ in self.frozen]
+        arguments = self._carry, self._constants, self._fixed, self._tested
+        program, shared = self._compiled("measure"), (np.int32(step),)
+        return self._by_run(
+            self._sharding.gather(program(*arguments, shared=shared, tuned=self._is_tuned(step)))
+        )
 
     def states(self) -> list[TrainState]:
         return self._by_run(self._sharding.gather([carry.state for carry in self._carry]))

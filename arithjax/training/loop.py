@@ -11,9 +11,9 @@ from arithjax.ensemble import cluster
 from arithjax.ensemble.sharding import SeedSharding
 from arithjax.errors import Interrupted
 from arithjax.models.functions import Params
-from arithjax.training import capacity, checks
+from arithjax.training import capacity, checks, dashboards
 from arithjax.training.ensemble import Ensemble
-from arithjax.training.logbook import Logbook, require_tensorboard
+from arithjax.training.logbook import Logbook
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import Progress, describe_graft, describe_problems, say
 from arithjax.training.saver import Saver
@@ -37,8 +37,7 @@ def train_runs(writers: Sequence[RunWriter], machine: MachineSettings, label: st
     cluster.require_one_job(
         workdir=[x.directory.path for x in writers], config=[x.config.to_dict() for x in writers]
     )
-    if machine.tensorboard:
-        require_tensorboard()
+    dashboards.require_installed(machine)
     groups: dict[object, list[RunWriter]] = {}
     for writer in writers:
         if not writer.finished:
@@ -176,15 +175,14 @@ class _Training:
         capacity.require_disk(self._writers[0].directory.path, disk)
         for writer in self._writers:
             writer.claim(stack)
-            logbook = Logbook(writer, tensorboard=machine.tensorboard)
-            self._logbooks.append(stack.enter_context(contextlib.closing(logbook)))
+            self._logbooks.append(Logbook(writer, dashboards.opened(writer, machine, stack)))
 
     def _log(self, step: int) -> None:
-        metrics = self._ensemble.evaluate(step)
+        metrics = self._ensemble.evaluate(step), self._ensemble.measure(step)
 
         def record() -> None:
-            pairs = zip(self._logbooks, metrics, strict=True)
-            rows = [row for logbook, values in pairs for row in logbook.record(step, values)]
+            pairs = zip(self._logbooks, *metrics, strict=True)
+            rows = [row for logbook, *values in pairs for row in logbook.record(step, *values)]
             values = {
                 label: [r.value for r in rows if r.metric == name] for name, label in _SHOWN.items()
             }
@@ -194,14 +192,15 @@ class _Training:
 
     def _log_the_end(self) -> None:
         """For runs that are ended at the step at which they were stopped."""
-        metrics = self._ensemble.evaluate(self._start)
+        metrics = self._ensemble.evaluate(self._start), self._ensemble.measure(self._start)
 
         def record() -> None:
-            for writer, logbook, values in zip(self._writers, self._logbooks, metrics, strict=True):
+            by_run = zip(self._writers, self._logbooks, *metrics, strict=True)
+            for writer, logbook, values, further in by_run:
                 if self._start not in writer.directory.metrics.table()["step"].to_numpy():
                     # The last gradient is not saved.
                     del values["gradient_norm"]
-                    logbook.record(self._start, values)
+                    logbook.record(self._start, values, further)
 
         cluster.on_leader(record)
 

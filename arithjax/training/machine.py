@@ -14,10 +14,11 @@ class MachineSettings:
         and as many as fit on an accelerator.
       memory_gb: the memory to plan for on each device. By default, most of what there is.
       progress: whether to show a progress bar and notes.
-      tensorboard: whether to log the metrics for TensorBoard too.
+      tensorboard, wandb: whether to log the metrics there too.
     """
 
     seeds_at_once: int | None = bounded(None, 1, 10**6)
     memory_gb: float | None = bounded(None, 1e-6, 10**6)
     progress: bool = True
     tensorboard: bool = False
+    wandb: bool = False

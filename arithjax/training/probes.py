@@ -2,6 +2,7 @@
 each of them gives on fixed inputs."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from arithjax.config.components import is_shipped
 from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
+from arithjax.metrics.base import Measured, Metric, metrics_named, values_of
 from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks
 from arithjax.models.network import BoundModel, Network
@@ -82,6 +84,11 @@ def of_training(config: Config) -> Probes:
     def with_dropout(params: Params, batch: Problems) -> Array:
         return BoundModel(network, params, Hooks(key=key_for(0, Purpose.MODEL))).logits(*batch)
 
+    def measured(metric: Metric, params: Params, batch: Problems) -> Any:
+        model, key = Measured(config, network, network, params), key_for(0, Purpose.METRICS)
+        # Values of any size weigh alike.
+        return jax.tree.map(jnp.arcsinh, values_of(metric, model, batch, key))
+
     if not is_shipped(type(config.model)):
         probes["model's logits in training"] = _measure(with_dropout, network, config)
         initial = jax.tree.leaves(jax.device_get(network.initializer(np.int32(0))))
@@ -90,6 +97,9 @@ def of_training(config: Config) -> Probes:
         probes["objective's loss"] = _measure(gradient, network, config)
     if not is_shipped(type(config.optimizer)):
         probes["optimizer's updates"] = _updates(config, network)
+    for metric in (x for x in metrics_named(config.eval.metrics) if not is_shipped(type(x))):
+        probes[f"metric {metric.name}"] = _measure(partial(measured, metric), network, config)
+        probes[f"problems of the metric {metric.name}"] = [float(metric.on == "train")]
     return probes
 
 

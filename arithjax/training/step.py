@@ -12,11 +12,12 @@ import optax
 from jaxtyping import Array
 
 from arithjax import backend
-from arithjax.config.components import is_shipped
+from arithjax.config.components import is_shipped, lookup
 from arithjax.config.groups import CheckpointConfig, InitConfig
 from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
+from arithjax.metrics.base import Measured, metrics_named, values_of
 from arithjax.models.functions import Params
 from arithjax.models.hooks import Hooks
 from arithjax.models.network import BoundModel
@@ -254,6 +255,28 @@ class Trainer:
             ),
         }
 
+    def measured(self, params: Params) -> Measured:
+        return Measured(self.config, self.network, self.trained, params)
+
+    def measure(
+        self,
+        carry: Carry,
+        constants: Constants,
+        fixed: FixedSet | None,
+        tested: Tested,
+        step: Array,
+    ) -> dict[str, Array]:
+        """`eval.metrics`, as a program of their own, so that they change no other's rounding."""
+        model = self.measured(trees.merge(constants.frozen, self.evaluated(carry, constants, step)))
+        batches = {
+            "train": self.data.seen(constants.seed, fixed, carry.epoch, step),
+            "held_out": Problems(*(part.astype(jnp.int32) for part in tested.problems)),
+        }
+        key, found = key_for(constants.seed, Purpose.METRICS, step), {}
+        for metric in metrics_named(self.config.eval.metrics):
+            found |= values_of(metric, model, batches[metric.on], key)
+        return found
+
     @functools.cached_property
     def shapes(self) -> tuple[Carry, Constants, FixedSet | None]:
         """Those of `advance`'s first three arguments."""
@@ -317,7 +340,10 @@ def trainer_for(config: Config) -> Trainer:
     """A user's component may read state of its own, and a file may change, so their programs
     are never reused."""
     parts = config.task, config.model, config.objective, config.optimizer
-    if files_of(config.data) or not all(is_shipped(type(part)) for part in parts):
+    # A run opens without its metrics' code.
+    metrics = (lookup("metric", name) for name in config.eval.metrics)
+    kinds = [*map(type, parts), *metrics]
+    if files_of(config.data) or not all(kind and is_shipped(kind) for kind in kinds):
         return Trainer(config)
     program = dataclasses.replace(program_of(config), checkpoint=CheckpointConfig())
     if config.optimizer.clip_norm is None:

@@ -57,6 +57,9 @@ class RunWriter:
 
     def check(self) -> None:
         self.directory.require_own()
+        # Before anything is written, since a metric that cannot be traced is refused here.
+        if self.config.eval.metrics:
+            _ = self._probes
         if not self.directory.exists:
             self.parent = self.graft.parent if self.graft else self.parent
             return

@@ -196,7 +196,7 @@ def test_the_log_has_the_true_losses_norms_and_exact_shares(tmp_path):
     metrics = collections.defaultdict(
         lambda: np.zeros(2), {k: np.array(v) for k, v in counts.items()}
     )
-    entries = Logbook(RunWriter(run.config, tmp_path), tensorboard=False).record(30, metrics)
+    entries = Logbook(RunWriter(run.config, tmp_path)).record(30, metrics)
     assert [x.value for x in entries if x.metric == "train_accuracy"] == [0.7, 0.7]
 
 

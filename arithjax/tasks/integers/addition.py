@@ -42,7 +42,7 @@ class Addition(Task):
     symbol = "+"
     zero_padded = True
     accuracy_by: ClassVar = ("n_carry", "cascade")
-    contrast = "carry_in"
+    contrast = variable = "carry_in"
     contrast_within = "pair"
 
     digits: int = bounded(6, 1, 64)
@@ -81,6 +81,9 @@ class Addition(Task):
             "pair": a_digit * self.base + b_digit,
             "base_digit": (a_digit + b_digit) % self.base,
         }
+
+    def answer_if(self, carry: int, digit: int, a: int, b: int) -> int:
+        return self.answer(a, b) + (carry - self._carry_in(digit, a, b)) * self.base ** (digit - 1)
 
     def baselines(self, a: int, b: int) -> Mapping[str, int]:
         """`lookback` adds a carry only where the pair just below reaches the base by itself."""

@@ -21,7 +21,7 @@ class Collatz(Task):
     name = "collatz"
     accuracy_by: ClassVar = ("branch", "carry_depth", "output_length")
     probed: ClassVar = ("parity", "mod_4", "mod_8", "mod_16", "bit_2", "bit_3", "bit_4")
-    contrast = "parity"
+    contrast = variable = "parity"
     distributions: ClassVar = (
         "uniform",
         "log_uniform",
@@ -39,8 +39,13 @@ class Collatz(Task):
         return [range(1, self.max_n + 1)]
 
     def answer(self, n: int) -> int:
+        return self.answer_if(n % 2, 1, n)
+
+    def answer_if(self, parity: int, digit: int, n: int) -> int:
+        """`parity` chooses the first step's branch."""
         for _ in range(self.iterations):
-            n = self.multiplier * n + 1 if n % 2 else n // 2
+            n = self.multiplier * n + 1 if parity else n // 2
+            parity = n % 2
         return n
 
     def carry_depth(self, n: int) -> int:

@@ -82,6 +82,10 @@ class Task(TokenTask):
         """The answers of simple rules, to set a model's accuracy against."""
         return {}
 
+    def answer_if(self, value: Any, digit: int, *operands: Any, **_: Any) -> int:
+        """The answer if the feature `variable` had that value: at `digit`, if it is a digit's."""
+        raise InputError(f"The task {self.name!r} names a variable, and must define answer_if().")
+
     def position_ids(self, prompt: Array, scheme: str) -> tuple[Array, Array]:
         """By default each digit's place. No id may pass the longest number's length in tokens."""
         if self.use_scratchpad:
@@ -212,6 +216,14 @@ class Task(TokenTask):
     ) -> Iterator[Operands]:
         digit = self._digit_at(problem, place)
         return neighbours.counterfactuals(self, problem, digit, generator) if digit else iter(())
+
+    def plain_tokens_if(self, value: Any, problem: Operands, place: Place) -> NDArray | None:
+        if (digit := self._digit_at(problem, place)) is None:
+            return None
+        answer = int(self.answer_if(value, digit, *problem))
+        if not self.format.holds(answer):
+            return None
+        return self.format.encode([problem], [answer]).answer[0]
 
     def baseline_scores(self, problem: Operands) -> dict[str, bool]:
         return {name: x == self.answer(*problem) for name, x in self.baselines(*problem).items()}

@@ -31,7 +31,7 @@ class VariableAddition(Task):
     name = "variable_addition"
     symbol = "+"
     accuracy_by: ClassVar = ("digits", "lengths")
-    contrast = "carry_in"
+    contrast = variable = "carry_in"
 
     min_digits: int = bounded(1, 1, 64)
     digits: int = bounded(8, 1, 64)
@@ -54,6 +54,10 @@ class VariableAddition(Task):
     def digit_features(self, digit: int, a: int, b: int) -> Features:
         unit = self.base ** (digit - 1)
         return {"carry_in": (a % unit + b % unit) // unit}
+
+    def answer_if(self, carry: int, digit: int, a: int, b: int) -> int:
+        own = int(self.digit_features(digit, a, b)["carry_in"])
+        return a + b + (carry - own) * self.base ** (digit - 1)
 
     @functools.cached_property
     def format(self) -> Format:

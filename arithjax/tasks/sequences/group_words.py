@@ -47,6 +47,7 @@ class GroupWords(SequenceTask):
     """The product of `length` elements, from the left. The scratchpad is the prefixes' products."""
 
     name = "group_words"
+    variable = "state"
 
     group: str = "S3"
     length: int = bounded(12, 2, 1024)
@@ -65,6 +66,13 @@ class GroupWords(SequenceTask):
 
     def features(self, prompt: Prompt) -> Features:
         return {"odd": group_named(self.group).odd[self._states(prompt)[-1]]}
+
+    def slot_features(self, slot: int, prompt: Prompt) -> Features:
+        """`state` is the product of all elements but the last."""
+        return {"state": self._states(prompt)[-2]}
+
+    def answer_if(self, state: str, slot: int, prompt: Prompt) -> list[str]:
+        return [group_named(self.group).product[state][prompt[-1]]]
 
     def draw(self, key: PRNGKeyArray) -> tuple[Array, ...]:
         product = group_named(self.group).product

@@ -97,6 +97,10 @@ class SequenceTask(TokenTask):
         """The answers of simple rules, to set a model's accuracy against."""
         return {}
 
+    def answer_if(self, value: Any, slot: int, prompt: Prompt) -> Iterable[Any]:
+        """The answer if the feature `variable` had that value: at `slot`, if it is a slot's."""
+        raise InputError(f"The task {self.name!r} names a variable, and must define answer_if().")
+
     @functools.cached_property
     def plain_spec(self) -> TokenSpec:
         prompts, answers = (set(map(len, x)) for x in (self._answers, self._answers.values()))
@@ -230,6 +234,12 @@ class SequenceTask(TokenTask):
                 theirs = (*self._answer_to(other), EOS)
                 if theirs[:slot] == answer[:slot] and theirs[slot] != answer[slot]:
                     yield other
+
+    def plain_tokens_if(self, value: Any, problem: Prompt, place: Place) -> np.ndarray | None:
+        given = self.answer_if(value, place.number, problem)
+        answer = self._tokens(given, f"{self.name}.answer_if()")
+        fits = len(answer) in self._lengths[1]
+        return self._spelled([problem], [answer]).answer[0] if fits else None
 
     def baseline_scores(self, problem: Prompt) -> dict[str, bool]:
         answer = self._answer_to(problem)
