@@ -62,7 +62,7 @@ class Search:
 
     def __call__(self, params: Any, searched: Swaps, scored: Swaps, start: Array) -> Found:
         searched, scored = (self._with_vectors(params, x) for x in (searched, scored))
-        optimizer = optax.adam(optax.cosine_decay_schedule(_RATE, self.iterations))
+        optimizer = optax.adam(optax.cosine_decay_schedule(_RATE, self.iterations), b2=0.9)
 
         def accuracy(basis: Array | None) -> Array:
             right = self._logits(params, scored, basis).argmax(axis=-1) == scored.target
@@ -86,11 +86,13 @@ class Search:
 
             steps = jnp.arange(self.iterations)
             (matrix, _), _ = jax.lax.scan(step, (start, optimizer.init(start)), steps)
-            return basis_of(matrix), *jax.lax.map(
+            learned, random = jax.lax.map(
                 lambda x: accuracy(basis_of(x)), jnp.stack([matrix, start])
             )
+            return basis_of(matrix), learned, random
 
-        return Found(*jax.lax.map(search, jnp.array(self.dimensions)), accuracy(None))
+        basis, learned, random = jax.lax.map(search, jnp.array(self.dimensions))
+        return Found(basis, learned, random, accuracy(None))
 
     def _with_vectors(self, params: Any, swaps: Swaps) -> Swaps:
         """With the source's vectors at the site in its place; and the base's in its, if the rest of
@@ -183,7 +185,7 @@ class Interchange(AtSite, WithSize):
             raise InputError(f"dimensions must be at most {width}, the width of {site}.")
         swaps = samples.once(swaps_of, site, self.position)
         draws = (np.random.default_rng(x).normal(size=(sizes[-1], width)).T for x in run.seeds)
-        start = np.stack(list(draws)).astype(np.float32)
+        start = (np.stack(list(draws)) / width**0.5).astype(np.float32)
         search = Search(run, site, sizes, self.iterations, self.batch_size)
         given = *jax.tree.map(lambda x: x[None], swaps), start
         found = run.map_seeds(search, *given, step=step)

@@ -75,15 +75,15 @@ def _pairs(
 ) -> tuple[Problems, Problems, np.ndarray]:
     """For each problem, another whose value would change what is scored, and that answer. With
     `alike`, their prompts are as long."""
-    task, place, variable = samples.task, samples.place, samples.subject.variable
+    task, place, variable = samples.task, samples.place, str(samples.subject.variable)
     generator, found = random.Random(0), []
     tokens = task.encode(problems) if problems else samples.test_problems.take(slice(0))
     features, peers = [task.features_at(x, place) for x in problems], collections.defaultdict(list)
     if features and variable not in features[0]:
         raise NotEnoughData(f"The task's variable, {variable!r}, is no feature at {place}.")
     padding = task.token_spec.vocabulary.is_padding(tokens.prompt) & alike
-    for row, own in enumerate(padding):
-        peers[own.tobytes()].append(row)
+    for row, pads in enumerate(padding):
+        peers[pads.tobytes()].append(row)
 
     def scored(row: int, answer: np.ndarray) -> Any:
         one = Problems(tokens.prompt[row, None], answer[None])
@@ -93,10 +93,10 @@ def _pairs(
 
     for row, problem in enumerate(problems):
         others = generator.choices(peers[padding[row].tobytes()], k=_TRIES)
-        value = features[row].get(variable)
-        if value is not None and not np.array_equal(
-            task.tokens_if(value, problem, place), tokens.answer[row]
-        ):
+        if (value := features[row].get(variable)) is None:
+            continue
+        own = task.tokens_if(value, problem, place)
+        if own is None or (own != tokens.answer[row]).any():
             raise InputError(
                 f"With its own {variable}, answer_if() must give the answer to "
                 f"{task.problem_text(problem)}, and does not."

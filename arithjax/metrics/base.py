@@ -1,5 +1,6 @@
 """The metric interface, for one seed."""
 
+import numbers
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -121,7 +122,7 @@ def values_of(
     for words, value in values.items():
         if not all(map(_NAME.fullmatch, words)):
             raise InputError(f"A metric's name has letters, digits and _.+- alone, not {words}.")
-        if not isinstance(value, jax.typing.ArrayLike) or jnp.ndim(value):  # type: ignore[arg-type]
+        if not isinstance(value, numbers.Real) and getattr(value, "shape", None) != ():
             what = f"shape {value.shape}" if hasattr(value, "shape") else repr(value)
             raise InputError(
                 f"{metric.name}.measure() must give a scalar or a dict of them, not {what}."

@@ -61,9 +61,9 @@ def plot_training(run: Run | PathLike) -> Figure:
     # The colours of the other panels mean train and held-out.
     picture[_BY_PART] = {x: (x.partition("/")[2], nth_line(i)) for i, x in enumerate(parts, 2)}
     ours = {"diverged_at", *(metric for lines in _PICTURE.values() for metric in lines)}
-    for name in (name for name in families if name not in ours):
-        members = enumerate(sorted(families[name], key=lambda x: (len(x), x)))
-        picture[name] = {x: (x.partition("/")[2] or None, nth_line(i)) for i, x in members}
+    for family in (x for x in families if x not in ours):
+        members = enumerate(sorted(families[family], key=lambda x: (len(x), x)))
+        picture[family] = {x: (x.partition("/")[2] or None, nth_line(i)) for i, x in members}
     shown = {label: lines for label, lines in picture.items() if log["metric"].isin(lines).any()}
     if not shown:
         raise NotEnoughData(f"{run.path} has logged no training step to draw.")
@@ -95,8 +95,8 @@ def plot_training(run: Run | PathLike) -> Figure:
             x for x in further if 0 < len(x.get_legend_handles_labels()[0]) <= _MOST_NAMED
         ):
             axes.legend(ncols=2, fontsize=7)
-        for line in (line for axes in further for line in axes.lines):
-            line.set_label("_")
+        for drawn in (x for axes in further for x in axes.lines):
+            drawn.set_label("_")
         style.legend_below(figure)
     return figure
 

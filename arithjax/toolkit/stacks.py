@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
@@ -53,7 +55,7 @@ class OutputStack:
 
     def logits_from(self, params: Params, site: str, x: Array) -> Array:
         """The rest of the model, on vectors (..., model) at one of the `row_wise_sites`."""
-        parts, stack = self.parts.in_float32(), self.weights(params)
+        parts, stack = self.parts.in_float32(), jax.tree.map(jnp.asarray, self.weights(params))
         if self.settings.d_mlp and site == self.row_wise_sites[0]:
             layer = stack[self.settings.layer_sequence[-1][0]]
             x = parts.after(layer, "mlp", x + parts.mlp_update(layer, x, NO_HOOKS))

@@ -272,7 +272,7 @@ class Trainer:
             "train": self.data.seen(constants.seed, fixed, carry.epoch, step),
             "held_out": Problems(*(part.astype(jnp.int32) for part in tested.problems)),
         }
-        key, found = key_for(constants.seed, Purpose.METRICS, step), {}
+        key, found = key_for(constants.seed, Purpose.METRICS, step), dict[str, Array]()
         for metric in metrics_named(self.config.eval.metrics):
             found |= values_of(metric, model, batches[metric.on], key)
         return found
