@@ -65,11 +65,11 @@ def _sequences(network: Network, tokens: Any) -> Array:
     if not is_traced and not np.isin(tokens, range(layout.vocab_size)).all():
         raise InputError(f"tokens must lie between 0 and {layout.vocab_size - 1}.")
     assert isinstance(layout, SingleStack)
-    if not is_traced and getattr(network.model, "takes_ids", False):
-        if (layout.prompt_of(jnp.asarray(tokens)) == layout.spec.vocabulary[MASK]).any():
-            raise InputError(
-                "This model's position ids follow the prompt's digits, so it cannot hold <mask>."
-            )
+    has_ids = not is_traced and getattr(network.model, "takes_ids", False)
+    if has_ids and (layout.prompt_of(jnp.asarray(tokens)) == layout.spec.vocabulary[MASK]).any():
+        raise InputError(
+            "This model's position ids follow the prompt's digits, so it cannot hold <mask>."
+        )
     return jnp.asarray(tokens, jnp.int32)
 
 
