@@ -138,7 +138,7 @@ def frozen(function: Callable[..., Any], *inputs: Any) -> Frozen:
     lowered = jax.jit(evaluate, keep_unused=True).lower(constants, *jax.tree.leaves(inputs))
     return Frozen(
         digest_of(lowered.as_text(), constants),
-        lambda *given: structure.unflatten(evaluate(constants, *jax.tree.leaves(given))),
+        lambda *given: jax.tree.unflatten(structure, evaluate(constants, *jax.tree.leaves(given))),
     )
 
 

@@ -77,13 +77,15 @@ class Sampling(Analysis):
         scores, tried, found = self._scores(run), self._tried(run), []
         decode = functools.partial(run.decode, scores.problems, step=step)
         for decoder, is_main in tried.items():
-            where, decoded = _named(decoder), decode(decoder=decoder)
-            own = functools.partial(scores.of_answers, where)
+            where = _named(decoder)
+            # The largest call comes first, so that its program is tuned at once, and for the rest.
+            if is_main:
+                drawn = decode(decoder=decoder, temperature=self.temperature, samples=self.samples)
+            decoded, own = decode(decoder=decoder), functools.partial(scores.of_answers, where)
             found += each_seed(run, step, own, scores.counted, decoded.answer, decoded.passes)
             if is_main:
                 own = functools.partial(scores.of_order, where)
                 found += each_seed(run, step, own, scores.counted, decoded.order)
-                drawn = decode(decoder=decoder, temperature=self.temperature, samples=self.samples)
                 where = where | {"temperature": self.temperature}
                 own = functools.partial(scores.of_samples, where)
                 found += each_seed(run, step, own, scores.counted, drawn.answer)
