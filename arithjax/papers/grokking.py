@@ -12,6 +12,7 @@ from matplotlib.ticker import LogLocator
 import arithjax
 from arithjax import studies
 from arithjax.studies import Claim, Condition, Results, Shown, Study
+from arithjax.toolkit import new_figure, nth_line, seed_lines, step_axis
 
 # From Nanda et al.'s logs, for modulus 113: the first step with a test loss under 0.1.
 PUBLISHED_STEPS = {0.3: 7930, 0.4: 3109, 0.5: 956, 0.6: 440, 0.7: 222}
@@ -33,6 +34,7 @@ METHODS: dict[str, tuple[str, dict[str, Any], float | None]] = {
     "muon": ("Muon", {"optimizer.name": "muon"}, None),
 }
 MAIN = "main"
+LANDSCAPE = {"learning_coefficient": "The learning coefficient", "sharpness": "Sharpness"}
 
 above, below = (partial(x, within=(0, np.inf)) for x in (studies.above, studies.below))
 
@@ -45,6 +47,8 @@ class GrokkingStudy(Study):
         "Key frequencies": "those whose power stands out in the map from neurons to logits.",
         "Restricted loss": "the loss with only the key frequencies left in the logits.",
         "Excluded loss": "the training loss with the key frequencies taken out of the logits.",
+        "learning coefficient": "how fast the loss rises around the weights, by sampling there.",
+        "Sharpness": "the top eigenvalue of the training loss's Hessian.",
         "Fixed norm": "rescaling all weights to their initial norm after each step, with no decay.",
         "Grokfast": "adding the gradient's moving average to it.",
         "Orthogonal gradients": "removing each gradient's part along its weights, with no decay.",
@@ -60,10 +64,11 @@ class GrokkingStudy(Study):
         usual = arithjax.preset(f"grokking:{scale}")
         fractions = [x for x in PUBLISHED_STEPS if x != usual.data.train_fraction]
         decays = [x for x in DECAYS if x != usual.optimizer.weight_decay]
+        analyses: dict[str, Any] = {name: {"step": "all"} for name in ("fourier", *LANDSCAPE)}
+        analyses["learning_coefficient"]["chains"] = 2
+        parts = "circuit", "landscape", "fractions", "race"
         return [
-            condition(
-                MAIN, "AdamW, decay 1", {}, "circuit", "fractions", "race", fourier={"step": "all"}
-            ),
+            condition(MAIN, "AdamW, decay 1", {}, *parts, **analyses),
             *(
                 condition(
                     f"fraction_{x}",
@@ -133,6 +138,13 @@ class GrokkingStudy(Study):
             lead,
             within=(-np.inf, np.inf),
         )
+        for name, label in LANDSCAPE.items() if "landscape" in results.parts else ():
+            yield below(
+                f"{label} falls between fitting and generalising",
+                "its ratio, at the first checkpoints with 99% held-out and training accuracy",
+                _from(results, name, late) / _from(results, name, fitted),
+                1,
+            )
         if "fractions" in results.parts:
             steps = _by_fraction(results)
             published = PUBLISHED_STEPS[0.3] / PUBLISHED_STEPS[0.7]
@@ -155,6 +167,9 @@ class GrokkingStudy(Study):
             "loss beside the usual ones, with a line for each seed."
         )
         yield "circuit", caption, arithjax.plot_analysis(table, "fourier")
+        if "landscape" in results.parts:
+            caption = "Each line is a seed. A checkpoint with no settled chain has no coefficient."
+            yield "landscape", caption, _landscape(results)
         censored = " A seed that never got there stands on the dotted line, at the last step."
         if "fractions" in results.parts:
             figure = _seeds(_by_fraction(results), last, "share of pairs trained on")
@@ -184,6 +199,25 @@ def _steps(results: Results, name: str, metric: str, analysis: str = "metrics") 
         .min()
         .reindex(config.seeds, fill_value=config.total_steps)
     )
+
+
+def _from(results: Results, name: str, steps: pd.Series) -> pd.Series:
+    """By seed, an analysis's first value from that step on."""
+    rows = results.rows(name, MAIN, name).sort_values("step")
+    return rows[rows["step"] >= rows["seed"].map(steps)].groupby("seed")["value"].first()
+
+
+def _landscape(results: Results) -> Figure:
+    figure, panels = new_figure(3, height=3.4)
+    shown = [("metrics", "held_out_accuracy"), *((name, name) for name in LANDSCAPE)]
+    for axes, (analysis, metric) in zip(panels, shown, strict=True):
+        for index, seed in enumerate(results.configs[MAIN].seeds):
+            if len(rows := results.rows(analysis, MAIN, metric, seed=seed)):
+                seed_lines(axes, rows, None, nth_line(index))
+        is_positive = analysis != "metrics" and bool(axes.lines)
+        axes.set(ylabel=metric.replace("_", " "), yscale="log" if is_positive else "linear")
+        step_axis(axes)
+    return figure
 
 
 def _by_fraction(results: Results) -> pd.DataFrame:

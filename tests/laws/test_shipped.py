@@ -19,22 +19,36 @@ HOMES = {
     **dict.fromkeys(["accuracy", "attention", "patching", "attribution", "sampling"], "varied_ar"),
     **dict.fromkeys(["failures", "steering"], "fixed_mdm"),
     "fourier": "modular_ar",
+    **dict.fromkeys(["edges", "interchange"], "varied_ar"),
 }
 USUAL_HOME = "encoder_decoder_ar"
 COSTLY = [
     "alignment",
     "attention",
     "attribution",
+    "edges",
     "erasure",
     "failures",
     "fourier",
+    "interchange",
+    "learning_coefficient",
     "patching",
     "probes",
     "sampling",
+    "sharpness",
     "similarity",
     "steering",
 ]
+# The laws do not depend on how long these search or sample.
+OPTIONS = {
+    "interchange": {"iterations": 2, "dimensions": (1,), "size": 200},
+    "learning_coefficient": {"draws": 20, "chains": 1, "batch_size": 8, "size": 32},
+    "sampling": {"samples": 2, "size": 64},
+    "sharpness": {"size": 16},
+    "edges": {"size": 10},
+}
 
+LANDSCAPE = ["sharpness", "learning_coefficient"]
 EXCEPTIONS = {
     "null_model": {
         "thresholds": "It reads the log.",
@@ -47,17 +61,18 @@ EXCEPTIONS = {
         **dict.fromkeys(
             ["patching", "attribution"], "It divides a logit, of any weights, in parts."
         ),
+        **dict.fromkeys(LANDSCAPE, "Random weights have a curvature too."),
     },
     "no_leak": {
         "thresholds": "It reads the log, which test_leaks.py checks.",
         "predictability": "It needs no model.",
         "failures": "Its problems are unconstrained, and not called held out.",
         **dict.fromkeys(
-            ["geometry", "svm_decoding", "alignment", "gaussian_theory"],
+            ["geometry", "svm_decoding", "alignment", "gaussian_theory", *LANDSCAPE],
             "It reads the training set.",
         ),
         **dict.fromkeys(
-            ["probes", "representation", "similarity", "attention", "patching"],
+            ["probes", "representation", "similarity", "attention", "patching", "edges"],
             "It scores no answers.",
         ),
     },
@@ -71,6 +86,11 @@ EXCEPTIONS = {
 
 def unmet(component, laws, cases):
     """The laws that apply on none of the cases. None may be broken."""
+    if component.name in OPTIONS:
+        component = component(**OPTIONS[component.name])
+    if component.name == "learning_coefficient":
+        # Its noise is drawn weight by weight, so it is symmetric only in distribution.
+        laws = [law for law in laws if law != "symmetry"]
     found = list(outcomes(component, laws, cases))
     assert not [x for x in found if x.outcome == "broken"]
     return {x.law for x in found} - {x.law for x in found if x.outcome == "holds"}

@@ -29,6 +29,7 @@ class World:
         for (analysis, name), parts in self._rows.items():
             tables[analysis][name] = pd.concat(parts)
             task = types.SimpleNamespace(name="gcd" if name.endswith("gcd") else "collatz")
+            task.token_spec = types.SimpleNamespace(answer_length=8)
             configs[name] = types.SimpleNamespace(task=task, total_steps=LAST)
         labels = {one.name: one.label for one in self._module.conditions(self._scale)}
         return Results(self._scale, set(self._module.PARTS), labels, configs, tables)
@@ -126,6 +127,14 @@ def test_the_addition_claims():
             world.plant("svm_decoding", name, "accuracy", value, site=site)
         for metric, value in ("flip_rate", 0.9), ("random_flip_rate", 0.1):
             world.plant("steering", name, metric, value, strength=1)
+        for metric, size, value in (
+            ("interchange_accuracy", 1, 0.95),
+            ("interchange_accuracy", 4, 0.96),
+            ("random_interchange_accuracy", 1, 0.02),
+            ("untrained_interchange_accuracy", 1, 0.08),
+            ("pc1_cosine", 1, 0.97),
+        ):
+            world.plant("interchange", name, metric, value, dimensions=size)
     for name in "mdm_c2", "mdm_resampled":
         for decoder, setting, score, passes in (
             ("confidence", "tokens_per_step=1", 0.6, 8),
@@ -147,6 +156,7 @@ def test_the_addition_claims():
         "MDM on C2: on long cascades, the lowest digit first beats confidence": 0.1,
         "MDM beats AR when both train on the whole sequence": 0.25,
         "MDM beats AR on C2": 0.2,
+        "Four directions add little to one": 0.01,
         "Resampled models beat MDM on C2": 0.225,
         "Resampling narrows MDM's lead": 0.15,
         "Resampling raises MDM's alignment": 0.25,

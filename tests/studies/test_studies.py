@@ -86,7 +86,7 @@ def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monk
     # A function's table is never kept.
     named = {run for run, what in analysed if isinstance(what, str)}
     assert named == {"ar_c2_sequence", "ar_resampled_sequence", "mdm_c2_sequence"}
-    check_page(tmp_path / "report.html", tables=12, figures=8)
+    check_page(tmp_path / "report.html", tables=14, figures=9)
     table = pd.read_csv(tmp_path / "report/data/alignment.csv")
     aligned = table.query("metric == 'linear_alignment' and step == 20").groupby("condition").value
     gain = aligned.get_group("ar_resampled").to_numpy() - aligned.get_group("ar_c2").to_numpy()
@@ -255,8 +255,8 @@ def test_a_seed_that_never_reaches_the_threshold_counts_at_the_last_step(collatz
 def test_the_grokking_study_reports_its_circuit_fractions_and_race(tmp_path):
     path = arithjax.reproduce("grokking", "tiny", tmp_path, progress=False)
     figures = {path.stem for path in tmp_path.glob("report/figures/*.png")}
-    assert figures == {"circuit", "fractions", "race", "training"}
-    assert path.read_text().count('class="claim"') == 12
+    assert figures == {"circuit", "landscape", "fractions", "race", "training"}
+    assert path.read_text().count('class="claim"') == 14
     assert "decay 0.3 to 1, counting the last step for 4 model(s)" in path.read_text()
 
 

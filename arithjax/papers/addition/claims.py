@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from arithjax import studies
-from arithjax.papers.addition import decoding
+from arithjax.papers.addition import causal, decoding
 from arithjax.papers.addition.conditions import MAIN
 from arithjax.papers.published import ADDITION
 from arithjax.studies import Claim, Results
@@ -73,6 +73,8 @@ def further_claims(results: Results) -> Iterator[Claim]:
         )
     if "decoding" in results.parts:
         yield from decoding.claims(results)
+    if "causal" in results.parts:
+        yield from causal.claims(results)
     for name, label in MAIN.items():
         r = correlation(alignment(results, name), accuracy(results, name, OUT_OF_DISTRIBUTION))
         quantity = "Pearson's r over seeds with accuracy at 3 to 6 carries (Fisher's interval)"

@@ -18,7 +18,7 @@ SEQUENCE = {
     "mdm_c2_sequence": "MDM on C2, prompt masked too",
 }
 RETRAINED = {f"{name}_retrain": f"{label}, retrained" for name, label in MAIN.items()}
-PARTS = ("main", "retraining", "loss_span", "decoding")
+PARTS = ("main", "retraining", "loss_span", "decoding", "causal")
 DECODED = ("mdm_c2", "mdm_resampled")
 
 
@@ -38,11 +38,9 @@ SCALES = {
     ),
     # The paper's number of seeds, or its width, at what two CPU cores can do in an hour or two.
     "ensemble": Scale(
-        "quick", {"seeds": tuple(range(30)), "train.epochs": 200}, (*PARTS[:2], "decoding")
+        "quick", {"seeds": tuple(range(30)), "train.epochs": 200}, (*PARTS[:2], *PARTS[3:])
     ),
-    "wide": Scale(
-        "paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", "loss_span", "decoding")
-    ),
+    "wide": Scale("paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", *PARTS[2:])),
     "tiny": Scale("tiny", {}),
 }
 
@@ -62,6 +60,7 @@ _REPRESENTATION: dict[str, Any] = {
     "svm_decoding": {},
     "gaussian_theory": {},
     "steering": {},
+    "interchange": {"dimensions": (1, 4)},
     "pair_group": examples.pair_group,
     "answer_attention": examples.answer_attention,
 }

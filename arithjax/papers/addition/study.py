@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from arithjax.papers.addition import claims, conditions, decoding, figures
+from arithjax.papers.addition import causal, claims, conditions, decoding, figures
 from arithjax.papers.addition.conditions import MAIN, RETRAINED, SEQUENCE
 from arithjax.papers.published import ADDITION, FIXED, about
 from arithjax.studies import Claim, Condition, Results, Section, Shown, Study
@@ -257,6 +257,14 @@ class AdditionStudy(Study):
             "How nearly the carry lies along one direction, and what moving along it does.",
             ("alignment/*",),
             _alignment,
+        ),
+        Section(
+            "Is the carry one causal direction?",
+            "A search finds the subspace after attention that, taken from another sum, gives c_2 "
+            "that sum's carry. This question is ours, not the paper's.",
+            ("causal/*",),
+            causal.shown,
+            "causal",
         ),
         Section(
             "Theorem 6.2",
