@@ -36,11 +36,13 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     assert (tmp_path / "trace.png").is_file()
 
 
-@pytest.mark.parametrize(("name", "result"), [("circuits", "slopes"), ("comparing", "table")])
+@pytest.mark.parametrize(
+    ("name", "result"), [("circuits", "slopes"), ("comparing", "table"), ("dynamics", "lowest")]
+)
 def test_a_pages_example_runs(name, result, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(python_blocks(name)), names := {})
-    assert len(names[result]) == {"slopes": 2, "table": 7}[result]
+    exec("\n".join(python_blocks(name)), names := {"__name__": "page"})
+    assert len(names[result]) == {"slopes": 2, "table": 7, "lowest": 6}[result]
 
 
 @pytest.mark.long
