@@ -10,7 +10,7 @@ INSTALL = python -m pip install --quiet --no-compile
 PYTEST = python -m pytest -n 2 --dist worksteal
 QUICK = -m "not slow and not long and not peers and not h100"
 # What rests on JAX itself: compiling, sharding, draws, gradients and saving.
-ON_JAX = $(addprefix tests/,ensemble objectives storage/test_format.py training/test_step.py \
+ON_JAX = $(addprefix tests/,ensemble objectives/test_objectives.py storage/test_format.py training/test_step.py \
 	models/test_functions.py models/test_gradients.py models/test_kernels.py models/test_transformer.py \
 	models/test_parts.py::test_it_keeps_the_kernels test_backend.py test_programs.py test_randomness.py test_run.py)
 

@@ -69,6 +69,17 @@ def first_moments(packed):
     return trees.tree({path.replace(":", "."): x for path, x in own.items()})
 
 
+# For tests that do not depend on how long an analysis searches or samples.
+BRIEF = {
+    "edges": {"size": 10},
+    "interchange": {"iterations": 2, "dimensions": (1,), "size": 200},
+    "learning_coefficient": {"draws": 20, "chains": 1, "batch_size": 8, "size": 32},
+    "sampling": {"samples": 2, "size": 64},
+    "sharpness": {"size": 16},
+}
+ALL_BRIEFLY = "analyze", "all", "--iterations=2", "--dimensions=1", "--samples=2"
+
+
 def shipped(kind):
     """Without those that other tests have defined, or the benchmark's stand-ins for a user's."""
     every = registered(kind).items()

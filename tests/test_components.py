@@ -11,7 +11,17 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from helpers import ROOT, assert_close, assert_same, cli, code_blocks, planted, shipped, train
+from helpers import (
+    BRIEF,
+    ROOT,
+    assert_close,
+    assert_same,
+    cli,
+    code_blocks,
+    planted,
+    shipped,
+    train,
+)
 
 import arithjax
 from arithjax import ArithjaxError
@@ -108,6 +118,7 @@ def test_a_users_model_is_swept_edited_and_analysed():
     erased = run.activations("1+2", "logits", digit=1, edits=Edit("post_mlp", lambda x: 0 * x))
     assert_close(erased["logits"][:, 0], run.params()["Dense_2"]["bias"])
     missing = {"patching": "'head_mix'", "attention": "'pattern'", "attribution": "not recurrent"}
+    missing["edges"] = "not recurrent"
     for name, words in missing.items():
         with pytest.raises(ArithjaxError, match=words):
             arithjax.analyze(run, name)
@@ -115,7 +126,7 @@ def test_a_users_model_is_swept_edited_and_analysed():
     assert_close(patched.query("metric == 'whole_effect'").value, np.ones(2), 1e-2)
     for name, analysis in shipped("analysis").items():
         if applies(analysis, run) and name not in missing:
-            assert set(arithjax.analyze(run, name).seed) == {0, 1}, name
+            assert set(arithjax.analyze(run, name, **BRIEF.get(name, {})).seed) == {0, 1}, name
     with pytest.raises(ArithjaxError, match=r"cannot express model\.name=recurrent"):
         arithjax.to_hooked_transformer(run)
 

@@ -95,6 +95,7 @@ class LearningCoefficient(WithSize):
     name = "learning_coefficient"
     bounds: ClassVar = {"trace": (-np.inf, np.inf), "*": POSITIVE}
     unprinted = ("trace",)
+    costly = True
 
     step_size: float = option(1e-4, "of Langevin dynamics (default: 1e-4)", 1e-12, 10)
     nbeta: float = option(30.0, "its inverse temperature (default: 30)", 1e-6, 1e9)

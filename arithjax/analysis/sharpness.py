@@ -37,6 +37,7 @@ class Sharpness(WithSize):
     """the top eigenvalue of the training loss's Hessian"""
 
     name = "sharpness"
+    costly = True
     bounds: ClassVar = {"unconverged": SHARE}
     figure = (Panel("the Hessian's top eigenvalue", ("sharpness",)),)
 

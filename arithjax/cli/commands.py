@@ -66,6 +66,9 @@ def analyze(flags: Namespace) -> None:
     for name, analysis in analyses.items():
         if applies(analysis, run):
             show(f"\n== {name}")
+            if analysis.costly:
+                show("It can take minutes a checkpoint, so ask for it by name.")
+                continue
             own = {key: value for key, value in options.items() if key in options_of(analysis)}
             try:
                 _analyze(run, name, own, flags.output)

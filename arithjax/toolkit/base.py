@@ -32,6 +32,7 @@ class Analysis(Component):
       chance: by metric, its value on random weights, or the name of the metric that gives that.
       by_head: the metrics whose rows are heads'. `compare` matches those between runs.
       unprinted: the metrics that the command saves but does not print. A name may hold `*`.
+      costly: whether it takes so long that `analyze all` leaves it out.
       figure: the panels that `draw` draws. By default one for each metric.
 
     Example:
@@ -54,6 +55,7 @@ class Analysis(Component):
     chance: ClassVar[Mapping[str, float | str]] = {}
     by_head: ClassVar[tuple[str, ...]] = ()
     unprinted: ClassVar[tuple[str, ...]] = ()
+    costly: ClassVar[bool] = False
     figure: ClassVar[Sequence[Panel]] = ()
 
     def measure(self, run: "Run", step: int) -> Any:

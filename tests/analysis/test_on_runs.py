@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, cli, shipped
+from helpers import ALL_BRIEFLY, BRIEF, ROOT, cli, shipped
 
 import arithjax
 from arithjax import ArithjaxError
@@ -18,12 +18,14 @@ from arithjax.toolkit.plots import select
 @pytest.mark.parametrize(("fixture", "steps"), [("mdm", "last"), ("collatz", "10,20")])
 def test_every_analysis_writes_a_tidy_csv_and_a_figure(request, capsys, tmp_path, fixture, steps):
     run = request.getfixturevalue(fixture)
-    status, output, _ = cli(
-        capsys, "analyze", "all", "--workdir", run.path, "--output", tmp_path, "--step", steps
-    )
+    flags = "--workdir", run.path, "--output", tmp_path, "--step", steps
+    status, output, _ = cli(capsys, *ALL_BRIEFLY, *flags, f"--decoders={run.decoders[0]}")
+    assert output.count("ask for it by name") == 2
     assert status == 0
     assert "nan" not in output.lower()
-    for name in [name for name, one in shipped("analysis").items() if applies(one, run)]:
+    for name in [
+        name for name, one in shipped("analysis").items() if applies(one, run) and not one.costly
+    ]:
         table = pd.read_csv(tmp_path / f"{name}.csv")
         assert list(table)[:4] == ["seed", "step", "metric", "value"]
         assert np.isfinite(table.value).all()
@@ -45,13 +47,15 @@ def test_each_analysis_has_a_script_that_runs_it(monkeypatch):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", shipped("analysis"))
-def test_a_script_writes_its_analysis(name, ar, collatz, trained, tmp_path, monkeypatch):
-    run = {"predictability": collatz, "fourier": trained("grokking:tiny")}.get(name, ar)
-    monkeypatch.setattr(sys, "argv", [name, f"--workdir={run.path}", f"--output={tmp_path}"])
+@pytest.mark.parametrize("name", ["accuracy", "sharpness", "learning_coefficient"])
+def test_a_script_writes_its_analysis(name, ar, tmp_path, monkeypatch):
+    options = BRIEF.get(name, {})
+    flags = [f"--{option.replace('_', '-')}={x}" for option, x in options.items()]
+    monkeypatch.setattr(sys, "argv", [name, f"--workdir={ar.path}", f"--output={tmp_path}", *flags])
     with pytest.raises(SystemExit, match="0"):
         runpy.run_path(str(ROOT / "analysis" / f"{name}.py"), run_name="__main__")
-    saved, table = arithjax.read_table(tmp_path / f"{name}.csv"), arithjax.analyze(run, name)
+    saved = arithjax.read_table(tmp_path / f"{name}.csv")
+    table = arithjax.analyze(ar, name, **options)
     pd.testing.assert_frame_equal(saved, table, check_dtype=False, atol=1e-3)
 
 

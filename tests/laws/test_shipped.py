@@ -5,7 +5,7 @@ import pkgutil
 from pathlib import Path
 
 import pytest
-from helpers import shipped
+from helpers import BRIEF, shipped
 
 import arithjax
 from arithjax.config import make_config, resolve
@@ -39,14 +39,6 @@ COSTLY = [
     "similarity",
     "steering",
 ]
-# The laws do not depend on how long these search or sample.
-OPTIONS = {
-    "interchange": {"iterations": 2, "dimensions": (1,), "size": 200},
-    "learning_coefficient": {"draws": 20, "chains": 1, "batch_size": 8, "size": 32},
-    "sampling": {"samples": 2, "size": 64},
-    "sharpness": {"size": 16},
-    "edges": {"size": 10},
-}
 
 LANDSCAPE = ["sharpness", "learning_coefficient"]
 EXCEPTIONS = {
@@ -86,8 +78,8 @@ EXCEPTIONS = {
 
 def unmet(component, laws, cases):
     """The laws that apply on none of the cases. None may be broken."""
-    if component.name in OPTIONS:
-        component = component(**OPTIONS[component.name])
+    if component.name in BRIEF:
+        component = component(**BRIEF[component.name])
     if component.name == "learning_coefficient":
         # Its noise is drawn weight by weight, so it is symmetric only in distribution.
         laws = [law for law in laws if law != "symmetry"]

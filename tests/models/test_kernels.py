@@ -1,6 +1,7 @@
 """Whichever kernel is picked computes the Flax model's function: loss, gradients and decoding."""
 
 import dataclasses
+import functools
 import typing
 
 import jax
@@ -10,12 +11,15 @@ from helpers import assert_close, compare_with_flax, draw, loss_of, random_param
 
 from arithjax import Transformer, backend
 from arithjax.benchmark import accuracy
+from arithjax.decoders import Entropy
+from arithjax.decoders.rule import Rule
 from arithjax.edits import add_direction, project_out
 from arithjax.ensemble import trees
 from arithjax.models import functions, kernels
 from arithjax.models.kernels.qk_ov import QkOv
 from arithjax.models.kernels.table import Table
 from arithjax.models.network import Network
+from arithjax.objectives.decoding import Decoding
 from arithjax.run import queries
 from arithjax.run.arguments import batch_of
 from arithjax.tasks import Place, Problems
@@ -220,9 +224,10 @@ def test_the_table_reads_and_edits_activations_at_a_digit(variant, monkeypatch):
 
     def results(one):
         objective = one.config.objective
+        how = Decoding(None if objective.causal else Rule.of(Entropy()))
         asked = (
             queries.Observe(one.network, traced, Table.sites, Place("digit", 2), pooled=False),
-            queries.Decode(one.network, traced, objective, objective.decoders[-1]),
+            functools.partial(queries.Decode(one.network, traced, objective), how=how),
         )
         one_seed = jax.tree.map(lambda x: x[0], batch)
         return backend.jit(lambda given: [query(params, 0, given) for query in asked])(one_seed)

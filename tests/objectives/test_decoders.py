@@ -152,7 +152,7 @@ def test_a_sample_depends_on_its_seed_problem_and_index_alone(request, fixture, 
 def test_a_sweep_compiles_nothing_new(mdm, caplog):
     class Steady(arithjax.Decoder):
         name = "steady"
-        count: float = 1
+        count: float = 1.0
 
         def reveal(self, proposal):
             return proposal.best(proposal.log_odds, self.count)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same, cli, planted
+from helpers import ALL_BRIEFLY, assert_same, cli, planted
 
 import arithjax
 from arithjax import ArithjaxError, backend
@@ -169,7 +169,7 @@ def test_a_graft_knows_what_a_part_trained_on(three, tmp_path):
 @pytest.mark.long
 def test_every_analysis_takes_a_part(three, capsys, tmp_path):
     flags = "--workdir", three.path, "--output", tmp_path, "--part=minus", "--digit=2"
-    status, output, _ = cli(capsys, "analyze", "all", *flags)
+    status, output, _ = cli(capsys, *ALL_BRIEFLY, *flags)
     assert status == 0, output
     assert {"accuracy", "patching", "probes", "erasure"} <= {x.stem for x in tmp_path.glob("*.png")}
     assert "borrow_in" in set(arithjax.read_table(tmp_path / "probes.csv")["target"])

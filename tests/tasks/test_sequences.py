@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import assert_same, cli, planted
+from helpers import ALL_BRIEFLY, assert_same, cli, planted
 
 import arithjax
 from arithjax import ArithjaxError, backend
@@ -93,7 +93,7 @@ def test_no_test_problem_is_trained_on(varied, tmp_path):
 
 def test_every_analysis_that_applies_runs_and_is_drawn(varied, capsys, tmp_path):
     status, output, _ = cli(
-        capsys, "analyze", "all", "--workdir", varied.path, "--output", tmp_path, "--slot=1"
+        capsys, *ALL_BRIEFLY, "--workdir", varied.path, "--output", tmp_path, "--slot=1"
     )
     assert status == 0, output
     written = {path.stem for path in tmp_path.glob("*.png")}
