@@ -8,7 +8,7 @@ import numpy as np
 
 from arithjax.errors import InputError, NotEnoughData
 from arithjax.tasks import Problems
-from arithjax.toolkit import Samples
+from arithjax.toolkit import Samples, shuffled_by_content
 
 _PROBLEMS, _FEWEST_PAIRS, _TRIES = 2000, 10, 20
 
@@ -36,7 +36,7 @@ def swaps_of(samples: Samples, site: str, position: int | None) -> tuple[Swaps, 
     problems = samples.all_test_problems
     usable = (samples.slots(problems) >= 0) & samples.scored(problems).all(axis=0)
     distinct = list(dict.fromkeys(samples.task.decode(problems.take(usable))))
-    chosen = distinct[: samples.most(_PROBLEMS)]
+    chosen = [distinct[x] for x in shuffled_by_content(distinct)[: samples.most(_PROBLEMS)]]
     searched, scored = (_swaps(samples, chosen[half::2], site, position) for half in (0, 1))
     return searched, scored
 

@@ -23,6 +23,7 @@ from arithjax.benchmark.suite import ACCELERATOR_STEPS
 from arithjax.benchmark.workers import in_worker
 from arithjax.benchmark.workloads import WORKLOADS
 from arithjax.config import preset, resolve
+from arithjax.config.fields import bounded
 from arithjax.config.groups import PrecisionName
 from arithjax.errors import ArithjaxError, InputError, Interrupted
 from arithjax.randomness import Purpose, key_for
@@ -33,7 +34,6 @@ from arithjax.training import capacity
 from arithjax.training.checks import require_precision
 from arithjax.training.step import trainer_for
 
-LIMIT_SECONDS = 465
 _STEPS, _ROUNDS = {"paper": 2000, "tiny": 800}, 3
 # PyTorch's bfloat16 is very slow on a CPU that lacks it.
 _REHEARSAL_STEPS = 5
@@ -46,6 +46,7 @@ class Settings:
     output: str
     scale: Literal["paper", "tiny"] | None = None
     no_peers: bool = False
+    seconds: int = bounded(465, 1, 86_400)
 
 
 class _OutOfTime(BaseException):
@@ -84,7 +85,7 @@ def check_machine(settings: Settings) -> None:
         return [*found, {"times as fast as": contest.ratios(found)}]
 
     peers = not settings.no_peers and contest.has_torch()
-    with _time_limit(LIMIT_SECONDS):
+    with _time_limit(settings.seconds):
         machine, precisions = in_worker(_machine)
         scale = settings.scale or ("tiny" if machine["platform"] == "cpu" else "paper")
         record("machine", machine | {"scale": scale, "precisions": precisions})

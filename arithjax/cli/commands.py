@@ -188,9 +188,8 @@ def benchmark(flags: Namespace) -> None:
 def check(flags: Namespace) -> None:
     from arithjax.benchmark.check import Settings, check_machine
 
-    check_machine(
-        build(Settings, {"output": flags.output, "scale": flags.scale, "no_peers": flags.no_peers})
-    )
+    names = "output", "scale", "no_peers", "seconds"
+    check_machine(build(Settings, {name: getattr(flags, name) for name in names}))
 
 
 def _import(flags: Namespace) -> list[Any]:

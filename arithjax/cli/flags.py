@@ -145,6 +145,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     check = command("check", "test and time this machine's accelerator, in under 8 minutes")
     check.flag("--output", "the results file", default="gpu-check.json", metavar="FILE")
     check.flag("--scale", "paper (the default on an accelerator) or tiny (on a CPU)")
+    check.flag("--seconds", "when to stop (default: 465)", default=465, metavar="N")
     check.flag("--no-peers", "leave PyTorch out", action="store_true")
     return parser, dict(subparsers.choices)
 

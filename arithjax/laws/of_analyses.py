@@ -57,7 +57,9 @@ def symmetry(case: Case, analysis: Any) -> None:
     moved = _table(_with_heads_moved(run, slice(1, None)), analysis)
     _require_same(usual, moved.query("metric != 'own_head'"), what="Permuting a seed's heads")
     runs = {"a": run, "b": _with_heads_moved(run, slice(None))}
-    by_head = usual.dropna(subset=[name for name in ("head", "part") if name in usual][-1:])
+    by_head = usual.dropna(
+        subset=[name for name in ("head", "part", "sender") if name in usual][-1:]
+    )
     found = compare(runs, analysis, metric=_commonest(by_head))["difference"].to_numpy()
     require_same(found, 0 * found, "Permuting another run's heads")
 
@@ -220,7 +222,13 @@ def _without_and_with_overlap(case: Case) -> list[Run]:
 
 
 def _command(case: Case, analysis: Any, folder: Path, *flags: str) -> None:
-    options = {name: x for name, x in settings_of(analysis).items() if name != "name"}
+    settings = {name: x for name, x in settings_of(analysis).items() if name != "name"}
+    # As text, which is all that a command line has.
+    options = {
+        name: ",".join(map(str, x)) if isinstance(x, tuple | list) else str(x)
+        for name, x in settings.items()
+        if x is not None and x != ()
+    }
     words = ["analyze", analysis.name, f"--workdir={case.run.path}", f"--output={folder}", *flags]
     parsed = parse(words)
     parsed.options = options

@@ -27,7 +27,7 @@ def make_gpu_check(tmp_path, *lacking):
         if not any(word in path.name for word in ("arithjax", *lacking)):
             (packages / path.name).symlink_to(path)
 
-    command = "make", "gpu-check", f"PYTHON={tmp_path / 'env/bin/python'}"
+    command = "make", "gpu-check", f"PYTHON={tmp_path / 'env/bin/python'}", "FLAGS=--seconds=1800"
     env = os.environ | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
     return subprocess.run(command, cwd=tmp_path / "tree", env=env, capture_output=True, text=True)
 

@@ -78,8 +78,11 @@ EXCEPTIONS = {
 
 def unmet(component, laws, cases):
     """The laws that apply on none of the cases. None may be broken."""
-    if component.name in BRIEF:
-        component = component(**BRIEF[component.name])
+    options = BRIEF.get(component.name, {})
+    if component.name in ("accuracy", "sampling") and cases[0].name.endswith("mdm"):
+        # Every decoder is held to the laws below.
+        options = options | {"decoders": "confidence:tokens_per_step=2"}
+    component = component(**options) if options else component
     if component.name == "learning_coefficient":
         # Its noise is drawn weight by weight, so it is symmetric only in distribution.
         laws = [law for law in laws if law != "symmetry"]
