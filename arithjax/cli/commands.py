@@ -226,7 +226,8 @@ def _save_figure(figure: Any, path: Path) -> None:
 
 
 def _files_among(options: dict[str, Any]) -> list[str]:
-    return [x for x in options.values() if os.path.isfile(os.path.expanduser(x))]  # noqa: PTH111, PTH113 (Path's can raise)
+    texts = (x for x in options.values() if isinstance(x, str))
+    return [x for x in texts if os.path.isfile(os.path.expanduser(x))]  # noqa: PTH111, PTH113 (Path's can raise)
 
 
 def _analyze(run: "arithjax.Run", name: str, options: dict[str, Any], output: str | None) -> None:

@@ -222,13 +222,7 @@ def _without_and_with_overlap(case: Case) -> list[Run]:
 
 
 def _command(case: Case, analysis: Any, folder: Path, *flags: str) -> None:
-    settings = {name: x for name, x in settings_of(analysis).items() if name != "name"}
-    # As text, which is all that a command line has.
-    options = {
-        name: ",".join(map(str, x)) if isinstance(x, tuple | list) else str(x)
-        for name, x in settings.items()
-        if x is not None and x != ()
-    }
+    options = {name: x for name, x in settings_of(analysis).items() if name != "name"}
     words = ["analyze", analysis.name, f"--workdir={case.run.path}", f"--output={folder}", *flags]
     parsed = parse(words)
     parsed.options = options
