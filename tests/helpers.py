@@ -74,7 +74,7 @@ BRIEF = {
     "edges": {"size": 10},
     "interchange": {"iterations": 2, "dimensions": (1,), "size": 200},
     "learning_coefficient": {"draws": 20, "chains": 1, "batch_size": 8, "size": 32},
-    "sampling": {"samples": 2, "size": 64},
+    "sampling": {"samples": 2},
     "sharpness": {"size": 16},
 }
 ALL_BRIEFLY = "analyze", "all", "--iterations=2", "--dimensions=1", "--samples=2"

@@ -121,10 +121,9 @@ class Heads:
                 f"The heads of {run.path} and {other.path} cannot be matched, since their tokens "
                 f"or the shapes of {name} differ. Use heads=own."
             )
-        own = self._samples
-        if other is not run:
-            own = Samples(other, part=own.part, **own.place.keyword)
-        problems = own.of_own_problems.held_out("logits").problems.take(slice(_PROBLEMS))
+        # Whatever the analysis's own problems and size, so that all of them number heads alike.
+        own = Samples(other, part=self._samples.part, **self._samples.place.keyword)
+        problems = own.held_out("logits").problems.take(slice(_PROBLEMS))
         patterns = reference = self._patterns(run, name, step, problems)
         other_step = step if step in other.steps else other.checkpoint()
         if other is not run:
