@@ -14,7 +14,7 @@ ON_JAX = $(addprefix tests/,ensemble objectives/test_objectives.py storage/test_
 	models/test_functions.py models/test_gradients.py models/test_kernels.py models/test_transformer.py \
 	models/test_parts.py::test_it_keeps_the_kernels test_backend.py test_programs.py test_randomness.py test_run.py)
 
-.PHONY: install install-cuda demo test test-all test-long test-lens3 test-newest test-h100 lint gpu-check h100
+.PHONY: install install-cuda demo test test-all test-long test-matrix test-lens3 test-newest test-h100 lint gpu-check h100
 
 install: $(VENV)/.core
 
@@ -30,7 +30,10 @@ test: lint
 test-all: test test-long test-lens3 test-newest $(if $(filter Linux,$(shell uname)),test-h100)
 
 test-long: $(VENV)/.peers
-	$(BIN)/$(PYTEST) -m "slow or long or peers"
+	$(BIN)/$(PYTEST) -m "(slow or long or peers) and not matrix"
+
+test-matrix: $(VENV)/.dev
+	$(BIN)/$(PYTEST) -m matrix
 
 test-lens3: $(LENS3)/.ready
 	$(LENS3)/bin/$(PYTEST) -m lens

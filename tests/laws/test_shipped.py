@@ -14,6 +14,9 @@ from arithjax.laws import LAWS, of_training, outcomes
 from arithjax.laws.cases import Case, cases_for
 
 CASES = list(cases_for(Path()))
+# Between them, these have each layout and each objective.
+CHIEF = "fixed_ar", "varied_mdm", "encoder_decoder_ar"
+MATRIX = [pytest.param(x, marks=[] if x in CHIEF else pytest.mark.matrix) for x in CASES]
 # Where each is held to every law.
 HOMES = {
     **dict.fromkeys(["accuracy", "attention", "patching", "attribution", "sampling"], "varied_ar"),
@@ -102,7 +105,7 @@ def test_an_analysis(cases, name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", MATRIX)
 def test_every_analysis_on_every_layout(cases, case):
     # The other laws do not depend on the layout, and these two only on the architecture.
     laws = ["order", "padding", *["symmetry", "no_leak"] * (case in (USUAL_HOME, "fixed_ar"))]
@@ -110,10 +113,8 @@ def test_every_analysis_on_every_layout(cases, case):
     assert sum("order" not in unmet(analysis, laws, [cases[case]]) for analysis in others) >= 3
 
 
-@pytest.mark.parametrize(
-    "case",
-    [pytest.param(x, marks=[] if x == "varied_ar" else pytest.mark.long) for x in CASES],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("case", MATRIX)
 def test_each_objective_with_all_of_its_decoders(cases, case):
     objective = shipped("objective")[case.rpartition("_")[2]]
     laws = "order", "padding", "null_edit", "ownership"

@@ -149,7 +149,14 @@ def test_a_faulty_task_is_refused(members, message, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("case", ["single_stack_ar", "single_stack_mdm", "encoder_decoder_ar"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "single_stack_ar",
+        "single_stack_mdm",
+        pytest.param("encoder_decoder_ar", marks=pytest.mark.matrix),
+    ],
+)
 def test_it_obeys_the_laws(case):
     laws = "order,padding,null_edit" + (
         ",no_leak,round_trip,freshness" if "single_stack_ar" in case else ""
