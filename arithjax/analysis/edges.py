@@ -127,7 +127,8 @@ class Edges(OfHeads, WithSize):
             if abs(gaps.mean()) < LEAST_DIFFERENCE:
                 return
             faithfulness = (means - means[0]) / (means[-1] - means[0])
-            is_real = gaps.mean() > _SIGNIFICANT * gaps.std() / len(gaps) ** 0.5
+            error = gaps.std(ddof=1) / len(gaps) ** 0.5 if len(gaps) > 1 else np.inf
+            is_real = gaps.mean() > _SIGNIFICANT * error
             size = sizes[np.argmax(abs(faithfulness - 1) <= NEAR)] if is_real else 0
             yield from records({"circuit_edges": size})
             for (sender, receiver), loss, place in zip(graph.edges, losses, rank, strict=True):

@@ -44,7 +44,7 @@ class Dynamics(NamedTuple):
 
 @dataclass(frozen=True)
 class Chains:
-    """One seed's loss on all the problems, and each chain's on a batch of them at each draw."""
+    """One seed's chains: at each draw, how far the loss on a batch is above the checkpoint's."""
 
     run: Run
     chains: int
@@ -53,7 +53,7 @@ class Chains:
 
     def __call__(
         self, params: Any, problems: Problems, seed: Array, dynamics: Dynamics
-    ) -> tuple[Float[Array, ""], Float[Array, "chain draw"]]:
+    ) -> Float[Array, "chain draw"]:
         centre, params_of = trained_weights(self.run.config, params)
         step_size, nbeta, gamma = dynamics
 
@@ -67,13 +67,14 @@ class Chains:
             value, gradient = jax.value_and_grad(loss)(weights, batch_key)
             pull = nbeta * gradient + gamma * (weights - centre)
             noise = step_size**0.5 * jax.random.normal(noise_key, weights.shape)
-            return weights - step_size / 2 * pull + noise, value
+            # On the same batch, or the difference would depend on which masks each has.
+            return weights - step_size / 2 * pull + noise, value - loss(centre, batch_key)
 
         def chain(key: PRNGKeyArray) -> Array:
             return jax.lax.scan(draw, centre, jax.random.split(key, self.draws))[1]
 
         key = jax.random.fold_in(jax.random.key(0, impl="threefry2x32"), seed)
-        return self.run.loss(params, problems), jax.vmap(chain)(jax.random.split(key, self.chains))
+        return jax.vmap(chain)(jax.random.split(key, self.chains))
 
 
 def has_settled(trace: NDArray[np.float64]) -> bool:
@@ -108,8 +109,8 @@ class LearningCoefficient(WithSize):
         stretches = np.array_split(np.arange(self.draws), _STRETCHES)
         is_long = self.step_size * self.gamma * self.draws / 2 >= _RELAXATIONS_IN_BURN_IN
 
-        def one_seed(start: float, losses: NDArray) -> Iterator[Record]:
-            rises = self.nbeta * (losses.astype(float) - start)
+        def one_seed(losses: NDArray) -> Iterator[Record]:
+            rises = self.nbeta * losses.astype(float)
             traces = np.stack([rises[:, draws].mean(axis=1) for draws in stretches], axis=1)
             settled = [is_long and has_settled(trace) for trace in traces]
             yield from records({"unsettled_chains": settled.count(False)})
@@ -122,7 +123,7 @@ class LearningCoefficient(WithSize):
         chains = Chains(run, self.chains, self.draws, self.batch_size)
         dynamics = Dynamics(*np.array([[self.step_size], [self.nbeta], [self.gamma]], np.float32))
         given = self.samples(run).training_batch, np.array(run.seeds, np.int32), dynamics
-        return each_seed(run, step, one_seed, *run.map_seeds(chains, *given, step=step))
+        return each_seed(run, step, one_seed, run.map_seeds(chains, *given, step=step))
 
     def draw(self, table: pd.DataFrame, panels: MakePanels) -> None:
         estimates, traces = panels(2)

@@ -160,6 +160,8 @@ class Samples:
         """For `Run.loss`, with a seed axis: each seed's fixed set, or the user's problems."""
         if self.given:
             return Problems(*(x[None] for x in self.test_problems))
+        if isinstance(self.subject, Mixture):
+            raise InputError("A mixture's loss changes with its weights. Give a part, or problems.")
         sets = self.run.training_set
         keep = [self._of_part(sets.take(index)) for index in range(sets.size)]
         return _stacked(sets, [rows[: self._size or _MOST_IN_A_BATCH] for rows in keep])

@@ -41,9 +41,9 @@ def train_runs(writers: Sequence[RunWriter], machine: MachineSettings, label: st
     groups: dict[object, list[RunWriter]] = {}
     for writer in writers:
         if not writer.finished:
-            config = writer.config
-            rule = writer.trainer.rule_digest if len(writers) > 1 else None
-            key = program_of(config), rule, len(config.seeds), writer.start
+            config, trainer = writer.config, writer.trainer
+            code = (trainer.rule_digest, trainer.metrics_digest) if len(writers) > 1 else None
+            key = program_of(config), code, len(config.seeds), writer.start
             groups.setdefault(key, []).append(writer)
         elif machine.progress and cluster.is_leader():
             say(f"{label or writer.directory.path} is already trained.")

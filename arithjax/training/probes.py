@@ -98,7 +98,9 @@ def of_training(config: Config) -> Probes:
     if not is_shipped(type(config.optimizer)):
         probes["optimizer's updates"] = _updates(config, network)
     for metric in (x for x in metrics_named(config.eval.metrics) if not is_shipped(type(x))):
-        probes[f"metric {metric.name}"] = _measure(partial(measured, metric), network, config)
+        probes[f"metric {metric.name}"] = _measure(
+            partial(measured, metric), network, config, config.eval.size
+        )
         probes[f"problems of the metric {metric.name}"] = [float(metric.on == "train")]
     return probes
 
@@ -123,8 +125,10 @@ def _network(config: Config) -> Network:
     return Network(config.model, config.task, config.objective.causal, precision, fast_path=False)
 
 
-def _measure(function: Callable[..., Any], network: Network, config: Config) -> list[float]:
-    batch = Split(config.task, config.data).held_out.take(slice(_PROBLEMS))
+def _measure(
+    function: Callable[..., Any], network: Network, config: Config, size: int = _PROBLEMS
+) -> list[float]:
+    batch = Split(config.task, config.data).held_out.take(slice(size))
     program, arguments = backend.jit(function), (_noise(network.shapes, 0), batch)
     digest = digest_of(program.lower(*arguments).as_text(), batch)
     if digest not in _measured:

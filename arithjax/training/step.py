@@ -308,6 +308,15 @@ class Trainer:
             return digest_of(jax.jit(update).lower(*shapes).as_text())
 
     @functools.cached_property
+    def metrics_digest(self) -> str | None:
+        """The same for a user's metric, which may read them from `model.config`."""
+        if all(is_shipped(type(x)) for x in metrics_named(self.config.eval.metrics)):
+            return None
+        with backend.pinned():
+            shapes = *self.shapes, self.data.tested_shapes, np.int32(0)
+            return digest_of(jax.jit(self.measure).lower(*shapes).as_text())
+
+    @functools.cached_property
     def traced_loss(self) -> tuple[str, Any]:
         """Which path computes the loss, and the shapes that it keeps for the gradient."""
         spec, paths = self.config.task.token_spec, set[str]()

@@ -89,6 +89,17 @@ def test_a_chain_that_has_not_settled_gives_no_number(bowl, start, options):
     assert "8 chain(s) did not settle" in figure.get_suptitle()
 
 
+def test_a_chain_that_stands_still_has_no_rise_under_any_masks(mdm):
+    options = {"step_size": 1e-12, "draws": 20, "chains": 1, "batch_size": 8}
+    traces = select(arithjax.analyze(mdm, "learning_coefficient", **options), "trace").value
+    assert len(traces) == 40 and abs(traces).max() < 0.01
+
+
+def test_a_mixture_needs_a_part(tmp_path):
+    with pytest.raises(arithjax.ArithjaxError, match="Give a part"):
+        arithjax.analyze(planted("forgetting:tiny", tmp_path), "sharpness")
+
+
 def test_a_trace_that_still_rises_has_not_settled():
     from arithjax.analysis.learning_coefficient import has_settled
 

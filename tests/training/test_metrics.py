@@ -54,6 +54,22 @@ def test_metrics_are_logged_and_resumed_and_change_no_weight(ar, tmp_path):
     SCALES.pop()
 
 
+def test_in_a_sweep_a_metric_reads_its_own_runs_settings(tmp_path):
+    class Rate(arithjax.Metric):
+        name = "rate"
+
+        def measure(self, model, batch, key):
+            assert batch.size == model.config.eval.size
+            return model.config.optimizer.learning_rate
+
+    config = arithjax.preset("c2:ar,tiny", {"eval.metrics": "rate", "train.steps": 10})
+    table = arithjax.sweep(
+        config, {"optimizer.learning_rate": [0.25, 0.5]}, tmp_path, progress=False
+    )
+    rows = select(table, "rate")
+    assert rows.value.tolist() == rows["optimizer.learning_rate"].tolist() == [0.25] * 2 + [0.5] * 2
+
+
 @pytest.mark.parametrize(
     ("label", "result", "message"),
     [
