@@ -64,8 +64,9 @@ def plot_comparison(
     """Draws what `compare` tests: every seed, and each mean's interval.
 
     Args:
-      runs, analysis, metric, **options: as for `compare`.
+      runs, analysis, metric: as for `compare`.
       ax: axes of your own to draw in.
+      **options: as for `compare`.
 
     Example:
       >>> figure = arithjax.plot_comparison({"a": run, "b": run}, "metrics", metric="loss")

@@ -29,9 +29,10 @@ def plot_analysis(
 
     Args:
       run: as for `analyze`. Or with no run, the analysis's table or its CSV file.
-      name, **options: as for `analyze`.
+      name: as for `analyze`.
       table: what `analyze` gave, if you have it already.
       ax: axes of your own to draw in, if the figure has one panel.
+      **options: as for `analyze`.
 
     Returns:
       A matplotlib figure.

@@ -22,8 +22,9 @@ class Claim(NamedTuple):
     """What `above` and `below` give.
 
     Example:
-      >>> arithjax.studies.above("It helps", "gain", [0.10, 0.12]).result.seeds
-      2
+      >>> claim = arithjax.studies.above("It helps", "gain", [0.10, 0.12, 0.11, 0.09])
+      >>> claim.verdict, claim.not_tested("its rival was not tuned").verdict
+      ('supported', 'not tested')
     """
 
     statement: str
@@ -33,9 +34,16 @@ class Claim(NamedTuple):
     above: bool
     published: float | None = None
     id: str = ""
+    unfair: str = ""
+
+    def not_tested(self, reason: str) -> "Claim":
+        """The same claim with no verdict, since it had no fair trial. The report gives `reason`."""
+        return self._replace(unfair=reason)
 
     @property
     def verdict(self) -> Verdict:
+        if self.unfair:
+            return "not tested"
         return verdict(self.result, self.threshold, above=self.above)
 
     @property
@@ -45,19 +53,21 @@ class Claim(NamedTuple):
             "supported": self.statement,
             "contradicted": f'These runs contradict "{self.statement}"',
             "inconclusive": f'These runs do not settle "{self.statement}"',
+            "not tested": f'These runs do not test "{self.statement}"',
         }[self.verdict]
         shown = evidence(self)
         return f"{said}. {shown[:1].upper()}{shown[1:]}."
 
 
 def evidence(claim: Claim) -> str:
-    """Our value beside the published one, and the count of seeds if that withholds a verdict."""
+    """Our value beside the published one, and whatever withholds a verdict."""
     seeds = claim.result.seeds
     few = f" from only {seeds} seeds" if 1 < seeds < FEWEST_SEEDS_FOR_VERDICT else ""
     if claim.result.std == 0 and not few:
         few = f" in all {seeds} seeds"
     published = "" if claim.published is None else f"; published: {number(claim.published)}"
-    return f"{claim.quantity}: {interval(claim.result)}{few}{published}"
+    unfair = f"; but {claim.unfair}" if claim.unfair else ""
+    return f"{claim.quantity}: {interval(claim.result)}{few}{published}{unfair}"
 
 
 def above(

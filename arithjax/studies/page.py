@@ -120,7 +120,7 @@ def _add_verdicts(report: Report, groups: Mapping[str, tuple[str, Sequence[Claim
     verdicts = [claim.verdict for _, claims in groups.values() for claim in claims]
     if not verdicts:
         return
-    counts = ", ".join(f"{verdicts.count(x)} {x}" for x in get_args(Verdict))
+    counts = ", ".join(f"{verdicts.count(x)} {x}" for x in get_args(Verdict) if x in verdicts)
     report.heading("Claims")
     report.text(
         f"Of {len(verdicts)} claims: {counts}. Each has its own scale. The dot and bar are our "

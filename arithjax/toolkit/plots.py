@@ -41,6 +41,7 @@ class LineStyle(NamedTuple):
 
 
 def nth_line(index: int) -> LineStyle:
+    """Colours that are safe for the colour-blind; once they run out, with other dashes."""
     return LineStyle(PALETTE[index % len(PALETTE)], _DASHES[index // len(PALETTE) % len(_DASHES)])
 
 
@@ -80,6 +81,7 @@ def draw_panels(table: pd.DataFrame, panels: Sequence[Panel], make: MakePanels) 
 
 
 def draw_panel(axes: Axes, table: pd.DataFrame, panel: Panel, first_line: int = 0) -> None:
+    """Against its grouping if `table` has one checkpoint, and over training if it has several."""
     tables = {metric: rows for metric in panel.metrics if len(rows := select(table, metric))}
     series = {name: (x, nth_line(i)) for i, (name, x) in enumerate(tables.items(), first_line)}
     if len(steps := np.unique(table["step"])) == 1:
@@ -199,6 +201,7 @@ def token_ticks(axis: Any, rows: pd.DataFrame, position: str, token: str) -> Non
 
 
 def step_axis(axes: Axes, *, log: bool = False) -> None:
+    """Makes the x axis one of training steps. Its log scale has room for step 0."""
     from matplotlib.ticker import EngFormatter
 
     if log:
@@ -223,6 +226,7 @@ def select(table: pd.DataFrame, metric: str, **groups: Any) -> pd.DataFrame:
 
 
 def last_step(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the last checkpoint."""
     return table[table["step"] == table["step"].max()]
 
 

@@ -8,10 +8,12 @@ from arithjax.run.arguments import full_name
 
 
 def has_encoder(run: Run) -> bool:
+    """Whether the model is an encoder-decoder."""
     return "encoder.final" in run.activation_names
 
 
 def named(run: Run, ending: str) -> list[str]:
+    """The activations whose names have that ending."""
     return [full for full in run.activation_names if f".{full}".endswith(f".{ending}")]
 
 

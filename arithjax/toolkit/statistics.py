@@ -14,7 +14,7 @@ from scipy import special
 Limits = tuple[float, float]
 ANY, SHARE, POSITIVE, SIGNED_SHARE = (-math.inf, math.inf), (0, 1), (0, math.inf), (-1, 1)
 
-Verdict = Literal["supported", "contradicted", "inconclusive"]
+Verdict = Literal["supported", "contradicted", "inconclusive", "not tested"]
 
 FEWEST_SEEDS_FOR_VERDICT = 4
 FEWEST_SEEDS_FOR_CORRELATION = 10
