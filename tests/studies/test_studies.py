@@ -280,6 +280,19 @@ def test_the_sequences_study_reports_all_of_its_parts(tmp_path):
     assert steps["mdm"].sum() == pytest.approx(10)
 
 
+@pytest.mark.parametrize(
+    "published", sorted(ROOT.glob("docs/results/*/report")), ids=lambda path: path.parent.name
+)
+def test_published_tables_are_rebuilt_from_their_data(published, tmp_path):
+    shutil.copytree(published / "data", tmp_path / "report/data")
+    study, scale = published.parent.name.split("-")
+    arithjax.reproduce(study, scale, tmp_path, report_only=True, progress=False)
+    for table in {published / "tables/claims.csv", *published.glob("tables/*")}:
+        assert (tmp_path / "report/tables" / table.name).read_bytes() == table.read_bytes()
+    for figure in published.glob("figures/*"):
+        assert (tmp_path / "report/figures" / figure.name).is_file()
+
+
 def test_the_recipes_are_the_documented_ones():
     def recipe(config):
         rate, decay, beta2 = (
