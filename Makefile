@@ -14,7 +14,7 @@ ON_JAX = $(addprefix tests/,ensemble objectives/test_objectives.py storage/test_
 	models/test_functions.py models/test_gradients.py models/test_kernels.py models/test_transformer.py \
 	models/test_parts.py::test_it_keeps_the_kernels test_backend.py test_programs.py test_randomness.py test_run.py)
 
-.PHONY: install install-cuda demo test test-all test-long test-matrix test-lens3 test-newest test-h100 lint gpu-check h100
+.PHONY: install install-cuda demo test test-all test-long test-matrix test-lens3 test-newest test-h100 lint docs gpu-check h100
 
 install: $(VENV)/.core
 
@@ -27,7 +27,7 @@ test: lint
 	$(BIN)/$(PYTEST) $(QUICK)
 
 # XLA's GPU compiler is built for Linux alone.
-test-all: test test-long test-lens3 test-newest $(if $(filter Linux,$(shell uname)),test-h100)
+test-all: test docs test-long test-lens3 test-newest $(if $(filter Linux,$(shell uname)),test-h100)
 
 test-long: $(VENV)/.peers
 	$(BIN)/$(PYTEST) -m "(slow or long or peers) and not matrix"
@@ -50,6 +50,11 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+	cp site/README.html site/index.html
+	@echo "The manual: site/index.html"
+
 # It installs nothing, since a machine with a GPU often has no network.
 CHECKED = $(if $(and $(filter file,$(origin PYTHON)),$(wildcard $(VENV)/.cuda)),$(BIN)/python,$(PYTHON))
 gpu-check:
@@ -66,6 +71,10 @@ $(VENV)/.core: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.core
 	$(BIN)/$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.core
+	$(BIN)/$(INSTALL) --editable '.[docs]'
 	touch $@
 
 $(VENV)/.cuda: $(VENV)/.core

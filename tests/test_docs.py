@@ -1,5 +1,6 @@
 """The manual's code runs, at the tiny scale, and its references are complete."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -172,3 +173,9 @@ def test_links_lead_somewhere():
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", prose(target).lower())
                 assert anchor in [x.replace(" ", "-") for x in headings], (path, anchor)
+
+
+def test_the_api_reference_has_every_public_name():
+    text = (ROOT / "docs/api/arithjax.rst").read_text()
+    public = {x for x in arithjax.__all__ if not inspect.ismodule(getattr(arithjax, x))}
+    assert public <= set(re.findall(r":: (\w+)\n", text))
