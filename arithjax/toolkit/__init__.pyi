@@ -58,9 +58,11 @@ from .sites import position_axis as position_axis
 from .stacks import OutputStack as OutputStack
 from .statistics import ANY as ANY
 from .statistics import FEWEST_SEEDS_FOR_CORRELATION as FEWEST_SEEDS_FOR_CORRELATION
+from .statistics import FEWEST_SEEDS_FOR_VERDICT as FEWEST_SEEDS_FOR_VERDICT
 from .statistics import POSITIVE as POSITIVE
 from .statistics import SHARE as SHARE
 from .statistics import SIGNED_SHARE as SIGNED_SHARE
+from .statistics import Estimate as Estimate
 from .statistics import Limits as Limits
 from .statistics import clopper_pearson as clopper_pearson
 from .statistics import correlation as correlation

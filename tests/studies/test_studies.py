@@ -1,4 +1,5 @@
 import itertools
+import json
 import re
 import shutil
 
@@ -10,7 +11,7 @@ from helpers import ROOT, cli, shipped, trainer
 import arithjax
 from arithjax.config import resolve
 from arithjax.papers.addition import claims as addition_claims
-from arithjax.papers.addition import recipes
+from arithjax.papers.addition import readings, recipes
 from arithjax.papers.collatz import conditions as collatz_conditions
 from arithjax.papers.collatz.measures import speedup
 from arithjax.studies import Condition, Section, above, cache
@@ -86,7 +87,7 @@ def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monk
     # A function's table is never kept.
     named = {run for run, what in analysed if isinstance(what, str)}
     assert named == {"ar_c2_sequence", "ar_resampled_sequence", "mdm_c2_sequence"}
-    check_page(tmp_path / "report.html", tables=14, figures=9)
+    check_page(tmp_path / "report.html", tables=15, figures=9)
     table = pd.read_csv(tmp_path / "report/data/alignment.csv")
     aligned = table.query("metric == 'linear_alignment' and step == 20").groupby("condition").value
     gain = aligned.get_group("ar_resampled").to_numpy() - aligned.get_group("ar_c2").to_numpy()
@@ -237,6 +238,37 @@ def test_claims_pair_seeds_and_judge_direction_and_size_apart(ar):
     assert direction.result.mean == pytest.approx(0.0515)
 
 
+def test_a_reading_reproduces_the_paper_only_with_all_three_values_at_its_length():
+    def report(epochs):
+        config = resolve(arithjax.preset("c2:ar,paper", {"train.epochs": epochs}))
+
+        def table(metric, value, **groups):
+            # Student's interval of these four is the value, give or take a fiftieth.
+            values = value * (1 + 0.01 * np.array([-1, -1, 1, 1]))
+            where = {"seed": range(4), "step": config.total_steps, "metric": metric}
+            return pd.DataFrame(where | {"value": values} | groups)
+
+        def scores(value, decoder):
+            return table("exact_match", value, n_carry=6, decoder=decoder)
+
+        names = "ar_c2", "ar_c2_sequence"
+        tables = {
+            "accuracy": dict.fromkeys(names, scores(0.24, "greedy")),
+            "failures": {names[0]: table("failures", 335), names[1]: table("failures", 340)},
+            "alignment": dict.fromkeys(names, table("linear_alignment", 0.674)),
+        }
+        tables["accuracy"]["mdm_c2"] = scores(0.4, "random")
+        configs = dict.fromkeys(tables["accuracy"], config)
+        ((_, caption, rows),) = readings.shown(Results("paper", set(), {}, configs, tables))
+        return caption, [row["Epochs"] for row in rows]
+
+    caption, epochs = report(5000)
+    assert "the answer, they miss 343." in caption and "the whole sequence, they do." in caption
+    assert epochs == ["5,000"] * 3
+    caption, epochs = report(400)
+    assert "With the loss" not in caption and epochs == ["400", "400", "5,000"]
+
+
 def test_a_seed_that_never_reaches_the_threshold_counts_at_the_last_step(collatz):
     def log(*values):
         rows = [
@@ -258,6 +290,8 @@ def test_the_grokking_study_reports_its_circuit_fractions_and_race(tmp_path):
     assert figures == {"circuit", "landscape", "fractions", "race", "training"}
     assert path.read_text().count('class="claim"') == 14
     assert "decay 0.3 to 1, counting the last step for 4 model(s)" in path.read_text()
+    claims = pd.read_csv(tmp_path / "report/tables/claims.csv")
+    assert claims[claims.Verdict == "not tested"].Claim.str.contains("AdamW").tolist() == [True] * 4
 
 
 @pytest.mark.long
@@ -280,14 +314,15 @@ def test_the_sequences_study_reports_all_of_its_parts(tmp_path):
     assert steps["mdm"].sum() == pytest.approx(10)
 
 
-@pytest.mark.parametrize(
-    "published", sorted(ROOT.glob("docs/results/*/report")), ids=lambda path: path.parent.name
-)
-def test_published_tables_are_rebuilt_from_their_data(published, tmp_path):
+@pytest.mark.long
+@pytest.mark.parametrize("folder", sorted(x.name for x in ROOT.glob("docs/results/*/")))
+def test_published_tables_are_rebuilt_from_their_data(folder, tmp_path):
+    published = ROOT / "docs/results" / folder / "report"
     shutil.copytree(published / "data", tmp_path / "report/data")
-    study, scale = published.parent.name.split("-")
-    arithjax.reproduce(study, scale, tmp_path, report_only=True, progress=False)
-    for table in {published / "tables/claims.csv", *published.glob("tables/*")}:
+    index = json.loads((published / "data/index.json").read_text())
+    arithjax.reproduce(index["study"], index["scale"], tmp_path, report_only=True, progress=False)
+    assert (tables := list(published.glob("tables/*")))
+    for table in tables:
         assert (tmp_path / "report/tables" / table.name).read_bytes() == table.read_bytes()
     for figure in published.glob("figures/*"):
         assert (tmp_path / "report/figures" / figure.name).is_file()

@@ -51,7 +51,7 @@ def paper_claims(results: Results) -> Iterator[Claim]:
 
 
 def further_claims(results: Results) -> Iterator[Claim]:
-    if "loss_span" in results.parts:
+    if "readings" in results.parts:
         whole, at_six = accuracy(results, "ar_c2_sequence"), "accuracy at 6 carries on C2"
         yield above(
             "A loss on the whole sequence hurts AR",
@@ -65,10 +65,11 @@ def further_claims(results: Results) -> Iterator[Claim]:
             accuracy(results, "mdm_c2") - whole,
             ADDITION["mdm_lead"],
         )
+    if "loss_span" in results.parts:
         yield above(
             "MDM beats AR when both train on the whole sequence",
-            f"{at_six}, MDM with its prompt masked too minus whole-sequence AR",
-            accuracy(results, "mdm_c2_sequence") - whole,
+            "accuracy at 6 carries on C2, MDM with its prompt masked too minus whole-sequence AR",
+            accuracy(results, "mdm_c2_sequence") - accuracy(results, "ar_c2_sequence"),
             id="both_whole",
         )
     if "decoding" in results.parts:

@@ -18,7 +18,9 @@ SEQUENCE = {
     "mdm_c2_sequence": "MDM on C2, prompt masked too",
 }
 RETRAINED = {f"{name}_retrain": f"{label}, retrained" for name, label in MAIN.items()}
-PARTS = ("main", "retraining", "loss_span", "decoding", "causal")
+PARTS = ("main", "retraining", "readings", "loss_span", "decoding", "causal")
+# 400, 1,000 and 2,500 epochs of the paper's 5,000.
+EARLIER_STEPS = (10_000, 25_000, 62_500)
 DECODED = ("mdm_c2", "mdm_resampled")
 
 
@@ -30,7 +32,7 @@ class Scale:
 
 
 SCALES = {
-    "paper": Scale("paper", {}),
+    "paper": Scale("paper", {"checkpoint.steps": EARLIER_STEPS}),
     # Fewer epochs and checkpoints than the presets' own, so that the study takes minutes.
     "quick": Scale(
         "quick",
@@ -38,14 +40,14 @@ SCALES = {
     ),
     # The paper's number of seeds, or its width, at what two CPU cores can do in an hour or two.
     "ensemble": Scale(
-        "quick", {"seeds": tuple(range(30)), "train.epochs": 200}, (*PARTS[:2], *PARTS[3:])
+        "quick", {"seeds": tuple(range(30)), "train.epochs": 200}, (*PARTS[:2], *PARTS[4:])
     ),
     "wide": Scale("paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", *PARTS[2:])),
     "tiny": Scale("tiny", {}),
 }
 
 _PAPER_ORDERS = ("random", "left_to_right")
-_CORE: dict[str, dict[str, Any]] = {"failures": {}, "alignment": {"step": "all"}}
+_READINGS = ("ar_c2", "ar_c2_sequence", "mdm_c2")
 # Long cascades are rare, and so this takes more problems than usual.
 _SAMPLING: dict[str, Any] = {
     "sampling": {
@@ -76,10 +78,14 @@ def conditions(scale: str) -> list[Condition]:
     def accuracy(name: str) -> dict[str, dict[str, Any]]:
         return {"accuracy": {"decoders": _PAPER_ORDERS} if name.startswith("mdm") else {}}
 
-    inside = _CORE | _REPRESENTATION
+    def core(name: str) -> dict[str, dict[str, Any]]:
+        when = {"step": "all"} if scale == "paper" and name in _READINGS else {}
+        scores = accuracy(name)["accuracy"] | when
+        return {"accuracy": scores, "failures": when, "alignment": {"step": "all"}}
+
     runs = []
     for name, label in MAIN.items():
-        analyses = accuracy(name) | inside | (_SAMPLING if name in DECODED else {})
+        analyses = core(name) | _REPRESENTATION | (_SAMPLING if name in DECODED else {})
         runs.append(Condition(name, label, preset(name), overrides, PARTS, analyses))
     for name, label in RETRAINED.items():
         retrain, source = preset(name, "retrain"), name.removesuffix("_retrain")
@@ -88,9 +94,8 @@ def conditions(scale: str) -> list[Condition]:
         )
     whole = overrides | {"objective.loss_span": "sequence"}
     for name, label in SEQUENCE.items():
-        runs.append(
-            Condition(name, label, preset(name), whole, ("loss_span",), accuracy(name) | _CORE)
-        )
+        parts = ("readings", "loss_span") if name in _READINGS else ("loss_span",)
+        runs.append(Condition(name, label, preset(name), whole, parts, core(name)))
     kept = [
         replace(run, parts=tuple(p for p in run.parts if p in SCALES[scale].parts)) for run in runs
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from arithjax.papers.addition import causal, claims, conditions, decoding, figures
+from arithjax.papers.addition import causal, claims, conditions, decoding, figures, readings
 from arithjax.papers.addition.conditions import MAIN, RETRAINED, SEQUENCE
 from arithjax.papers.published import ADDITION, FIXED, about
 from arithjax.studies import Claim, Condition, Results, Section, Shown, Study
@@ -34,8 +34,8 @@ def _base_runs(results: Results) -> list[str]:
 
 
 def _accuracy(results: Results) -> Iterator[Shown]:
-    if "loss_span" in results.parts:
-        names = ["ar_c2", "ar_resampled", "mdm_c2", *SEQUENCE]
+    if "readings" in results.parts:
+        names = [name for name in _base_runs(results) if name != "mdm_resampled"]
         caption = f"With the loss on the answer, and on the whole sequence. {BANDS}"
         yield ("loss_span", caption, figures.accuracy_by_carries(results, names))
     yield _accuracy_table(results, "accuracy", _base_runs(results))
@@ -232,6 +232,13 @@ class AdditionStudy(Study):
             "The share of unseen sums whose whole answer is right, by their number of carries.",
             ("accuracy/*",),
             _accuracy,
+        ),
+        Section(
+            "What does AR's loss cover?",
+            "The paper restricts MDM's loss to the answer, and does not say so of AR's.",
+            ("loss_span",),
+            readings.shown,
+            "readings",
         ),
         Section(
             "Failure modes",
