@@ -1,6 +1,7 @@
 import nbclient
 import nbformat
 import pytest
+from helpers import ROOT
 
 
 @pytest.mark.slow
@@ -20,3 +21,20 @@ def test_a_fresh_kernel_shows_runs_and_figures_and_no_warning(tmp_path):
     assert "Warning" not in printed
     assert all(x in page for x in ("&lt;b&gt;run", "addition", "d_model=16", "held_out_accuracy"))
     assert all("image/png" in figure.data for (figure,) in figures)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["first_finding", "own_experiment"])
+def test_the_manuals_notebook_gives_the_kinds_of_output_that_it_shows(name, tmp_path):
+    def kinds():
+        outputs = (cell.get("outputs", ()) for cell in notebook.cells)
+        return [[x.get("name") or set(x.data) for x in of_cell] for of_cell in outputs]
+
+    notebook = nbformat.read(ROOT / "docs/notebooks" / f"{name}.ipynb", as_version=4)
+    saved = kinds()
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("quick", "tiny")
+    nbclient.NotebookClient(
+        notebook, timeout=300, coalesce_streams=True, resources={"metadata": {"path": tmp_path}}
+    ).execute()
+    assert kinds() == saved

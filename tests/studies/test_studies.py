@@ -321,7 +321,8 @@ def test_published_tables_are_rebuilt_from_their_data(folder, tmp_path):
     shutil.copytree(published / "data", tmp_path / "report/data")
     index = json.loads((published / "data/index.json").read_text())
     arithjax.reproduce(index["study"], index["scale"], tmp_path, report_only=True, progress=False)
-    assert (tables := list(published.glob("tables/*")))
+    tables = list(published.glob("tables/*"))
+    assert tables
     for table in tables:
         assert (tmp_path / "report/tables" / table.name).read_bytes() == table.read_bytes()
     for figure in published.glob("figures/*"):
