@@ -17,8 +17,9 @@ QUICK = {
     "task.answer_order": "lsd_first",
     "seeds": (0, 1, 2, 3),
     "data": {"resample": "step", "held_out": 8000},
-    # Wide heads, a low rate and no decay go furthest. With two heads, some seeds get stuck.
-    "model": {"n_layers": 1, "d_model": 192, "n_heads": 4, "d_mlp": 64},
+    # Wide heads, a low rate and no decay go furthest. With two heads, or an MLP of 64, more
+    # seeds never learn to carry.
+    "model": {"n_layers": 1, "d_model": 192, "n_heads": 4, "d_mlp": 256},
     "optimizer": {
         "learning_rate": 5e-4,
         "weight_decay": 0.0,

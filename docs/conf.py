@@ -13,6 +13,8 @@ exclude_patterns = [".*", "runs", "site"]
 html_theme, html_title = "furo", project
 html_show_copyright = html_copy_source = False
 myst_heading_anchors = 3
+# Quotes and double dashes in docstrings are there to be typed.
+smartquotes = False
 # The notebooks are saved with their outputs, and the tests run them.
 nb_execution_mode = "off"
 nb_output_stderr = "remove"
