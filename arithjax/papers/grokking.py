@@ -16,23 +16,22 @@ from arithjax.toolkit import new_figure, nth_line, seed_lines, step_axis
 
 # From Nanda et al.'s logs, for modulus 113: the first step with a test loss under 0.1.
 PUBLISHED_STEPS = {0.3: 7930, 0.4: 3109, 0.5: 956, 0.6: 440, 0.7: 222}
-DECAYS = (0.3, 1.0, 3.0)
-# Each method's label, its settings, and how many times as soon its authors saw it generalise: on
-# other models, and for Grokfast against no decay at all.
-METHODS: dict[str, tuple[str, dict[str, Any], float | None]] = {
-    "fixed_norm": (
-        "Fixed norm",
-        {"optimizer": {"fixed_norm": True, "weight_decay": 0}, "model.init_scale": 1.0},
-        24,
-    ),
-    "grokfast": ("Grokfast", {"optimizer.grokfast": 2}, 44),
+# Each runner's label and settings: the best of 15 for each, at the quick scale, on seeds 100 and
+# 101. docs/results/grokking.md has the grid.
+RUNNERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "adamw": ("Tuned AdamW", {"learning_rate": 1e-2, "weight_decay": 2}),
+    "fixed_norm": ("Fixed norm", {"learning_rate": 1e-2, "weight_decay": 0, "fixed_norm": True}),
+    "grokfast": ("Grokfast", {"learning_rate": 3e-3, "weight_decay": 2, "grokfast": 2}),
     "orthogonal": (
         "Orthogonal gradients",
-        {"optimizer": {"orthogonal_gradient": True, "weight_decay": 0, "eps": 1e-25}},
-        None,
+        {"learning_rate": 1e-3, "weight_decay": 0, "orthogonal_gradient": True, "eps": 1e-25},
     ),
-    "muon": ("Muon", {"optimizer.name": "muon"}, None),
+    "muon": ("Muon", {"learning_rate": 1e-2, "weight_decay": 1, "name": "muon"}),
 }
+# How many times as soon their authors saw them generalise: on other models, and for Grokfast
+# against no decay at all.
+PUBLISHED_SPEEDUPS = {"fixed_norm": 24, "grokfast": 44}
+UNTUNED = "the methods were tuned for the quick scale as it stands, and for nothing else"
 MAIN = "main"
 LANDSCAPE = {"learning_coefficient": "The learning coefficient", "sharpness": "Sharpness"}
 
@@ -63,10 +62,9 @@ class GrokkingStudy(Study):
 
         usual = arithjax.preset(f"grokking:{scale}")
         fractions = [x for x in PUBLISHED_STEPS if x != usual.data.train_fraction]
-        decays = [x for x in DECAYS if x != usual.optimizer.weight_decay]
         analyses: dict[str, Any] = {name: {"step": "all"} for name in ("fourier", *LANDSCAPE)}
         analyses["learning_coefficient"]["chains"] = 2
-        parts = "circuit", "landscape", "fractions", "race"
+        parts = "circuit", "landscape", "fractions", "decay", "race"
         return [
             condition(MAIN, "AdamW, decay 1", {}, *parts, **analyses),
             *(
@@ -78,13 +76,11 @@ class GrokkingStudy(Study):
                 )
                 for x in fractions
             ),
+            condition("low_decay", "AdamW, decay 0.3", {"optimizer.weight_decay": 0.3}, "decay"),
             *(
-                condition(
-                    f"decay_{x:g}", f"AdamW, decay {x:g}", {"optimizer.weight_decay": x}, "race"
-                )
-                for x in decays
+                condition(name, label, {"optimizer": own, "eval.every": 10}, "race")
+                for name, (label, own) in RUNNERS.items()
             ),
-            *(condition(name, label, own, "race") for name, (label, own, _) in METHODS.items()),
         ]
 
     def claims(self, results: Results) -> Iterator[Claim]:
@@ -150,15 +146,19 @@ class GrokkingStudy(Study):
             published = PUBLISHED_STEPS[0.3] / PUBLISHED_STEPS[0.7]
             statement, quantity = "More data generalises sooner", "ratio of steps, 30% to 70%"
             yield slower(statement, quantity, steps[0.3], steps[0.7], 1, published)
+        if "decay" in results.parts:
+            statement, quantity = "More decay generalises sooner", "ratio of steps, decay 0.3 to 1"
+            slow = _steps(results, "low_decay", "held_out_accuracy")
+            yield slower(statement, quantity, slow, late, 1)
         if "race" in results.parts:
             steps = _race(results)
-            statement, quantity = "More decay generalises sooner", "ratio of steps, decay 0.3 to 1"
-            yield slower(statement, quantity, steps["decay_0.3"], steps[MAIN], 1)
-            best = steps.drop(columns=list(METHODS)).mean().idxmin()
-            quantity = f"times as soon as {results.labels[best]}"
-            for name, (label, _, factor) in METHODS.items():
-                statement = f"The best weight decay is beaten by {label}"
-                yield slower(statement, quantity, steps[best], steps[name], 1, factor)
+            for name in steps.columns.drop("adamw"):
+                claim = slower(
+                    f"Tuned AdamW is beaten by {results.labels[name]}",
+                    "times as soon to 99% held-out accuracy",
+                    *(steps["adamw"], steps[name], 1, PUBLISHED_SPEEDUPS.get(name)),
+                )
+                yield claim if _is_as_tuned(results) else claim.not_tested(UNTUNED)
 
     def figures(self, results: Results) -> Iterator[Shown]:
         last, table = results.configs[MAIN].total_steps, results.tables["fourier"][MAIN]
@@ -231,8 +231,12 @@ def _by_fraction(results: Results) -> pd.DataFrame:
 
 
 def _race(results: Results) -> pd.DataFrame:
-    names = "decay_0.3", MAIN, "decay_3", *METHODS
-    return pd.DataFrame({name: _steps(results, name, "held_out_accuracy") for name in names})
+    return pd.DataFrame({name: _steps(results, name, "held_out_accuracy") for name in RUNNERS})
+
+
+def _is_as_tuned(results: Results) -> bool:
+    ours, tuned = results.configs[MAIN].to_dict(), arithjax.preset("grokking:quick").to_dict()
+    return all(tuned[x].items() <= ours[x].items() for x in ("task", "data", "model"))
 
 
 def _seeds(steps: pd.DataFrame, last: int, label: str) -> Figure:

@@ -11,6 +11,8 @@ from arithjax.studies import Claim, Condition, Results, Shown, Study, above
 
 SCHEMES = {name: f"{name} positions" for name in ("coupled", "abacus", "learned", "rotary")}
 SCHEMES |= {"abacus": "Abacus positions", "none": "no positions"}
+FITTED = 0.9
+TUNED, UNTUNED = "coupled", "the recipe was tuned for coupled positions under AR alone"
 
 
 class LengthStudy(Study):
@@ -51,18 +53,21 @@ class LengthStudy(Study):
                 within=(0, 1),
             )
 
-        fits = [reaches(name, trained, "fits the training lengths", 0.9) for name in results.labels]
-        further = [
-            reaches(name, longer, "is mostly right two digits further", 0.5)
-            for name in results.labels
-        ]
-        lead, quantity = (
-            at("coupled", longer) - at("coupled_mdm", longer),
+        def if_fair(claim: Claim, name: str) -> Claim:
+            if unfitted := (at(name, trained) < FITTED).sum():
+                return claim.not_tested(f"{unfitted} seed(s) did not fit the training lengths")
+            return claim if name == TUNED else claim.not_tested(UNTUNED)
+
+        for name in results.labels:
+            yield reaches(name, trained, "fits the training lengths under this recipe", FITTED)
+            yield if_fair(reaches(name, longer, "is mostly right two digits further", 0.5), name)
+        lead = above(
+            "With coupled positions, AR is ahead of MDM",
             f"exact match at {longer} digits, AR minus MDM",
+            at(TUNED, longer) - at("coupled_mdm", longer),
+            within=(-1, 1),
         )
-        yield from (fits[0], further[0], fits[1], fits[5])
-        yield above("With coupled positions, AR is ahead of MDM", quantity, lead, within=(-1, 1))
-        yield from (*fits[2:5], *further[1:])
+        yield if_fair(lead, "coupled_mdm")
 
     def figures(self, results: Results) -> Iterator[Shown]:
         trained = _trained_digits(results)
