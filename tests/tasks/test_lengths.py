@@ -211,4 +211,5 @@ def test_the_length_study_reports_every_scheme(capsys, tmp_path):
     assert cli(capsys, "reproduce", "--study=length", "--scale=tiny", "--workdir", tmp_path)[0] == 0
     figures = {path.stem for path in tmp_path.glob("report/figures/*.png")}
     assert figures == {"by_length", "by_both_lengths", "training"}
-    assert (tmp_path / "report/tables/claims.csv").read_text().count("inconclusive") == 13
+    claims = (tmp_path / "report/tables/claims.csv").read_text()
+    assert (claims.count("inconclusive"), claims.count("not tested")) == (6, 7)
