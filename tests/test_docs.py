@@ -172,7 +172,8 @@ def test_links_lead_somewhere():
             assert target.exists(), (path, name)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", prose(target).lower())
-                assert anchor in [x.replace(" ", "-") for x in headings], (path, anchor)
+                anchors = [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
+                assert anchor in anchors, (path, anchor)
 
 
 def test_the_api_reference_has_every_public_name():
