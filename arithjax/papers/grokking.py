@@ -151,14 +151,17 @@ class GrokkingStudy(Study):
             slow = _steps(results, "low_decay", "held_out_accuracy")
             yield slower(statement, quantity, slow, late, 1)
         if "race" in results.parts:
-            steps = _race(results)
+            steps, is_fair = _race(results), _is_as_tuned(results)
             for name in steps.columns.drop("adamw"):
                 claim = slower(
                     f"Tuned AdamW is beaten by {results.labels[name]}",
                     "times as soon to 99% held-out accuracy",
-                    *(steps["adamw"], steps[name], 1, PUBLISHED_SPEEDUPS.get(name)),
+                    steps["adamw"],
+                    steps[name],
+                    1,
+                    PUBLISHED_SPEEDUPS.get(name),
                 )
-                yield claim if _is_as_tuned(results) else claim.not_tested(UNTUNED)
+                yield claim if is_fair else claim.not_tested(UNTUNED)
 
     def figures(self, results: Results) -> Iterator[Shown]:
         last, table = results.configs[MAIN].total_steps, results.tables["fourier"][MAIN]

@@ -31,15 +31,20 @@ def main_decoder(name: str) -> str:
 
 
 def accuracy(
-    results: Results, name: str, n_carry: int | list[int] = MOST_CARRIES, decoder: str | None = None
+    results: Results,
+    name: str,
+    n_carry: int | list[int] = MOST_CARRIES,
+    decoder: str | None = None,
+    **groups: int,
 ) -> pd.Series:
+    decoder = decoder or main_decoder(name)
     return results.by_seed(
-        "accuracy", name, "exact_match", n_carry=n_carry, decoder=decoder or main_decoder(name)
+        "accuracy", name, "exact_match", n_carry=n_carry, decoder=decoder, **groups
     )
 
 
-def alignment(results: Results, name: str) -> pd.Series:
-    return results.by_seed("alignment", name, "linear_alignment")
+def alignment(results: Results, name: str, **groups: int) -> pd.Series:
+    return results.by_seed("alignment", name, "linear_alignment", **groups)
 
 
 def paper_claims(results: Results) -> Iterator[Claim]:

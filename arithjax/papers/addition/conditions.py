@@ -28,7 +28,7 @@ DECODED = ("mdm_c2", "mdm_resampled")
 class Scale:
     preset: str
     overrides: dict[str, Any]
-    parts: tuple[str, ...] = PARTS
+    left_out: tuple[str, ...] = ()
 
 
 SCALES = {
@@ -40,9 +40,11 @@ SCALES = {
     ),
     # The paper's number of seeds, or its width, at what two CPU cores can do in an hour or two.
     "ensemble": Scale(
-        "quick", {"seeds": tuple(range(30)), "train.epochs": 200}, (*PARTS[:2], *PARTS[4:])
+        "quick",
+        {"seeds": tuple(range(30)), "train.epochs": 200},
+        left_out=("readings", "loss_span"),
     ),
-    "wide": Scale("paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, ("main", *PARTS[2:])),
+    "wide": Scale("paper", {"seeds": (0, 1, 2, 3), "train.epochs": 400}, left_out=("retraining",)),
     "tiny": Scale("tiny", {}),
 }
 
@@ -75,13 +77,12 @@ def conditions(scale: str) -> list[Condition]:
         objective, data, *_ = name.split("_")
         return f"{file or ('c2' if data == 'c2' else 'c2_resampled')}:{objective},{size}"
 
-    def accuracy(name: str) -> dict[str, dict[str, Any]]:
-        return {"accuracy": {"decoders": _PAPER_ORDERS} if name.startswith("mdm") else {}}
+    def orders(name: str) -> dict[str, Any]:
+        return {"decoders": _PAPER_ORDERS} if name.startswith("mdm") else {}
 
     def core(name: str) -> dict[str, dict[str, Any]]:
         when = {"step": "all"} if scale == "paper" and name in _READINGS else {}
-        scores = accuracy(name)["accuracy"] | when
-        return {"accuracy": scores, "failures": when, "alignment": {"step": "all"}}
+        return {"accuracy": orders(name) | when, "failures": when, "alignment": {"step": "all"}}
 
     runs = []
     for name, label in MAIN.items():
@@ -89,14 +90,12 @@ def conditions(scale: str) -> list[Condition]:
         runs.append(Condition(name, label, preset(name), overrides, PARTS, analyses))
     for name, label in RETRAINED.items():
         retrain, source = preset(name, "retrain"), name.removesuffix("_retrain")
-        runs.append(
-            Condition(name, label, retrain, overrides, ("retraining",), accuracy(name), source)
-        )
+        analyses = {"accuracy": orders(name)}
+        runs.append(Condition(name, label, retrain, overrides, ("retraining",), analyses, source))
     whole = overrides | {"objective.loss_span": "sequence"}
     for name, label in SEQUENCE.items():
         parts = ("readings", "loss_span") if name in _READINGS else ("loss_span",)
         runs.append(Condition(name, label, preset(name), whole, parts, core(name)))
-    kept = [
-        replace(run, parts=tuple(p for p in run.parts if p in SCALES[scale].parts)) for run in runs
-    ]
+    left_out = SCALES[scale].left_out
+    kept = [replace(run, parts=tuple(p for p in run.parts if p not in left_out)) for run in runs]
     return [run for run in kept if run.parts]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from arithjax.papers.addition.claims import accuracy, alignment
 from arithjax.papers.addition.conditions import EARLIER_STEPS
 from arithjax.papers.published import ADDITION
 from arithjax.studies import Results, Shown
@@ -48,16 +49,12 @@ def shown(results: Results) -> Iterator[Shown]:
 
 
 def _measures(results: Results, name: str, step: int) -> dict[str, Estimate]:
-    ar, mdm = (
-        results.by_seed("accuracy", run, "exact_match", n_carry=6, decoder=decoder, step=step)
-        for run, decoder in ((name, "greedy"), ("mdm_c2", "random"))
-    )
+    lead = accuracy(results, "mdm_c2", step=step) - accuracy(results, name, step=step)
     failures = results.by_seed("failures", name, "failures", step=step)
-    alignment = results.by_seed("alignment", name, "linear_alignment", step=step)
     return {
-        "MDM's lead": estimate((mdm - ar).dropna(), SIGNED_SHARE),
+        "MDM's lead": estimate(lead.dropna(), SIGNED_SHARE),
         "Failures": estimate(failures, POSITIVE),
-        "Alignment": estimate(alignment, SHARE),
+        "Alignment": estimate(alignment(results, name, step=step), SHARE),
     }
 
 
