@@ -99,6 +99,7 @@ class Accuracy(WithSize, WithFeatures):
         # A user who gives problems asks for the score on all of them.
         scored = np.ones_like(trained_on) if samples.given else ~trained_on
         graded, lengths = spec.graded(problems.answer), spec.graded_start(problems.answer)
+        has_scratchpad = samples.once(_has_scratchpad)
 
         def held_out_records(
             decoder: str, predicted: NDArray, seen: NDArray, counts: NDArray
@@ -117,7 +118,7 @@ class Accuracy(WithSize, WithFeatures):
             if (own := task.is_unit(graded) & counts[:, None]).any():
                 share = (spec.graded(predicted) == graded)[own].mean()
                 yield from records({f"{task.unit}_accuracy": share}, where)
-            if (own := counts & (lengths > spec.scratchpads_end)).any():
+            if (own := counts & has_scratchpad).any():
                 yield from scratchpad_records(
                     predicted[own], problems.answer[own], lengths[own], where
                 )
@@ -193,6 +194,14 @@ def _begun(samples: Samples, training: Problems, step: int) -> NDArray[np.bool_]
     begun = [name for name, first in first_steps if first < max(step, 1)]
     parts = [problem.part for problem in task.decode(training)]
     return np.isin(parts, [name for name in begun if samples.part in (None, name)])
+
+
+def _has_scratchpad(samples: Samples) -> NDArray[np.bool_]:
+    """An empty one counts. A mixture's part that takes none does not."""
+    task, problems = samples.run.task, samples.test_problems
+    if not task.token_spec.scratchpad_length:
+        return np.zeros(problems.size, bool)
+    return np.array([task.in_own_terms(x)[0].use_scratchpad for x in task.decode(problems)])
 
 
 def _trained_on(samples: Samples) -> NDArray[np.bool_]:

@@ -135,6 +135,26 @@ def test_the_log_and_accuracy_grade_only_the_answer(objective, tmp_path):
     np.testing.assert_allclose(first.value, -np.diff(so_far, prepend=1).ravel(), atol=1e-12)
 
 
+@pytest.mark.parametrize("mixed", [False, True])
+def test_an_empty_scratchpad_is_scored_and_a_part_with_none_is_not(mixed, tmp_path):
+    class Both(arithjax.Mixture):
+        name = "counting_and_plus"
+
+        def parts(self):
+            return {"counting": Counting(), "plus": Addition(digits=2)}
+
+    settings = {"data": {"size": 64, "held_out": 50}}
+    config = arithjax.preset("custom:ar,tiny", settings, task=Both if mixed else Counting)
+    run = planted(config, tmp_path)
+    params = run.params()
+    # It ends every scratchpad at once, which is right only where there is no "a".
+    params["unembed"]["bias"][:, run.task.token_spec.vocabulary["<answer>"]] = 1000
+    problems = ["b b", "a b", "a a b", "b a", *["12+34", "56+21"] * mixed]
+    table = arithjax.analyze(run.with_params(params), "accuracy", problems=problems)
+    assert select(table, "scratchpad_exact_match").value.tolist() == [1 / 4] * 2
+    assert select(table, "scratchpad_token_accuracy").value.tolist() == [4 / 8] * 2
+
+
 def test_places_and_roles_count_from_the_end_of_the_scratchpad(tmp_path):
     config = arithjax.preset("custom:ar,tiny", {"data.held_out": 50}, task=Halving)
     run = planted(config, tmp_path)
