@@ -32,6 +32,7 @@ _OF_A_TASK = {"single_stack": "custom:tiny", "encoder_decoder": "custom:encoder_
 _COMMON = {"seeds": (0, 1), "train.steps": 2, "eval.every": 2, "optimizer.warmup_steps": 0}
 _TRANSFORMER = {"init_scale": 2, "d_model": 24, "n_heads": 3}
 _PROBLEMS, _SMALL_TASK = 240, 1000
+TOLERANCE = 1e-3
 
 
 class Broken(Exception):
@@ -146,13 +147,13 @@ def cases_for(
     return cases
 
 
-def require_same(one: Any, other: Any, what: str) -> None:
+def require_same(one: Any, other: Any, what: str, tolerance: float = TOLERANCE) -> None:
     """Trees of arrays, but for rounding."""
     if len({jax.tree.structure(one), jax.tree.structure(other)}) > 1:
         raise Broken(f"{what} changes what there is in the result.")
     for (path, x), y in zip(jax.tree.leaves_with_path(one), jax.tree.leaves(other), strict=True):
         x, y = (np.ma.filled(part, 0).astype(float) for part in map(np.asanyarray, (x, y)))
-        if x.shape != y.shape or not np.allclose(x, y, rtol=1e-3, atol=1e-3, equal_nan=True):
+        if x.shape != y.shape or not np.allclose(x, y, tolerance, tolerance, equal_nan=True):
             by = f"by up to {np.nanmax(abs(x - y)):.3g}" if x.shape == y.shape else "in shape"
             name = jax.tree_util.keystr(path[:1], simple=True) or "the result"
             raise Broken(f"{what} changes {name} {by}.")

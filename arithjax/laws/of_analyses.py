@@ -19,7 +19,7 @@ from arithjax.config.components import settings_of
 from arithjax.ensemble import trees
 from arithjax.errors import InputError, NotEnoughData
 from arithjax.export import from_params
-from arithjax.laws.cases import Broken, Case, Check, require_same, scribble
+from arithjax.laws.cases import TOLERANCE, Broken, Case, Check, require_same, scribble
 from arithjax.models.transformer import Transformer
 from arithjax.reporting import saved
 from arithjax.run import Run
@@ -27,6 +27,12 @@ from arithjax.toolkit.analyzing import analyze, applies
 
 # Tiny runs have few seeds and problems.
 _CHANCE_TOLERANCE = 0.1
+_OVERLAP = 40
+_MEMORISING = {
+    "train": {"steps": 200, "batch_size": "full"},
+    "eval.every": 200,
+    "optimizer": {"learning_rate": 1e-2, "weight_decay": 0},
+}
 
 
 def order(case: Case, analysis: Any) -> None:
@@ -81,7 +87,8 @@ def no_leak(case: Case, analysis: Any) -> None:
         raise NotEnoughData("It calls no score held out.")
     tables = (_table(run, analysis) for run in _without_and_with_overlap(case))
     scores = (x[_matching(x["metric"], analysis.held_out)] for x in tables)
-    _require_same(*scores, what="Adding training problems to the test file")
+    # A mean may move little when more problems join it.
+    _require_same(*scores, what="Adding training problems to the test file", tolerance=1e-5)
 
 
 def same_config(case: Case, analysis: Any) -> None:
@@ -173,7 +180,7 @@ def _by_row(table: pd.DataFrame) -> dict[tuple[Any, ...], float]:
     return dict(zip(rows, table["value"].fillna(np.inf), strict=True))
 
 
-def _require_same(*tables: pd.DataFrame, what: str) -> None:
+def _require_same(*tables: pd.DataFrame, what: str, tolerance: float = TOLERANCE) -> None:
     one, other = map(_by_row, tables)
     if lone := one.keys() ^ other.keys():
         raise Broken(f"{what} adds or drops the row {dict(min(lone, key=repr))}.")
@@ -181,7 +188,7 @@ def _require_same(*tables: pd.DataFrame, what: str) -> None:
     for row, value in one.items():
         by_metric.setdefault(dict(row)["metric"], []).append((value, other[row]))
     first, second = ({k: np.array(x)[:, side] for k, x in by_metric.items()} for side in (0, 1))
-    require_same(first, second, what)
+    require_same(first, second, what, tolerance)
 
 
 def _commonest(table: pd.DataFrame) -> str:
@@ -211,13 +218,16 @@ def _without_and_with_overlap(case: Case) -> list[Run]:
     run = case.run
     trained, tested = case.task.decode(run.training_set)[0], case.task.decode(run.held_out)[:80]
     settings = {"data.train_file": case.file_of(trained), "data.resample": "never"}
+    # A model that got them all wrong would score 0 with them and without.
+    overlap = trained[:_OVERLAP]
+    params = case.train(
+        settings | _MEMORISING | {"data.train_file": case.file_of(overlap)}
+    ).params()
     return [
         from_params(
-            case.config(settings | {"data.test_file": case.file_of(x)}),
-            run.params(),
-            case.new_path(),
+            case.config(settings | {"data.test_file": case.file_of(x)}), params, case.new_path()
         )
-        for x in (tested, tested + trained[:40])
+        for x in (tested, tested + overlap)
     ]
 
 

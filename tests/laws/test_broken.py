@@ -92,6 +92,16 @@ def test_a_law_can_fail(law, cases, monkeypatch):
     assert outcome(BREAKS[law](monkeypatch.setattr), law, cases["varied_ar"]) == "broken"
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("case", ["fixed_ar", "fixed_mdm", "varied_ar", "encoder_decoder_ar"])
+def test_an_exact_match_that_counts_training_problems_is_caught(cases, case):
+    def score(run, step):
+        answers = run.decode(run.held_out, step=step).answer
+        return (answers == run.held_out.answer).all(axis=2).mean(axis=1)
+
+    assert outcome(measuring(score, held_out=("size",)), "no_leak", cases[case]) == "broken"
+
+
 def test_a_sampler_that_draws_the_test_file_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(PoolSource, "without", lambda source, _: source)
     case = Case("pool", tmp_path, "grokking:tiny")
