@@ -168,7 +168,6 @@ class Fourier(Analysis):
             names = rows["metric"].str.removesuffix("_loss")
             measures.plot(names, rows["value"], "o", alpha=0.6, label="a seed")
         measures.set(ylabel="loss", yscale="log")
-        toolkit.plain_log_ticks(measures)
 
     @functools.cached_property
     def _samples(self) -> Callable[[Run], Samples]:

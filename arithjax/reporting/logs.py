@@ -85,7 +85,6 @@ def plot_training(run: Run | PathLike) -> Figure:
                 share_axis(axes, label)
             elif (values > 0).any() if label in _PICTURE else (values > 0).all():
                 axes.set_yscale("log")
-            style.plain_log_ticks(axes)
             if label not in _PICTURE:
                 further.append(axes)
         diverged = f", {len(run.diverged)} diverged" if run.diverged else ""

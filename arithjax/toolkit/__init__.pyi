@@ -69,6 +69,5 @@ from .statistics import correlation as correlation
 from .statistics import estimate as estimate
 from .style import legend_below as legend_below
 from .style import new_figure as new_figure
-from .style import plain_log_ticks as plain_log_ticks
 from .tables import grouping_for as grouping_for
 from .tables import interval as interval

@@ -6,8 +6,9 @@ from typing import Any, cast
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogFormatter, LogitFormatter, NullFormatter, StrMethodFormatter
 
 from arithjax.errors import InputError
 
@@ -41,6 +42,10 @@ class InlineFigure(Figure):
     def _repr_png_(self) -> bytes:
         return render(self, "png", dpi=90)
 
+    def draw(self, renderer: RendererBase) -> None:
+        _plain_log_ticks(self)
+        super().draw(renderer)
+
     def savefig(self, *arguments: Any, **options: Any) -> None:
         """Fonts are chosen now, and venues reject the Type 3 that a PDF has by default."""
         with styled():
@@ -61,13 +66,14 @@ def new_figure(
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def plain_log_ticks(axes: Axes) -> None:
+def _plain_log_ticks(figure: Figure) -> None:
     """matplotlib labels a log axis in TeX, which is switched off here."""
-    for axis in axes.xaxis, axes.yaxis:
-        if axis.get_scale() == "log":
-            low, high = axis.get_view_interval()
-            plain = StrMethodFormatter("{x:g}")
+    in_tex, plain = LogFormatter | LogitFormatter, StrMethodFormatter("{x:g}")
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        low, high = sorted(axis.get_view_interval())
+        if isinstance(axis.get_major_formatter(), in_tex):
             axis.set_major_formatter(plain)
+        if isinstance(axis.get_minor_formatter(), in_tex):
             axis.set_minor_formatter(plain if high < 4 * low else NullFormatter())
 
 
@@ -91,6 +97,7 @@ def legend_below(figure: Figure, columns: int = 3, ax: Axes | None = None) -> No
 
 def render(figure: Figure, kind: str, dpi: int = 130) -> bytes:
     buffer = io.BytesIO()
+    _plain_log_ticks(figure)
     with styled():
         undated = {"CreationDate": None} if kind == "pdf" else None
         figure.savefig(buffer, format=kind, dpi=dpi, metadata=undated)

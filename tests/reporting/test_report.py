@@ -2,6 +2,7 @@ import csv
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from arithjax.reporting import saved
 from arithjax.reporting.report import ClaimRow, Report
@@ -103,6 +104,21 @@ def test_a_figure_that_the_user_saves_has_no_type_3_font(tmp_path):
     figure.savefig(tmp_path / "mine.pdf")
     assert b"/Type3" not in (content := (tmp_path / "mine.pdf").read_bytes())
     assert b"/FontFile2" in content
+
+
+@pytest.mark.parametrize("scale", ["log", "symlog"])
+@pytest.mark.parametrize("drawn_by", ["user", "study"])
+def test_a_log_axis_is_labelled_with_numbers_and_not_their_tex(scale, drawn_by, tmp_path):
+    with style.styled():
+        axes = style.new_figure()[1][0] if drawn_by == "user" else Figure().subplots()
+        axes.plot([2, 3], [1, 1000])
+        axes.set(xscale="log", yscale=scale)
+    if drawn_by == "user":
+        axes.figure.savefig(tmp_path / "mine.png")
+    else:
+        Report("A study").figure("own", "", axes.figure)
+    assert {"10", "100", "1000"} <= {x.get_text() for x in axes.get_yticklabels()}
+    assert {"2", "3"} <= {x.get_text() for x in axes.get_xticklabels(minor=True)}
 
 
 @pytest.mark.parametrize(
