@@ -222,9 +222,7 @@ def test_the_sequences_study_reports_all_of_its_parts(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "folder", sorted(x.parent.name for x in ROOT.glob("docs/results/*/report"))
-)
+@pytest.mark.parametrize("folder", sorted(x.name for x in ROOT.glob("docs/results/*/")))
 def test_published_tables_are_rebuilt_from_their_data(folder, tmp_path):
     published = ROOT / "docs/results" / folder / "report"
     shutil.copytree(published / "data", tmp_path / "report/data")
