@@ -30,11 +30,11 @@ toc_object_entries_show_parents = "hide"
 
 CONTENTS = {
     "Start": "docs/tutorial docs/notebooks/first_finding docs/notebooks/own_experiment",
-    "Train": "docs/configuration docs/problems docs/decoding docs/performance docs/run-format",
+    "Train": "docs/configuration docs/problems docs/decoding docs/devices docs/run-format",
     "Analyse": "docs/analyses docs/circuits docs/dynamics docs/comparing docs/laws",
     "Bring your own": "docs/tasks docs/mixtures docs/models docs/extending docs/toolkit",
     "Studies": "docs/papers docs/results docs/results/*",
-    "Reference": "docs/api/* docs/architecture CONTRIBUTING CHANGELOG",
+    "Reference": "docs/api/* docs/performance docs/architecture CONTRIBUTING CHANGELOG",
 }
 
 
