@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from arithjax import Analysis, Run, Task, toolkit
+from arithjax import Analysis, Run, Task
 from arithjax.errors import NotEnoughData
 from arithjax.tasks import Problems, among
 from arithjax.toolkit import (
