@@ -37,6 +37,7 @@ from arithjax.toolkit import (
     share_axis,
 )
 
+PASSES = (1, np.inf)
 _USUAL_SIZE = 1000
 _GROUPINGS = ("setting", "temperature", "k", "slot", "scratchpad_slot")
 _BY, _PACE = "_by_", "tokens_per_step"
@@ -58,7 +59,12 @@ class Sampling(Analysis):
     """exact match against forward passes, pass@k, and the order of revealing"""
 
     name = "sampling"
-    bounds: ClassVar = {"exact_match*": SHARE, "pass_at_k": SHARE, "*": POSITIVE}
+    bounds: ClassVar = {
+        "exact_match*": SHARE,
+        "pass_at_k": SHARE,
+        "forward_passes": PASSES,
+        "*": POSITIVE,
+    }
     held_out = ("exact_match*", "pass_at_k")
     chance: ClassVar = {"exact_match": 0}
     unprinted = ("exact_match_by_*", "revealed_at*")

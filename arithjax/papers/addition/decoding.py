@@ -5,12 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from arithjax.analysis.sampling import draw_frontier
+from arithjax.analysis.sampling import PASSES, draw_frontier
 from arithjax.papers.addition.conditions import DECODED, MAIN
 from arithjax.studies import Claim, Results, Shown, above, below
 from arithjax.toolkit import (
     BANDS,
-    POSITIVE,
     SIGNED_SHARE,
     curve,
     legend_below,
@@ -63,12 +62,12 @@ def claims(results: Results) -> Iterator[Claim]:
             "forward passes",
             results.by_seed("sampling", name, "forward_passes", **_THRESHOLD),
             _length(results, name) / 2,
-            within=POSITIVE,
+            within=PASSES,
             id=f"passes/{name}/count",
         )
         yield above(
             f"{label}: on long cascades, the lowest digit first beats confidence",
-            "difference in exact match, with cascades of 3, 4 and 5 weighing the same",
+            "difference in exact match, with each cascade length found above 2 weighing the same",
             _on_long_cascades(results, name, "right_to_left")
             - _on_long_cascades(results, name, "confidence"),
             within=SIGNED_SHARE,
