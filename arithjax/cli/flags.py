@@ -59,11 +59,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         "addition, recipes, collatz, grokking, length, sequences, or your own",
         required=True,
     )
-    reproduce.flag(
-        "--scale",
-        "quick (default), paper or tiny; for addition also ensemble or wide",
-        default="quick",
-    )
+    reproduce.flag("--scale", "quick (default), paper or tiny; for addition also ensemble or wide")
     reproduce.flag("--only", "the parts, or single conditions, to run", default="", metavar="A,B")
     reproduce.flag(
         "--report-only", "write the report again from its saved tables", action="store_true"

@@ -84,16 +84,16 @@ class GrokkingStudy(Study):
         ]
 
     def claims(self, results: Results) -> Iterator[Claim]:
+        last = results.configs[MAIN].total_steps
+
         def final(metric: str) -> pd.Series:
             return results.by_seed("fourier", MAIN, metric)
 
         def slower(
             statement: str, quantity: str, slow: pd.Series, fast: pd.Series, *limits: Any
         ) -> Claim:
-            last = results.configs[MAIN].total_steps
-            if late := (slow == last).sum() + (fast == last).sum():
-                quantity += f", counting the last step for {late} model(s) that took longer"
-            return above(statement, quantity, slow / fast, *limits)
+            claim = above(statement, quantity, slow.fillna(last) / fast.fillna(last), *limits)
+            return _censored(claim, slow, fast)
 
         fitted, late = (_steps(results, MAIN, x) for x in ("train_accuracy", "held_out_accuracy"))
         statement = "Generalising takes over five times as long as fitting"
@@ -125,29 +125,33 @@ class GrokkingStudy(Study):
             final("excluded_loss"),
             1,
         )
-        lead = _steps(results, MAIN, "held_out_loss", "fourier") - _steps(
-            results, MAIN, "restricted_loss", "fourier"
+        whole, circuit = (
+            _steps(results, MAIN, x, "fourier") for x in ("held_out_loss", "restricted_loss")
         )
-        yield above(
+        lead = above(
             "The circuit forms before the model generalises",
             "steps by which restricted loss is under 0.1 sooner",
-            lead,
+            whole.fillna(last) - circuit.fillna(last),
             within=(-np.inf, np.inf),
         )
+        yield _censored(lead, whole, circuit)
         for name, label in LANDSCAPE.items() if "landscape" in results.parts else ():
-            yield below(
+            claim = below(
                 f"{label} falls between fitting and generalising",
                 "its ratio, at the first checkpoints with 99% held-out and training accuracy",
-                _from(results, name, late) / _from(results, name, fitted),
+                (_from(results, name, late) / _from(results, name, fitted)).dropna(),
                 1,
             )
+            yield claim if late.notna().any() else claim.not_tested("no seed generalised")
         if "fractions" in results.parts:
             steps = _by_fraction(results)
             published = PUBLISHED_STEPS[0.3] / PUBLISHED_STEPS[0.7]
-            statement, quantity = "More data generalises sooner", "ratio of steps, 30% to 70%"
+            statement = "More data generalises sooner"
+            quantity = "ratio of steps to a held-out loss of 0.1, 30% to 70%"
             yield slower(statement, quantity, steps[0.3], steps[0.7], 1, published)
         if "decay" in results.parts:
-            statement, quantity = "More decay generalises sooner", "ratio of steps, decay 0.3 to 1"
+            statement = "More decay generalises sooner"
+            quantity = "ratio of steps to 99% held-out accuracy, decay 0.3 to 1"
             slow = _steps(results, "low_decay", "held_out_accuracy")
             yield slower(statement, quantity, slow, late, 1)
         if "race" in results.parts:
@@ -193,15 +197,22 @@ class GrokkingStudy(Study):
 
 
 def _steps(results: Results, name: str, metric: str, analysis: str = "metrics") -> pd.Series:
-    """By seed, the first step with an accuracy of 99% or a loss under 0.1; or else the last."""
+    """By seed, the first step with an accuracy of 99% or a loss under 0.1; NaN if there is none."""
     rows, config = results.rows(analysis, name, metric), results.configs[name]
     there = rows["value"] < 0.1 if metric.endswith("loss") else rows["value"] >= 0.99
-    return (
-        rows[there]
-        .groupby("seed")["step"]
-        .min()
-        .reindex(config.seeds, fill_value=config.total_steps)
-    )
+    return rows[there].groupby("seed")["step"].min().reindex(config.seeds)
+
+
+def _censored(claim: Claim, slow: pd.Series, fast: pd.Series) -> Claim:
+    """For a claim that `slow` takes longer, in which models that never got there count at the last
+    step. That understates their side, and so cannot give the other side a verdict."""
+    if late := slow.isna().sum() + fast.isna().sum():
+        counted = f", counting the last step for {late} model(s) that took longer"
+        claim = claim._replace(quantity=claim.quantity + counted)
+    understated = {"supported": fast, "contradicted": slow}.get(claim.verdict)
+    if understated is not None and understated.isna().any():
+        return claim.not_tested("longer training could change the verdict")
+    return claim
 
 
 def _from(results: Results, name: str, steps: pd.Series) -> pd.Series:
@@ -246,7 +257,9 @@ def _seeds(steps: pd.DataFrame, last: int, label: str) -> Figure:
     figure = Figure((7.5, 3.8), layout="constrained")
     axes, (seeds, count) = figure.subplots(), steps.shape
     across = np.arange(count) + np.linspace(-0.12, 0.12, seeds)[:, None]
-    axes.plot(across.ravel(), steps.to_numpy(float).ravel(), "o", alpha=0.7, label="a seed")
+    axes.plot(
+        across.ravel(), steps.fillna(last).to_numpy(float).ravel(), "o", alpha=0.7, label="a seed"
+    )
     axes.axhline(last, color="grey", ls=":", label="not by the last step")
     axes.set(xlabel=label, ylabel="steps to generalise", yscale="log")
     axes.set_xticks(range(count), steps.columns)

@@ -32,7 +32,7 @@ _MARKER = "study.json"
 
 def reproduce(
     study: str,
-    scale: str = "quick",
+    scale: str | None = None,
     workdir: PathLike | None = None,
     *,
     only: str | Sequence[str] = (),
@@ -45,7 +45,7 @@ def reproduce(
     Args:
       study: "addition", "recipes", "collatz", "grokking", "length", "sequences", or the name of
         a `Study` of your own.
-      scale: one of the study's scales.
+      scale: one of the study's scales. By default quick, or with `report_only` that of `workdir`.
       workdir: by default runs/STUDY-SCALE.
       only: the parts, or single conditions, to run. The report also keeps the parts that `workdir`
         already has.
@@ -61,9 +61,10 @@ def reproduce(
       'report.html'
     """
     backend.initialize()
-    settings, scale = build(MachineSettings, machine), normalize_name(scale)
+    settings, is_open = build(MachineSettings, machine), scale is None
+    scale = normalize_name("quick" if scale is None else scale)
     chosen: Study = build(study if isinstance(study, type) else find("study", study), {})
-    if scale not in chosen.scales:
+    if scale not in chosen.scales and not (report_only and is_open):
         raise unknown("scale", scale, chosen.scales)
     folder = files.absolute(RUNS / f"{slug(chosen.name)}-{scale}" if workdir is None else workdir)
 
@@ -79,7 +80,7 @@ def reproduce(
     if report_only:
         if only or overrides:
             raise InputError("--report-only takes the runs as they were: no --only or --config.")
-        saved = read_results(folder, chosen.name, scale)
+        saved = read_results(folder, chosen.name, None if is_open else scale)
         with lock:
             write(saved, {})
         return folder / "report.html"

@@ -36,8 +36,8 @@ def files_of(study: str, results: Results) -> dict[str, str]:
     return found
 
 
-def read_results(folder: Path, study: str, scale: str) -> Results:
-    """The inverse of `files_of`."""
+def read_results(folder: Path, study: str, scale: str | None) -> Results:
+    """The inverse of `files_of`. None takes whichever scale the folder holds."""
     path = folder / "report" / "data" / _INDEX
     if not path.is_file():
         raise InputError(f"There is no {path}. Run the study once without --report-only.")
@@ -47,11 +47,11 @@ def read_results(folder: Path, study: str, scale: str) -> Results:
         labels, listed, gaps, settings = (index[x] for x in ("labels", "tables", "gaps", "configs"))
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise StorageError(f"{path} is damaged: {error!r}.") from error
-    if held != (study, scale):
+    if held != (study, scale or held[1]):
         raise InputError(f"{folder} holds the study {held[0]} at the scale {held[1]}.")
     tables = {x: _by_condition(path.with_name(f"{slug(x)}.csv"), x, listed[x]) for x in listed}
     configs = {name: resolve(config) for name, config in settings.items()}
-    return Results(scale, parts, labels, configs, tables, gaps)
+    return Results(held[1], parts, labels, configs, tables, gaps)
 
 
 def _by_condition(path: Path, analysis: str, names: list[str]) -> dict[str, pd.DataFrame]:

@@ -14,9 +14,11 @@ from arithjax.papers.addition import claims as addition_claims
 from arithjax.papers.addition import readings, recipes
 from arithjax.papers.collatz import conditions as collatz_conditions
 from arithjax.papers.collatz.measures import speedup
+from arithjax.papers.grokking import GrokkingStudy
 from arithjax.studies import cache
 from arithjax.studies.page import report_of
 from arithjax.studies.results import Results
+from arithjax.studies.saved import read_results
 from arithjax.training.capacity import size_in_bytes
 
 STUDIES = shipped("study")
@@ -198,7 +200,25 @@ def test_the_grokking_study_reports_its_circuit_fractions_and_race(tmp_path):
     assert path.read_text().count('class="claim"') == 14
     assert "decay 0.3 to 1, counting the last step for 4 model(s)" in path.read_text()
     claims = pd.read_csv(tmp_path / "report/tables/claims.csv")
-    assert claims[claims.Verdict == "not tested"].Claim.str.contains("AdamW").tolist() == [True] * 4
+    untested = claims[claims.Verdict == "not tested"].Claim
+    assert untested.str.contains("AdamW").tolist() == [False] * 2 + [True] * 4
+
+
+def test_seeds_that_never_generalise_give_no_verdict_on_when_they_would():
+    results = read_results(ROOT / "docs/results/grokking-quick", "grokking", "quick")
+
+    def claim(start):
+        return next(x for x in GrokkingStudy().claims(results) if x.statement.startswith(start))
+
+    assert "counting the last step for 1 model" in claim("The circuit forms").quantity
+    assert claim("Sharpness").verdict == claim("Generalising").verdict == "supported"
+    # Fitting at step 1,000 and not generalising by 3,000 may still be over five times as long.
+    log = results.tables["metrics"]["main"]
+    log.loc[(log.metric == "train_accuracy") & (log.step < 800 + 100 * log.seed), "value"] = 0
+    log.loc[log.metric == "held_out_accuracy", "value"] = 0.5
+    assert claim("Generalising").result.high < 5
+    assert claim("Sharpness").verdict == claim("Generalising").verdict == "not tested"
+    assert claim("Sharpness").result.seeds == 0
 
 
 @pytest.mark.long

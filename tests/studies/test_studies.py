@@ -41,7 +41,8 @@ def test_a_users_study_has_sections_and_is_rebuilt_from_its_tables(tmp_path, cap
     assert "The first holds" in section and "The second holds" not in section
     shutil.rmtree(tmp_path / "runs")
     (tmp_path / "report.html").unlink()
-    command = "reproduce", "--study=biases", "--scale=tiny", "--report-only", "--workdir"
+    command = "reproduce", "--study=biases", "--report-only", "--workdir"
+    assert "at the scale tiny" in cli(capsys, *command, tmp_path, "--scale=quick")[2]
     assert cli(capsys, *command, tmp_path)[0] == 0
     assert (tmp_path / "report.html").read_text() == page
     assert not (tmp_path / "runs").exists()
