@@ -11,6 +11,7 @@ from matplotlib.ticker import LogLocator
 
 import arithjax
 from arithjax import studies
+from arithjax.papers.censoring import censored
 from arithjax.studies import Claim, Condition, Results, Shown, Study
 from arithjax.toolkit import new_figure, nth_line, seed_lines, step_axis
 
@@ -93,7 +94,7 @@ class GrokkingStudy(Study):
             statement: str, quantity: str, slow: pd.Series, fast: pd.Series, *limits: Any
         ) -> Claim:
             claim = above(statement, quantity, slow.fillna(last) / fast.fillna(last), *limits)
-            return _censored(claim, slow, fast)
+            return censored(claim, slow, fast)
 
         fitted, late = (_steps(results, MAIN, x) for x in ("train_accuracy", "held_out_accuracy"))
         statement = "Generalising takes over five times as long as fitting"
@@ -134,7 +135,7 @@ class GrokkingStudy(Study):
             whole.fillna(last) - circuit.fillna(last),
             within=(-np.inf, np.inf),
         )
-        yield _censored(lead, whole, circuit)
+        yield censored(lead, whole, circuit)
         for name, label in LANDSCAPE.items() if "landscape" in results.parts else ():
             claim = below(
                 f"{label} falls between fitting and generalising",
@@ -201,18 +202,6 @@ def _steps(results: Results, name: str, metric: str, analysis: str = "metrics") 
     rows, config = results.rows(analysis, name, metric), results.configs[name]
     there = rows["value"] < 0.1 if metric.endswith("loss") else rows["value"] >= 0.99
     return rows[there].groupby("seed")["step"].min().reindex(config.seeds)
-
-
-def _censored(claim: Claim, slow: pd.Series, fast: pd.Series) -> Claim:
-    """For a claim that `slow` takes longer, in which models that never got there count at the last
-    step. That understates their side, and so cannot give the other side a verdict."""
-    if late := slow.isna().sum() + fast.isna().sum():
-        counted = f", counting the last step for {late} model(s) that took longer"
-        claim = claim._replace(quantity=claim.quantity + counted)
-    understated = {"supported": fast, "contradicted": slow}.get(claim.verdict)
-    if understated is not None and understated.isna().any():
-        return claim.not_tested("longer training could change the verdict")
-    return claim
 
 
 def _from(results: Results, name: str, steps: pd.Series) -> pd.Series:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from arithjax import studies
+from arithjax.papers.censoring import censored
 from arithjax.papers.collatz.conditions import (
     REFERENCE,
     base_24_grafts,
     depth_name,
     paper_optimizer_name,
 )
-from arithjax.papers.collatz.measures import accuracy, plateau_step, probe, speedup
+from arithjax.papers.collatz.measures import accuracy, plateau_step, probe, speedup, steps_to
 from arithjax.papers.published import COLLATZ
 from arithjax.studies import Claim, Results
 from arithjax.toolkit import POSITIVE, SHARE, SIGNED_SHARE
@@ -46,13 +47,14 @@ def further_claims(results: Results) -> Iterator[Claim]:
         )
     if "interventions" in results.parts:
         faster = speedup(results, "encoder_transplant", "random_encoder")
-        yield above(
+        claim = above(
             "A trained encoder is faster than a frozen random one",
             "steps to 70%, random over transplant",
             faster,
             1,
             within=POSITIVE,
         )
+        yield _of_speedup(results, claim, "encoder_transplant", "random_encoder")
         gain = accuracy(results, "encoder_transplant") - accuracy(results, "random_encoder")
         yield above(
             "A trained encoder ends higher than a frozen random one",
@@ -110,10 +112,14 @@ def _probes(results: Results) -> Iterator[Claim]:
     )
 
 
+def _of_speedup(results: Results, claim: Claim, name: str, over: str) -> Claim:
+    return censored(claim, steps_to(results, over), steps_to(results, name))
+
+
 def _interventions(results: Results) -> Iterator[Claim]:
     scratch, final = accuracy(results, "scratch"), COLLATZ["final"]
     faster = speedup(results, "encoder_transplant", "scratch")
-    yield from direction_and_size(
+    both = direction_and_size(
         "An encoder transplant speeds up grokking",
         "steps to 70%, scratch over transplant",
         faster,
@@ -122,6 +128,7 @@ def _interventions(results: Results) -> Iterator[Claim]:
         within=POSITIVE,
         id="interventions/speed",
     )
+    yield from (_of_speedup(results, claim, "encoder_transplant", "scratch") for claim in both)
     for name, label in (
         ("encoder_transplant", "An encoder transplant"),
         ("decoder_rewind", "Rewind"),
@@ -142,7 +149,7 @@ def _interventions(results: Results) -> Iterator[Claim]:
         lead,
         id="interventions/second_version",
     )
-    yield above(
+    shorter = above(
         "Rewind shortens the plateau",
         "steps to 70%, scratch over rewind",
         speedup(results, "decoder_rewind", "scratch"),
@@ -150,6 +157,7 @@ def _interventions(results: Results) -> Iterator[Claim]:
         within=POSITIVE,
         id="interventions/plateau",
     )
+    yield _of_speedup(results, shorter, "decoder_rewind", "scratch")
     yield below(
         "A decoder transplant hurts",
         "final accuracy, transplant minus scratch",
