@@ -46,15 +46,12 @@ def further_claims(results: Results) -> Iterator[Claim]:
             gain,
         )
     if "interventions" in results.parts:
-        faster = speedup(results, "encoder_transplant", "random_encoder")
-        claim = above(
+        yield _faster(
+            results,
             "A trained encoder is faster than a frozen random one",
             "steps to 70%, random over transplant",
-            faster,
-            1,
-            within=POSITIVE,
+            ("encoder_transplant", "random_encoder"),
         )
-        yield _of_speedup(results, claim, "encoder_transplant", "random_encoder")
         gain = accuracy(results, "encoder_transplant") - accuracy(results, "random_encoder")
         yield above(
             "A trained encoder ends higher than a frozen random one",
@@ -112,23 +109,30 @@ def _probes(results: Results) -> Iterator[Claim]:
     )
 
 
-def _of_speedup(results: Results, claim: Claim, name: str, over: str) -> Claim:
+def _faster(
+    results: Results, statement: str, quantity: str, pair: tuple[str, str], id: str = ""
+) -> Claim:
+    claim = above(statement, quantity, speedup(results, *pair), 1, within=POSITIVE, id=id)
+    return _censored(results, claim, *pair)
+
+
+def _censored(results: Results, claim: Claim, name: str, over: str) -> Claim:
     return censored(claim, steps_to(results, over), steps_to(results, name))
 
 
 def _interventions(results: Results) -> Iterator[Claim]:
     scratch, final = accuracy(results, "scratch"), COLLATZ["final"]
-    faster = speedup(results, "encoder_transplant", "scratch")
+    pair = "encoder_transplant", "scratch"
     both = direction_and_size(
         "An encoder transplant speeds up grokking",
         "steps to 70%, scratch over transplant",
-        faster,
+        speedup(results, *pair),
         COLLATZ["transplant_speedup"],
         no_effect=1,
         within=POSITIVE,
         id="interventions/speed",
     )
-    yield from (_of_speedup(results, claim, "encoder_transplant", "scratch") for claim in both)
+    yield from (_censored(results, claim, *pair) for claim in both)
     for name, label in (
         ("encoder_transplant", "An encoder transplant"),
         ("decoder_rewind", "Rewind"),
@@ -149,15 +153,13 @@ def _interventions(results: Results) -> Iterator[Claim]:
         lead,
         id="interventions/second_version",
     )
-    shorter = above(
+    yield _faster(
+        results,
         "Rewind shortens the plateau",
         "steps to 70%, scratch over rewind",
-        speedup(results, "decoder_rewind", "scratch"),
-        1,
-        within=POSITIVE,
+        ("decoder_rewind", "scratch"),
         id="interventions/plateau",
     )
-    yield _of_speedup(results, shorter, "decoder_rewind", "scratch")
     yield below(
         "A decoder transplant hurts",
         "final accuracy, transplant minus scratch",
