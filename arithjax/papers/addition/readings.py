@@ -34,7 +34,8 @@ def shown(results: Results) -> Iterator[Shown]:
             if found["Failures"].seeds:
                 where = {"AR's loss covers": span, "Epochs": f"{step // config.steps_per_epoch:,}"}
                 cells = {key: interval(x) if x.seeds else "" for key, x in found.items()}
-                rows.append(where | cells | {"Seeds": str(found["Failures"].seeds)})
+                counts = sorted({x.seeds for x in found.values() if x.seeds})
+                rows.append(where | cells | {"Seeds": " or ".join(map(str, counts))})
         if results.scale == "paper" and config.total_steps == _EPOCHS * config.steps_per_epoch:
             verdicts.append(f"With the loss on {span}, {_verdict(found)}.")
     published = {key: f"{value:.3g}" for key, value in _PUBLISHED.items()}
