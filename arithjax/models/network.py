@@ -308,6 +308,7 @@ class BoundModel:
     Attributes:
       encoded: a batch's prompt and its encoder states, where those are already known.
       paths: the kernels that have been used so far, for the user to be told.
+      sliced: whether a loss may take a large batch in slices.
     """
 
     network: Network
@@ -315,6 +316,7 @@ class BoundModel:
     hooks: Hooks = NO_HOOKS
     encoded: tuple[Array, Array | None] | None = None
     paths: set[str] = field(default_factory=set)
+    sliced: bool = True
 
     @property
     def layout(self) -> Layout:
@@ -356,6 +358,11 @@ class BoundModel:
             return lambda rows: logits[rows] if rows else block.reshape(-1, logits.shape[2])
 
         return read
+
+    def slice_count(self, plan: Plan) -> int:
+        """Returns how many slices a loss should cut the plan's rows into."""
+        kernel = self.network.kernel(plan, self.hooks)
+        return kernel.slice_count() if kernel and self.sliced else 1
 
     def stepper(self, prompt: Array, plan: Plan) -> tuple[Any, Stepper]:
         """For decoding from left to right: a first cache, and the function of a step."""

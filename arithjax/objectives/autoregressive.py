@@ -1,12 +1,15 @@
 """Next-token prediction (AR), with teacher forcing."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from arithjax.errors import InputError
+from arithjax.models.hooks import Rows
 from arithjax.models.kernels import Plan
 from arithjax.models.network import BoundModel
 from arithjax.objectives.base import PaperObjective, cross_entropy
+from arithjax.objectives.slices import in_slices, sum_over_slices
 from arithjax.tasks.tokens import Problems
 
 
@@ -30,10 +33,23 @@ class Autoregressive(PaperObjective):
         targets = layout.targets(*batch)[:, first:].T
         positions = range(first, first + len(targets))
         plan = Plan(batch.size, positions, targets.size, model.network.task.answer_choices)
-        losses = cross_entropy(
-            model.reader(batch.prompt, plan)(batch.answer)(None), targets.ravel()
-        )
-        counted = ~layout.spec.vocabulary.is_padding(targets.ravel())
-        if weights is None:
-            return losses.mean(where=counted)
-        return jnp.average(losses, weights=counted * jnp.tile(weights, len(targets)))
+        read = model.reader(batch.prompt, plan)(batch.answer)
+        counted = ~layout.spec.vocabulary.is_padding(targets)
+        shares = counted if weights is None else counted * weights[None]
+        shares = shares / shares.sum()
+
+        count = min(model.slice_count(plan), batch.size)
+        if count == 1:
+            return (shares.ravel() * cross_entropy(read(None), targets.ravel())).sum()
+
+        examples = in_slices(jnp.arange(batch.size), count)
+        targets = in_slices(targets, count)
+        shares = in_slices(shares, count)
+        # Every slice has the same positions, which a kernel can then treat as constants.
+        position = np.repeat(positions, examples.shape[1])
+
+        def loss_of_slice(index: Array) -> Array:
+            logits = read(Rows(jnp.tile(examples[index], len(positions)), position))
+            return (shares[index].ravel() * cross_entropy(logits, targets[index].ravel())).sum()
+
+        return sum_over_slices(loss_of_slice, count)

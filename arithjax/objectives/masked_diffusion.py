@@ -10,6 +10,7 @@ from arithjax.models.layout import SingleStack
 from arithjax.models.network import BoundModel
 from arithjax.objectives.base import PaperObjective, cross_entropy
 from arithjax.objectives.masking import Masks, among, draw_masks
+from arithjax.objectives.slices import in_slices, sum_over_slices
 from arithjax.tasks.tokens import Problems
 
 
@@ -34,10 +35,20 @@ class MaskedDiffusion(PaperObjective):
         example, index = jnp.nonzero(masked, size=rows)
         plan = Plan(batch.size, positions, rows, model.network.task.answer_choices, True)
         read = model.reader(batch.prompt, plan, shown)(jnp.where(of_answer, model.mask, answer))
-        logits = read(Rows(example, positions.start + index))
         weight = weight if weights is None else weight * weights
         by_row = jnp.where(jnp.arange(rows) < masked.sum(), weight[example], 0)
-        return (by_row * cross_entropy(logits, targets[example, index])).sum()
+
+        count = model.slice_count(plan)
+        examples = in_slices(example, count)
+        places = in_slices(index, count)
+        shares = in_slices(by_row, count)
+
+        def loss_of_slice(number: Array) -> Array:
+            logits = read(Rows(examples[number], positions.start + places[number]))
+            losses = cross_entropy(logits, targets[examples[number], places[number]])
+            return (shares[number] * losses).sum()
+
+        return sum_over_slices(loss_of_slice, count)
 
     def masks(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Masks:
         return draw_masks(key, shape, self.masking)

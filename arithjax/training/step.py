@@ -184,11 +184,12 @@ class Trainer:
         step: Array | int,
         memory: Array | None = None,
         paths: set[str] | None = None,
+        sliced: bool = True,
     ) -> Array:
-        """The training loss. `paths` is told which kernels were used."""
+        """The training loss. `paths` and `sliced` are as for a `BoundModel`."""
         batch, hooks = self.trained.trim(batch), Hooks(key=key_for(seed, Purpose.MODEL, step))
         used = set() if paths is None else paths
-        model = BoundModel(self.trained, params, hooks, (batch.prompt, memory), used)
+        model = BoundModel(self.trained, params, hooks, (batch.prompt, memory), used, sliced)
         return self.config.objective.loss(model, batch, key_for(seed, Purpose.MASKS, step))
 
     def evaluated(self, carry: Carry, constants: Constants, step: Array) -> Params:
@@ -326,7 +327,11 @@ class Trainer:
         )
 
         def kept(params: Params, batch: Problems) -> Any:
-            loss, backward = jax.vjp(lambda x: self.loss(x, batch, 0, 0, paths=paths), params)
+            # A sliced loss keeps only its gradient, which would hide the size of its activations.
+            def loss_of(params: Params) -> Array:
+                return self.loss(params, batch, 0, 0, paths=paths, sliced=False)
+
+            loss, backward = jax.vjp(loss_of, params)
             if jnp.shape(loss):
                 raise InputError(
                     f"{self.config.objective.name}.loss() must give a scalar, not {loss.shape}."

@@ -9,6 +9,7 @@ from helpers import assert_close, assert_same, first_moments, random_params, sta
 from arithjax import backend
 from arithjax.ensemble import trees
 from arithjax.ensemble.sharding import SeedSharding
+from arithjax.randomness import Purpose, key_for
 from arithjax.training.capacity import plan_sharding
 from arithjax.training.data import FixedSet
 from arithjax.training.machine import MachineSettings
@@ -59,6 +60,25 @@ def test_each_kind_of_resampling_gives_its_own_batches(resample, distinct):
     assert not set(map(bytes, np.concatenate(batches))) & set(map(bytes, data.held_out.prompt))
 
 
+@pytest.mark.parametrize("batch_size", ["full", 256])
+def test_a_problems_number_of_masks_changes_between_full_batches(batch_size):
+    one = trainer("c2:mdm,tiny", {"train.batch_size": batch_size})
+    kept = jax.device_put(one.data.kept([0]).take(0))
+
+    def prompts_and_counts(step):
+        batch = one.data.batch_at(0, kept, step)
+        masks = one.config.objective.masks(key_for(0, Purpose.MASKS, step), batch.answer.shape)
+        return batch.prompt, masks.masked.sum(axis=1)
+
+    prompts, counts = backend.jit(jax.vmap(prompts_and_counts))(np.arange(200))
+    _, problem = np.unique(np.concatenate(prompts), axis=0, return_inverse=True)
+    times_seen = np.zeros((256, 8), int)
+    np.add.at(times_seen, (problem.ravel(), np.ravel(counts) - 1), 1)
+    # Each of the eight counts is expected 25 times, with a deviation of 4.7.
+    assert (times_seen.sum(axis=1) == 200).all()
+    assert times_seen.min() > 5 and times_seen.max() < 50
+
+
 def test_rounding_the_weights_ahead_changes_no_step_and_no_chunk_matters():
     """An accelerator's bfloat16 loop carries rounded matrices from one step to the next."""
     overrides = {"train.precision": "bfloat16", "optimizer": {"name": "sgd", "learning_rate": 0.1}}
@@ -90,7 +110,7 @@ def test_an_ensemble_of_any_layout_gives_each_member_its_own_result(size, held, 
 
 
 def test_less_memory_gives_more_chunks():
-    one = trainer("c2:mdm")
+    one = trainer("c2:mdm", {"train.batch_size": 64})
     assert plan_sharding(one, 30, MachineSettings(1, memory_gb=4)).chunk_size == 30
     assert plan_sharding(one, 30, MachineSettings(memory_gb=0.1)).chunk_size < 15
 

@@ -107,6 +107,11 @@ class Kernel(abc.ABC):
     def pays_off(self) -> bool:
         return True
 
+    def slice_count(self) -> int:
+        """Returns how many slices a loss should cut the plan's rows into. More than one suits
+        only a kernel that computes no rows but those that are read."""
+        return 1
+
     @abc.abstractmethod
     def reader(self, params: Params, prompt: Prompt, hooks: Hooks) -> Reader:
         """Does the work that needs no answer."""

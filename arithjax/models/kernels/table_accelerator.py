@@ -20,6 +20,10 @@ from arithjax.models.kernels.table import Logits, Table
 from arithjax.models.ops import Ops
 from arithjax.models.precision import widen
 
+# Folding the MLP's norm into its first matrix saves passes over the rows, and adds passes over that
+# matrix. It moves fewer bytes once there are this many rows for each of the MLP's units.
+_ROWS_A_UNIT_TO_FOLD = 4
+
 
 class AcceleratorTable(Table):
     # Tensor cores have their fast kernels only for aligned matrices.
@@ -56,8 +60,8 @@ class AcceleratorTable(Table):
             if drops:
                 x = parts.dropout("attention", x + bias, hooks.within("layer_0."), rows)
             x = precision.store(x + precision.look_up(residual, where.query[:, None]))
-            # Folding the norm into so large a matrix would cost more passes than it saves.
-            return self.after_attention(parts, params, x, hooks, rows, fold=False)
+            fold = len(x) > _ROWS_A_UNIT_TO_FOLD * self.config.d_mlp
+            return self.after_attention(parts, params, x, hooks, rows, fold=fold)
 
         return logits
 

@@ -15,8 +15,14 @@ from arithjax.models.kernels.table import Logits, Table
 from arithjax.models.ops import Ops
 from arithjax.models.precision import FLOAT32
 
+# A slice of about this many rows stays in the cache, and repays adding its gradient to the total.
+_ROWS_A_SLICE = 1400
+
 
 class CpuTable(Table):
+    def slice_count(self) -> int:
+        return max(self.plan.rows // _ROWS_A_SLICE, 1)
+
     def tabulate(self, params: Params, hooks: Hooks) -> Logits:
         ops, matmul = Ops(self.precision, 0), self.precision.matmul
         layer, heads, n_queries = params["layer_0"], self.config.n_heads, self.n_queries
