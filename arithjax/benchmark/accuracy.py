@@ -21,17 +21,18 @@ from arithjax.training.networks import network_for
 # The most that the gradient may be off, as a share of its length; the loss, a tenth of that.
 # Rounding flips a few ReLUs, and each flip is a whole term of the gradient.
 TOLERANCE = {"float32": 2e-3, "tf32": 4e-2, "bfloat16": 0.12}
+_EXAMPLES = 64
+_MINIBATCH: dict[str, Any] = {"train.batch_size": _EXAMPLES}
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
-    "ar": ("c2:ar", {}),
-    "mdm": ("c2:mdm", {}),
+    "ar": ("c2:ar", {"train.batch_size": "full"}),
+    "mdm": ("c2:mdm", _MINIBATCH),
     "two layers": (
         "c2:mdm",
-        {"model": {"n_layers": 2, "activation": "gelu", "positions": "rotary"}},
+        _MINIBATCH | {"model": {"n_layers": 2, "activation": "gelu", "positions": "rotary"}},
     ),
-    "circuits": ("c2:ar", {"model.n_layers": 2}),
+    "circuits": ("c2:ar", _MINIBATCH | {"model.n_layers": 2}),
     "collatz": ("collatz:scratch", {"model.n_layers": 1}),
 }
-_EXAMPLES = 64
 
 
 def check_kernels(scale: str, precisions: Iterable[str]) -> list[dict[str, Any]]:
@@ -50,10 +51,10 @@ def errors(
     config: Config, precisions: Iterable[str], platform: str | None = None
 ) -> list[dict[str, Any]]:
     """For two seeds under vmap, the relative errors of the loss and of the gradient."""
-    generator, batch = (
-        np.random.default_rng(0),
-        Split(config.task, config.data).fixed_sets((0,)).take((0, slice(_EXAMPLES))),
-    )
+    generator = np.random.default_rng(0)
+    # The kernels take other forms for a batch of many rows, so a full batch is checked whole.
+    size = config.batch_size if config.train.batch_size == "full" else _EXAMPLES
+    batch = Split(config.task, config.data).fixed_sets((0,)).take((0, slice(size)))
     # Unlike initial weights, these have no zero bias or unit scale to hide a fault behind.
     params = jax.tree.map(
         lambda x: generator.normal(x.ndim == 1, 0.8 * len(x) ** -0.5, (2, *x.shape)).astype(

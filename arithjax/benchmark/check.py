@@ -38,7 +38,11 @@ _STEPS, _ROUNDS = {"paper": 2000, "tiny": 800}, 3
 # PyTorch's bfloat16 is very slow on a CPU that lacks it.
 _REHEARSAL_STEPS = 5
 # Collatz's twelve layers take minutes to compile, and these two have all of their kernels.
-_RACES: dict[str, dict[str, Any]] = {"ar": {}, "mdm": {}, "collatz": {"model.n_layers": 1}}
+_RACES: dict[str, dict[str, Any]] = {
+    "ar_full": {},
+    "mdm_full": {},
+    "collatz": {"model.n_layers": 1},
+}
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,9 @@ def check_machine(settings: Settings) -> None:
         print(f"{name}, at {results['seconds']} s:", *map(_line, value), sep="\n  ", flush=True)
 
     def race(name: str) -> list[dict[str, Any]]:
-        config = WORKLOADS[name]._replace(overrides=_RACES[name]).config(scale, precisions[-1])
+        workload = WORKLOADS[name]
+        overrides = (workload.overrides or {}) | _RACES[name]
+        config = workload._replace(overrides=overrides).config(scale, precisions[-1])
         steps = _REHEARSAL_STEPS if machine["platform"] == "cpu" else ACCELERATOR_STEPS
         entries = contest.entries(config, machine["platform"], steps, peers=peers, thorough=False)
         found: list[dict[str, Any]] = []

@@ -43,7 +43,8 @@ def entries(
     config: Config, platform: str, steps: int, *, peers: bool, thorough: bool = True
 ) -> Iterator[Entry]:
     """Unless `thorough`, only arithjax as it ships and a plain PyTorch peer of each group."""
-    seeds, slow_steps = len(config.seeds), steps // _SLOW_SHARE if platform == "cpu" else steps
+    seeds = len(config.seeds)
+    slow_steps = max(steps // _SLOW_SHARE, 1) if platform == "cpu" else steps
     yield Entry(TUNED, TUNED, [_ours(config)], seeds, steps)
     usual = config
     if isinstance(config.model, OwnMlp):

@@ -12,7 +12,9 @@ import numpy as np
 from arithjax import backend
 from arithjax.config.groups import PrecisionName
 from arithjax.config.schema import Config
+from arithjax.ensemble import trees
 from arithjax.ensemble.sharding import SeedSharding
+from arithjax.models.functions import Params
 from arithjax.models.precision import Precision
 from arithjax.training.capacity import plan_sharding
 from arithjax.training.checks import require_precision
@@ -46,13 +48,19 @@ def setup(config: Config, xla_flags: str = "", forms: str | None = None) -> Call
 
 
 def step_flops(config: Config, platform: str) -> float:
-    """XLA's count for one seed's step. It takes no device."""
+    """XLA's count for one seed's loss and gradient. It takes no device."""
     jax.config.update("jax_platforms", "cpu")
     trainer = Trainer(config, platform)
 
     def step(carry: Any, constants: Any, fixed: Any) -> Any:
-        batch = trainer.data.batch(constants.seed, fixed, carry.epoch, jax.numpy.int32(0))
-        return trainer.step(carry.state, constants, *batch, jax.numpy.int32(0))
+        batch, memory = trainer.data.batch(constants.seed, fixed, carry.epoch, jax.numpy.int32(0))
+
+        def loss(trainable: Params) -> Any:
+            params = trees.merge(constants.frozen, trainable)
+            # XLA counts a loop's body once, and so would count only one slice.
+            return trainer.loss(params, batch, constants.seed, 0, memory, sliced=False)
+
+        return jax.value_and_grad(loss)(carry.state.params)
 
     with backend.pinned():
         costs: Any = jax.jit(step).lower(*trainer.shapes).cost_analysis()

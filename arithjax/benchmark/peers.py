@@ -110,11 +110,10 @@ def build(config: Config, kind: Kind, device: str) -> nn.Module:
     layout = model.layout(config.task.token_spec, config.objective.causal)
     if kind == "transformer_lens":
         module = lens.build(lens_settings(config), device)
+    elif isinstance(layout, Seq2Seq):
+        module = torch_models.EncoderDecoder(model, layout).to(device)
     else:
-        plain = (
-            torch_models.EncoderDecoder if isinstance(layout, Seq2Seq) else torch_models.SingleStack
-        )
-        module = plain(model, layout).to(device)
+        module = torch_models.SingleStack(model, layout, vmapped=kind == "vmap").to(device)
     for name, weight in module.named_parameters():
         weight.requires_grad_(
             not (config.init.freeze and re.search(_FROZEN[model.architecture], name))

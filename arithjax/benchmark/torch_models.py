@@ -10,7 +10,7 @@ from arithjax.models.transformer import Transformer
 
 
 class Block(nn.Module):
-    def __init__(self, model: Transformer, layout: Layout) -> None:
+    def __init__(self, model: Transformer, layout: Layout, *, vmapped: bool) -> None:
         super().__init__()
         width, half = model.d_model, model.d_model // model.n_heads // 2
         self.heads, self.causal, self.rotary = (
@@ -28,13 +28,19 @@ class Block(nn.Module):
             torch.arange(half) / half
         )
         self.register_buffer("waves", torch.stack([angle.cos(), angle.sin()]), persistent=False)
+        # Under vmap and autocast, attention without a mask takes its softmax of bfloat16 scores,
+        # whose gradient CUDA refuses. Adding a mask of zeros makes the scores float32.
+        needs_mask = vmapped and not layout.causal
+        self.register_buffer("mask", torch.zeros(1, 1) if needs_mask else None, persistent=False)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         projected = self.attention_in(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
         query, key, value = projected.permute(2, 0, 3, 1, 4)
         if self.rotary:
             query, key = self._rotate(query), self._rotate(key)
-        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=self.causal)
+        mixed = functional.scaled_dot_product_attention(
+            query, key, value, self.mask, is_causal=self.causal
+        )
         x = x + self.attention_out(mixed.transpose(1, 2).flatten(2))
         hidden = self.mlp_in(self.mlp_norm(x))
         if not self.gated:
@@ -50,13 +56,14 @@ class Block(nn.Module):
 class SingleStack(nn.Module):
     """With pre-norm or none, and learned or rotary positions."""
 
-    def __init__(self, model: Transformer, layout: Layout) -> None:
+    def __init__(self, model: Transformer, layout: Layout, *, vmapped: bool) -> None:
         super().__init__()
         self.tokens = nn.Embedding(layout.vocab_size, model.d_model)
         self.positions = (
             nn.Embedding(layout.length, model.d_model) if model.positions == "learned" else None
         )
-        self.blocks = nn.Sequential(*(Block(model, layout) for _ in range(model.n_layers)))
+        blocks = [Block(model, layout, vmapped=vmapped) for _ in range(model.n_layers)]
+        self.blocks = nn.Sequential(*blocks)
         self.loops = model.loops
         self.final_norm, self.unembed = _norm(model), nn.Linear(model.d_model, layout.vocab_size)
 

@@ -24,14 +24,19 @@ class Workload(NamedTuple):
         return resolve(preset(f"{self.preset},{scale}", settings))
 
 
-_TWO_LAYERS = {"model.n_layers": 2, "seeds": (0, 1, 2, 3)}
+_BATCH_64: dict[str, Any] = {"train.batch_size": 64}
+_FULL_BATCH: dict[str, Any] = {"train.batch_size": "full"}
+_FOUR_SEEDS = _BATCH_64 | {"seeds": (0, 1, 2, 3)}
+_TWO_LAYERS = _FOUR_SEEDS | {"model.n_layers": 2}
 _LONG = _TWO_LAYERS | {"task.digits": 10, "model.d_model": 128, "model.n_heads": 4}
-_LOOPED = {"seeds": (0, 1, 2, 3), "model": {"loops": 2, "norm_type": "rms", "gated_mlp": True}}
+_LOOPED = _FOUR_SEEDS | {"model": {"loops": 2, "norm_type": "rms", "gated_mlp": True}}
 _OWN_SAMPLER = {"task.name": OwnSampler.name, "data.stream": True}
 WORKLOADS = {
-    "ar": Workload("c2:ar", "paper", 25),
-    "mdm": Workload("c2:mdm", "paper", 25),
-    "retrain": Workload("retrain:ar", "paper", 25),
+    "ar": Workload("c2:ar", "paper", 25, _BATCH_64),
+    "mdm": Workload("c2:mdm", "paper", 25, _BATCH_64),
+    "ar_full": Workload("c2:ar", "paper", 2, _FULL_BATCH),
+    "mdm_full": Workload("c2:mdm", "paper", 2, _FULL_BATCH),
+    "retrain": Workload("retrain:ar", "paper", 25, _BATCH_64),
     "collatz": Workload("collatz:scratch", "quick", 100),
     "frozen_encoder": Workload("collatz:random_encoder", "quick", 100),
     "mod_1": Workload("grokking:ar", "paper", 10),
@@ -41,7 +46,7 @@ WORKLOADS = {
     "long_rotary": Workload(
         "c2:ar", "paper", 10, _LONG | {"model.activation": "gelu", "model.positions": "rotary"}
     ),
-    "own_mlp": Workload("c2:ar", "quick", 200, {"model.name": OwnMlp.name}),
+    "own_mlp": Workload("c2:ar", "quick", 200, _BATCH_64 | {"model.name": OwnMlp.name}),
     "looped": Workload("c2:ar", "paper", 10, _LOOPED),
     "sorting": Workload("sorting:ar", "quick", 100, largest="quick"),
     "own_sampler": Workload("sorting:ar", "quick", 100, _OWN_SAMPLER, largest="quick"),

@@ -55,13 +55,13 @@ def test_the_check_is_rehearsed_in_a_bare_tree_without_transformer_lens(tmp_path
     assert "Passed" not in done.stdout
     assert results["streaming"][0]["answers are right"]
     assert len(results["kernels"]) == 3 * len(accuracy.CASES)
-    assert [row.get("contender") for row in results["mdm"]] == [
+    assert [row.get("contender") for row in results["mdm_full"]] == [
         "arithjax",
         "plain PyTorch",
         "torch.func.vmap",
         None,
     ]
-    assert all(len(results[name][-1]["times as fast as"]) == 2 for name in ("ar", "mdm", "collatz"))
+    assert all(len(results[name][-1]["times as fast as"]) == 2 for name in check._RACES)
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ class Timed:
     ("platform", "torch", "failing", "flags", "status", "words"),
     [
         ("gpu", True, (), [], 0, "Passed on 1 x card. "),
-        ("gpu", True, ("vmap",), [], 1, "failed at ar, mdm, collatz"),
+        ("gpu", True, ("vmap",), [], 1, "failed at ar_full, mdm_full, collatz"),
         ("gpu", False, (), [], 2, "PyTorch is missing"),
         ("gpu", False, (), ["--no-peers"], 0, "Passed on 1 x card; no peer was timed"),
         ("cpu", True, (), [], 0, "no accelerator was checked"),
@@ -136,7 +136,7 @@ def test_a_check_that_goes_wrong_fails_and_keeps_its_figures(
     assert (status, message in error) == (1, True)
     results = json.loads((tmp_path / "out.json").read_text())
     assert results["kernels"] == [{"passed": True}]
-    assert results["ar"][0]["ms a seed and step"] == 2
+    assert results["ar_full"][0]["ms a seed and step"] == 2
 
 
 def test_a_kernel_that_is_a_little_wrong_fails(monkeypatch):
