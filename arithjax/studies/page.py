@@ -18,6 +18,7 @@ from arithjax.toolkit.statistics import FEWEST_SEEDS_FOR_VERDICT, Verdict
 from arithjax.toolkit.tables import interval, number
 
 _MOST_FINDINGS = 5
+_SETTLED = ("supported", "contradicted")
 _UNFINISHED = (
     "No part of the study has all of its conditions yet, so there are no verdicts. The per-seed "
     "tables of these runs are in report/data."
@@ -52,7 +53,9 @@ def _body(study: Study, results: Results) -> Report:
     main, further = list(study.claims(results)), list(study.further_claims(results))
     claims = main + further
     findings = [x for id in study.headline for x in with_ids(claims, id)[:1]] or claims
-    sentences = [claim.sentence for claim in findings[:_MOST_FINDINGS]]
+    # The report opens with what the runs settle, whichever way it went.
+    findings = sorted(findings[:_MOST_FINDINGS], key=lambda claim: claim.verdict not in _SETTLED)
+    sentences = [claim.sentence for claim in findings]
     report = Report(_question(study), _scale(results), sentences, study.terms)
     figures = list(study.figures(results))
     # The curves would tell little beside a study's own sections.

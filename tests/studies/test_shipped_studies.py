@@ -9,9 +9,9 @@ import pytest
 from helpers import ROOT, cli, shipped, trainer
 
 import arithjax
-from arithjax.config import resolve
+from arithjax.config import make_config, resolve
 from arithjax.papers.addition import claims as addition_claims
-from arithjax.papers.addition import readings, recipes
+from arithjax.papers.addition import nearness, readings, recipes, retraining
 from arithjax.papers.collatz import conditions as collatz_conditions
 from arithjax.papers.collatz.measures import speedup
 from arithjax.papers.grokking import GrokkingStudy
@@ -20,6 +20,7 @@ from arithjax.studies.page import report_of
 from arithjax.studies.results import Results
 from arithjax.studies.saved import read_results
 from arithjax.training.capacity import size_in_bytes
+from arithjax.training.writer import checkpoint_steps
 
 STUDIES = shipped("study")
 
@@ -89,7 +90,7 @@ def test_the_addition_study_runs_in_parts_and_reuses_them(capsys, tmp_path, monk
     # A function's table is never kept.
     named = {run for run, what in analysed if isinstance(what, str)}
     assert named == {"ar_c2_sequence", "ar_resampled_sequence", "mdm_c2_sequence"}
-    check_page(tmp_path / "report.html", tables=15, figures=9)
+    check_page(tmp_path / "report.html", tables=16, figures=9)
     table = pd.read_csv(tmp_path / "report/data/alignment.csv")
     aligned = table.query("metric == 'linear_alignment' and step == 20").groupby("condition").value
     gain = aligned.get_group("ar_resampled").to_numpy() - aligned.get_group("ar_c2").to_numpy()
@@ -148,34 +149,89 @@ def test_claims_pair_seeds_and_judge_direction_and_size_apart(ar):
 
 
 def test_a_reading_reproduces_the_paper_only_with_all_three_values_at_its_length():
+    conditions = {one.name: one for one in STUDIES["addition"]().conditions("paper")}
+    # Each condition has an accuracy at six carries, and a number of failures.
+    planted = {
+        "ar_c2": (0.24, 335),
+        "mdm_c2": (0.4, 100),
+        "ar_c2_minibatch": (0.5, 340),
+        "mdm_c2_minibatch": (0.5, 100),
+        "ar_c2_sequence": (0.34, 340),
+    }
+
     def report(epochs):
-        config = resolve(arithjax.preset("c2:ar,paper", {"train.epochs": epochs}))
-
-        def table(metric, value, **groups):
-            # Student's interval of these four is the value, give or take a fiftieth.
-            values = value * (1 + 0.01 * np.array([-1, -1, 1, 1]))
-            where = {"seed": range(4), "step": config.total_steps, "metric": metric}
-            return pd.DataFrame(where | {"value": values} | groups)
-
-        def scores(value, decoder):
-            return table("exact_match", value, n_carry=6, decoder=decoder)
-
-        names = "ar_c2", "ar_c2_sequence"
-        tables = {
-            "accuracy": dict.fromkeys(names, scores(0.24, "greedy")),
-            "failures": {names[0]: table("failures", 335), names[1]: table("failures", 340)},
-            "alignment": dict.fromkeys(names, table("linear_alignment", 0.674)),
-        }
-        tables["accuracy"]["mdm_c2"] = scores(0.4, "random")
-        configs = dict.fromkeys(tables["accuracy"], config)
+        configs = {}
+        tables = {"accuracy": {}, "failures": {}, "alignment": {}}
+        for name, (score, failures) in planted.items():
+            config = resolve(make_config(conditions[name].config(), {"train.epochs": epochs}))
+            configs[name] = config
+            decoder = addition_claims.main_decoder(name)
+            tables["accuracy"][name] = table(
+                config, "exact_match", score, n_carry=6, decoder=decoder
+            )
+            tables["failures"][name] = table(config, "failures", failures)
+            tables["alignment"][name] = table(config, "linear_alignment", 0.674)
         ((_, caption, rows),) = readings.shown(Results("paper", set(), {}, configs, tables))
         return caption, [row["Epochs"] for row in rows]
 
+    def table(config, metric, value, **groups):
+        # Student's interval of these four is the value, give or take a fiftieth.
+        values = value * (1 + 0.01 * np.array([-1, -1, 1, 1]))
+        where = {"seed": range(4), "step": config.total_steps, "metric": metric}
+        return pd.DataFrame(where | {"value": values} | groups)
+
     caption, epochs = report(5000)
-    assert "the answer, they miss 343." in caption and "the whole sequence, they do." in caption
-    assert epochs == ["5,000"] * 3
+    assert "a full batch and AR's loss on the answer, the intervals miss AR's failures." in caption
+    assert "batch 64 and AR's loss on the answer, the intervals miss MDM's lead." in caption
+    assert "batch 64 and AR's loss on the whole sequence, the intervals contain all" in caption
+    assert epochs == ["5,000"] * 4
     caption, epochs = report(400)
-    assert "With the loss" not in caption and epochs == ["400", "400", "5,000"]
+    assert "With " not in caption and epochs == ["400", "400", "400", "5,000"]
+
+
+@pytest.mark.parametrize("scale", STUDIES["addition"].scales)
+def test_only_the_paper_scales_main_and_retrained_runs_have_a_full_batch(scale):
+    for one in STUDIES["addition"]().conditions(scale):
+        config = resolve(make_config(one.config(), {"init.run": one.source}))
+        is_full = scale == "paper" and not one.name.endswith(("_minibatch", "_sequence"))
+        assert config.batch_size == (1600 if is_full else 64), one.name
+        if scale == "paper":
+            saved = {step / config.steps_per_epoch for step in checkpoint_steps(config)}
+            assert saved >= {500, 1000, 2000, 5000}, one.name
+
+
+def test_each_published_value_names_the_batch_size_whose_mean_is_nearer():
+    results = read_results(ROOT / "docs/results/addition-paper", "addition", "paper")
+    for name, failures in ("ar_c2", 300), ("ar_c2_minibatch", 380):
+        table = results.tables["failures"][name]
+        table.loc[table.metric == "failures", "value"] = failures
+    ((_, caption, rows),) = nearness.shown(results)
+    by_quantity = {row["Quantity"]: row for row in rows}
+    row = by_quantity["AR on C2: failures"]
+    assert (row["Published"], row["Full batch"], row["Batch 64"]) == (342.9, "300.0", "380.0")
+    assert row["Nearer"] == "Batch 64"
+    assert by_quantity["resampled AR: carry_state_share"]["Nearer"] == "neither"
+    # Two leads; and for four conditions, 4 + 4 + 4 + 2 + 1 + 1 values from the tables.
+    assert len(by_quantity) == 66 and "66 published values" in caption
+
+
+def test_the_order_after_retraining_is_judged_at_each_carry_count():
+    results = read_results(ROOT / "docs/results/addition-paper", "addition", "paper")
+    for name in "ar_resampled_retrain", "mdm_resampled_retrain":
+        table = results.tables["accuracy"][name]
+        # MDM's score passes AR's between three carries and four.
+        table["value"] = 0.35 if name.startswith("ar") else table.n_carry.astype(float) / 10
+    _, _, rows = retraining.order_table(results)
+    assert len(rows) == 5 * 7
+    assert [row["Verdict"] for row in rows[:7]] == ["contradicted"] * 4 + ["supported"] * 3
+
+
+def test_the_demo_opens_with_what_it_settles():
+    results = read_results(ROOT / "docs/results/addition-quick", "addition", "quick")
+    summary = report_of(STUDIES["addition"](), results).summary()
+    findings = [line for line in summary.splitlines() if line.startswith("- ")]
+    assert findings[0].startswith("- Resampling raises AR's alignment.")
+    assert findings[-1].startswith('- These runs do not settle "MDM beats AR on C2"')
 
 
 def test_a_seed_that_never_reaches_the_threshold_counts_at_the_last_step(collatz):

@@ -1,7 +1,9 @@
 """The addition paper's claims, and questions beyond it, as quantities of each seed."""
 
 import functools
+import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -24,6 +26,35 @@ direction_and_size = functools.partial(studies.direction_and_size, within=SIGNED
 
 IN_DISTRIBUTION, OUT_OF_DISTRIBUTION, MOST_CARRIES = [0, 1, 2], [3, 4, 5, 6], 6
 GROUPS = ("carry_in", "carry_out", "pair", "base_digit", "answer_digit")
+
+
+class Curve(NamedTuple):
+    """One line of the paper's Figure 3: a main condition, retrained, and how it is decoded."""
+
+    condition: str
+    decoder: str
+
+    @property
+    def label(self) -> str:
+        orders = {"random": " in random order", "left_to_right": " from left to right"}
+        return MAIN[self.condition] + orders.get(self.decoder, "")
+
+
+# The paper ranks the curves of Figure 3 in this order, best first.
+RETRAINED_ORDER = (
+    Curve("mdm_resampled", "random"),
+    Curve("ar_resampled", "greedy"),
+    Curve("mdm_resampled", "left_to_right"),
+    Curve("mdm_c2", "random"),
+    Curve("mdm_c2", "left_to_right"),
+    Curve("ar_c2", "greedy"),
+)
+
+
+def in_minibatches(results: Results, name: str) -> str:
+    """Names the run of a main condition that used minibatches. Below the paper scale, that is
+    the main condition itself."""
+    return f"{name}_minibatch" if f"{name}_minibatch" in results.configs else name
 
 
 def main_decoder(name: str) -> str:
@@ -57,19 +88,7 @@ def paper_claims(results: Results) -> Iterator[Claim]:
 
 def further_claims(results: Results) -> Iterator[Claim]:
     if "readings" in results.parts:
-        whole, at_six = accuracy(results, "ar_c2_sequence"), "accuracy at 6 carries on C2"
-        yield above(
-            "A loss on the whole sequence hurts AR",
-            f"{at_six}, AR minus whole-sequence AR",
-            accuracy(results, "ar_c2") - whole,
-            id="loss_span",
-        )
-        yield from direction_and_size(
-            "MDM beats AR with a loss on the whole sequence",
-            f"{at_six}, MDM minus whole-sequence AR",
-            accuracy(results, "mdm_c2") - whole,
-            ADDITION["mdm_lead"],
-        )
+        yield from _readings_claims(results)
     if "loss_span" in results.parts:
         yield above(
             "MDM beats AR when both train on the whole sequence",
@@ -118,6 +137,38 @@ def further_claims(results: Results) -> Iterator[Claim]:
         0.5,
         within=SHARE,
         id="alignment/random",
+    )
+
+
+def _readings_claims(results: Results) -> Iterator[Claim]:
+    at_six = "accuracy at 6 carries on C2"
+    # The whole-sequence run uses minibatches, and is compared with runs that do too.
+    ar = accuracy(results, in_minibatches(results, "ar_c2"))
+    mdm = accuracy(results, in_minibatches(results, "mdm_c2"))
+    whole = accuracy(results, "ar_c2_sequence")
+    if "ar_c2_minibatch" in results.configs:
+        yield from direction_and_size(
+            "MDM beats AR at batch 64", f"{at_six}, MDM minus AR", mdm - ar, ADDITION["mdm_lead"]
+        )
+        full_batch_lead = accuracy(results, "mdm_c2") - accuracy(results, "ar_c2")
+        yield above(
+            "A full batch widens MDM's lead",
+            f"{at_six}, lead with a full batch minus lead at batch 64",
+            full_batch_lead - (mdm - ar),
+            within=(-2, 2),
+            id="readings/batch",
+        )
+    yield above(
+        "A loss on the whole sequence hurts AR",
+        f"{at_six}, AR minus whole-sequence AR",
+        ar - whole,
+        id="readings/loss_span",
+    )
+    yield from direction_and_size(
+        "MDM beats AR with a loss on the whole sequence",
+        f"{at_six}, MDM minus whole-sequence AR",
+        mdm - whole,
+        ADDITION["mdm_lead"],
     )
 
 
@@ -274,26 +325,25 @@ def _alignment_claims(results: Results) -> Iterator[Claim]:
     )
 
 
+def retrained_lead(
+    results: Results, higher: Curve, lower: Curve, n_carry: int = MOST_CARRIES, id: str = ""
+) -> Claim:
+    """Returns the claim that one curve of Figure 3 lies above another at `n_carry` carries."""
+
+    def score(curve: Curve) -> pd.Series:
+        return accuracy(results, f"{curve.condition}_retrain", n_carry, curve.decoder)
+
+    return above(
+        f"After retraining, {higher.label} beats {lower.label}",
+        f"difference in accuracy at {n_carry} carries",
+        score(higher) - score(lower),
+        id=id,
+    )
+
+
 def _retraining_claims(results: Results) -> Iterator[Claim]:
-    # Neighbours in the order of the paper's Figure 3, best first.
-    order = [
-        ("mdm_resampled", "random"),
-        ("ar_resampled", "greedy"),
-        ("mdm_resampled", "left_to_right"),
-        ("mdm_c2", "random"),
-        ("mdm_c2", "left_to_right"),
-        ("ar_c2", "greedy"),
-    ]
-    scores = [accuracy(results, f"{name}_retrain", decoder=decoder) for name, decoder in order]
-    labels = [
-        MAIN[name]
-        + {"random": " in random order", "left_to_right": " from left to right"}.get(decoder, "")
-        for name, decoder in order
-    ]
-    for first, second in (*((i, i + 1) for i in range(len(order) - 1)), (3, 5), (1, 5)):
-        yield above(
-            f"After retraining, {labels[first]} beats {labels[second]}",
-            "difference in accuracy at 6 carries",
-            scores[first] - scores[second],
-            id=f"retrained/{first}_over_{second}",
-        )
+    for higher, lower in itertools.pairwise(RETRAINED_ORDER):
+        yield retrained_lead(results, higher, lower)
+    ar_c2 = Curve("ar_c2", "greedy")
+    yield retrained_lead(results, Curve("mdm_c2", "random"), ar_c2, id="retrained/mdm")
+    yield retrained_lead(results, Curve("ar_resampled", "greedy"), ar_c2, id="retrained/resampled")

@@ -15,7 +15,7 @@ from arithjax.papers.addition.claims import (
     alignment,
     main_decoder,
 )
-from arithjax.papers.addition.conditions import MAIN
+from arithjax.papers.addition.conditions import MAIN, MINIBATCH
 from arithjax.studies import Results
 from arithjax.toolkit import (
     BLUE,
@@ -47,6 +47,9 @@ _COLORS = {
 
 
 def line_of(name: str, dash: str = "-") -> LineStyle:
+    """A main condition's retrained and batch-64 runs share its colour; the latter are dashed."""
+    if name in MINIBATCH:
+        return LineStyle(_COLORS[name.removesuffix("_minibatch")], "--")
     return LineStyle(_COLORS[name.removesuffix("_retrain")], dash)
 
 

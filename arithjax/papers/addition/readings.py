@@ -1,9 +1,10 @@
-"""The paper does not say what AR's loss covers. Which reading gives its numbers?"""
+"""The paper names no batch size, nor what AR's loss covers. Which reading gives its numbers?"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from arithjax.papers.addition.claims import accuracy, alignment
-from arithjax.papers.addition.conditions import EARLIER_STEPS
+from arithjax.papers.addition.claims import accuracy, alignment, in_minibatches
+from arithjax.papers.addition.conditions import EARLIER_EPOCHS
 from arithjax.papers.published import ADDITION
 from arithjax.studies import Results, Shown
 from arithjax.toolkit import (
@@ -16,55 +17,105 @@ from arithjax.toolkit import (
     interval,
 )
 
-_READINGS = {"ar_c2": "the answer", "ar_c2_sequence": "the whole sequence"}
-_EPOCHS = 5000
+_PAPER_EPOCHS = 5000
+_LEAD = "MDM's lead"
+_AR_FAILURES = "AR's failures"
+_MDM_FAILURES = "MDM's failures"
+_AR_ALIGNMENT = "AR's alignment"
+_MDM_ALIGNMENT = "MDM's alignment"
 _PUBLISHED = {
-    "MDM's lead": ADDITION["mdm_lead"],
-    "Failures": ADDITION["failures"]["ar_c2"]["failures"],
-    "Alignment": ADDITION["linear_alignment"]["ar_c2"][0],
+    _LEAD: ADDITION["mdm_lead"],
+    _AR_FAILURES: ADDITION["failures"]["ar_c2"]["failures"],
+    _MDM_FAILURES: ADDITION["failures"]["mdm_c2"]["failures"],
+    _AR_ALIGNMENT: ADDITION["linear_alignment"]["ar_c2"][0],
+    _MDM_ALIGNMENT: ADDITION["linear_alignment"]["mdm_c2"][0],
 }
+# A reading reproduces the paper if its intervals contain these three published values.
+_DECISIVE = (_LEAD, _AR_FAILURES, _AR_ALIGNMENT)
+
+
+class Reading(NamedTuple):
+    """The names of the two conditions on C2 that make up one reading of the paper."""
+
+    ar: str
+    mdm: str
+
+
+def readings_in(results: Results) -> list[Reading]:
+    """Returns three readings at the paper scale, and two where all runs use minibatches."""
+    main = Reading("ar_c2", "mdm_c2")
+    minibatch = Reading(in_minibatches(results, "ar_c2"), in_minibatches(results, "mdm_c2"))
+    whole_sequence = Reading("ar_c2_sequence", minibatch.mdm)
+    if minibatch == main:
+        return [main, whole_sequence]
+    return [main, minibatch, whole_sequence]
 
 
 def shown(results: Results) -> Iterator[Shown]:
-    rows, verdicts = [], []
-    for name, span in _READINGS.items():
-        config = results.configs[name]
-        for step in *(x for x in EARLIER_STEPS if x < config.total_steps), config.total_steps:
-            found = _measures(results, name, step)
-            if found["Failures"].seeds:
-                where = {"AR's loss covers": span, "Epochs": f"{step // config.steps_per_epoch:,}"}
-                cells = {key: interval(x) if x.seeds else "" for key, x in found.items()}
-                counts = sorted({x.seeds for x in found.values() if x.seeds})
-                rows.append(where | cells | {"Seeds": " or ".join(map(str, counts))})
-        if results.scale == "paper" and config.total_steps == _EPOCHS * config.steps_per_epoch:
-            verdicts.append(f"With the loss on {span}, {_verdict(found)}.")
-    published = {key: f"{value:.3g}" for key, value in _PUBLISHED.items()}
-    where = {"AR's loss covers": "published", "Epochs": f"{_EPOCHS:,}"}
-    rows.append(where | published | {"Seeds": "30"})
+    rows = []
+    verdicts = []
+    for reading in readings_in(results):
+        config = results.configs[reading.ar]
+        label = _label(results, reading)
+        earlier_steps = [epoch * config.steps_per_epoch for epoch in EARLIER_EPOCHS]
+        steps = [step for step in earlier_steps if step < config.total_steps]
+        for step in *steps, config.total_steps:
+            measures = _measures(results, reading, step)
+            if measures[_AR_FAILURES].seeds:
+                epochs = step // config.steps_per_epoch
+                rows.append({"Reading": label, "Epochs": f"{epochs:,}", **_cells(measures)})
+        has_paper_length = config.total_steps == _PAPER_EPOCHS * config.steps_per_epoch
+        if results.scale == "paper" and has_paper_length:
+            final = _measures(results, reading, config.total_steps)
+            verdicts.append(f"With {label}, {_verdict(final)}.")
+
+    published = {name: f"{value:.3g}" for name, value in _PUBLISHED.items()}
+    rows.append(
+        {"Reading": "published", "Epochs": f"{_PAPER_EPOCHS:,}", **published, "Seeds": "30"}
+    )
     caption = (
-        "MDM's lead over AR at six carries, AR's failures at c_2 in 5,000 sums, and AR's "
-        "alignment, on C2. A reading reproduces the paper if, at the paper's size and length, its "
-        "intervals hold all three published values."
+        "MDM's lead over AR at six carries, failures at c_2 in 5,000 sums, and alignment, on C2. "
+        "A reading reproduces the paper if, at the paper's size and length, its intervals contain "
+        "the published lead, AR's failures and AR's alignment."
     )
     yield "readings", " ".join([caption, *verdicts]), rows
 
 
-def _measures(results: Results, name: str, step: int) -> dict[str, Estimate]:
-    lead = accuracy(results, "mdm_c2", step=step) - accuracy(results, name, step=step)
-    failures = results.by_seed("failures", name, "failures", step=step)
+def _label(results: Results, reading: Reading) -> str:
+    config = results.configs[reading.ar]
+    batch = "a full batch" if config.steps_per_epoch == 1 else f"batch {config.batch_size}"
+    span = "the whole sequence" if reading.ar == "ar_c2_sequence" else "the answer"
+    return f"{batch} and AR's loss on {span}"
+
+
+def _measures(results: Results, reading: Reading, step: int) -> dict[str, Estimate]:
+    def failures(name: str) -> Estimate:
+        return estimate(results.by_seed("failures", name, "failures", step=step), POSITIVE)
+
+    lead = accuracy(results, reading.mdm, step=step) - accuracy(results, reading.ar, step=step)
     return {
-        "MDM's lead": estimate(lead.dropna(), SIGNED_SHARE),
-        "Failures": estimate(failures, POSITIVE),
-        "Alignment": estimate(alignment(results, name, step=step), SHARE),
+        _LEAD: estimate(lead.dropna(), SIGNED_SHARE),
+        _AR_FAILURES: failures(reading.ar),
+        _MDM_FAILURES: failures(reading.mdm),
+        _AR_ALIGNMENT: estimate(alignment(results, reading.ar, step=step), SHARE),
+        _MDM_ALIGNMENT: estimate(alignment(results, reading.mdm, step=step), SHARE),
     }
 
 
-def _verdict(found: dict[str, Estimate]) -> str:
-    if any(x.seeds < FEWEST_SEEDS_FOR_VERDICT for x in found.values()):
+def _cells(measures: dict[str, Estimate]) -> dict[str, str]:
+    cells = {name: interval(found) if found.seeds else "" for name, found in measures.items()}
+    seed_counts = sorted({found.seeds for found in measures.values() if found.seeds})
+    return cells | {"Seeds": " or ".join(map(str, seed_counts))}
+
+
+def _verdict(measures: dict[str, Estimate]) -> str:
+    if any(measures[name].seeds < FEWEST_SEEDS_FOR_VERDICT for name in _DECISIVE):
         return "there are too few seeds to tell"
-    missed = [f"{x:.3g}" for key, x in _PUBLISHED.items() if not _holds(found[key], x)]
-    return f"they miss {' and '.join(missed)}" if missed else "they do"
+    missed = [name for name in _DECISIVE if not _contains(measures[name], _PUBLISHED[name])]
+    if not missed:
+        return "the intervals contain all three published values"
+    return f"the intervals miss {' and '.join(missed)}"
 
 
-def _holds(found: Estimate, value: float) -> bool:
+def _contains(found: Estimate, value: float) -> bool:
     return found.low is not None and found.high is not None and found.low <= value <= found.high

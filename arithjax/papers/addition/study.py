@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from arithjax.papers.addition import causal, claims, conditions, decoding, figures, readings
+from arithjax.papers.addition import (
+    causal,
+    claims,
+    conditions,
+    decoding,
+    figures,
+    nearness,
+    readings,
+    retraining,
+)
 from arithjax.papers.addition.conditions import MAIN, RETRAINED, SEQUENCE
 from arithjax.papers.published import ADDITION, FIXED, about
 from arithjax.studies import Claim, Condition, Results, Section, Shown, Study
@@ -33,10 +42,14 @@ def _base_runs(results: Results) -> list[str]:
     return [name for name in MAIN | SEQUENCE if name in results.configs]
 
 
+def _shows_a_reading(name: str) -> bool:
+    return name in (*conditions.IN_READINGS, *SEQUENCE, "ar_resampled")
+
+
 def _accuracy(results: Results) -> Iterator[Shown]:
     if "readings" in results.parts:
-        names = [name for name in _base_runs(results) if name != "mdm_resampled"]
-        caption = f"With the loss on the answer, and on the whole sequence. {BANDS}"
+        names = [name for name in results.configs if _shows_a_reading(name)]
+        caption = f"Accuracy under each reading of the paper. {BANDS}"
         yield ("loss_span", caption, figures.accuracy_by_carries(results, names))
     yield _accuracy_table(results, "accuracy", _base_runs(results))
 
@@ -211,6 +224,7 @@ def _retraining(results: Results) -> Iterator[Shown]:
         figures.accuracy_by_carries(results, RETRAINED, both_orders=True),
     )
     yield _accuracy_table(results, "retraining", list(RETRAINED))
+    yield retraining.order_table(results)
 
 
 class AdditionStudy(Study):
@@ -223,7 +237,7 @@ class AdditionStudy(Study):
         "mdm_lead",
         "alignment/ar_resampled",
         "steering",
-        "loss_span",
+        "readings/*",
         "carry_state_share/*",
     )
     sections = (
@@ -234,11 +248,19 @@ class AdditionStudy(Study):
             _accuracy,
         ),
         Section(
-            "What does AR's loss cover?",
-            "The paper restricts MDM's loss to the answer, and does not say so of AR's.",
-            ("loss_span",),
+            "Which reading gives the paper's numbers?",
+            "The paper counts epochs and names no batch size. It restricts MDM's loss to the "
+            "answer, and does not say so of AR's.",
+            ("readings/*",),
             readings.shown,
             "readings",
+        ),
+        Section(
+            "A full batch against batch 64",
+            "Every published value, beside ours under each of the two batch sizes.",
+            (),
+            nearness.shown,
+            "minibatch",
         ),
         Section(
             "Failure modes",
@@ -282,7 +304,7 @@ class AdditionStudy(Study):
         Section(
             "MLP retraining",
             "Accuracy after retraining, which shows how much of the gap lies in attention.",
-            ("retrained/3_over_5", "retrained/1_over_5"),
+            ("retrained/*",),
             _retraining,
             "retraining",
         ),
@@ -299,7 +321,8 @@ class AdditionStudy(Study):
         about(ADDITION),
         "Assumed, since the paper does not say: the optimizer and all its settings, the batch "
         "size, and that AR's loss covers only the answer. Where the paper gives a claim no "
-        "number, its threshold is ours. MDM decodes in random order unless another is named.",
+        "number, its threshold is ours. MDM decodes in random order unless another is named. "
+        "Runs with a loss on the whole sequence use batch 64 at every scale.",
     )
 
     def conditions(self, scale: str) -> list[Condition]:
