@@ -71,7 +71,7 @@ def _measure(name: str, settings: Settings, machine: dict[str, Any]) -> None:
     workload, platform = WORKLOADS[name], machine["platform"]
     scale, steps = workload.cpu_scale, workload.steps
     if platform != "cpu":
-        scale, steps = workload.largest, ACCELERATOR_STEPS
+        scale, steps = workload.accelerator_scale, ACCELERATOR_STEPS
     config = workload.config(settings.scale or scale, settings.precision, settings.seeds)
     print(f"\n{name}: {len(config.seeds)} seeds, {settings.rounds} rounds", flush=True)
     entries = contest.entries(
@@ -96,7 +96,7 @@ def _estimate(settings: Settings) -> None:
     card, rows = h100.device(), []
     for name in settings.only or WORKLOADS:
         config = WORKLOADS[name].config(
-            settings.scale or WORKLOADS[name].largest, settings.precision, settings.seeds
+            settings.scale or WORKLOADS[name].accelerator_scale, settings.precision, settings.seeds
         )
         compiled = h100.compile_step(config, card)
         if settings.dump:

@@ -1,4 +1,4 @@
-"""The training steps that are timed, and compiled for a card."""
+"""The training steps that are timed, and compiled for a GPU."""
 
 from typing import Any, NamedTuple
 
@@ -8,17 +8,17 @@ from arithjax.config import Config, preset, resolve
 
 
 class Workload(NamedTuple):
-    """On a CPU it runs at `cpu_scale`, and `steps` make a round. An accelerator gets
-    `largest`."""
+    """A training config to time. A CPU runs it at `cpu_scale`, in timed rounds of `steps` steps.
+    An accelerator runs it at `accelerator_scale`."""
 
     preset: str
     cpu_scale: str
     steps: int
     overrides: dict[str, Any] | None = None
-    largest: str = "paper"
+    accelerator_scale: str = "paper"
 
     def config(self, scale: str, precision: str, seeds: int | None = None) -> Config:
-        # Speed does not depend on the weights, so nothing is grafted.
+        # Speed does not depend on the weights, so none are copied from another run.
         settings: dict[str, Any] = {"init.copy": (), "train.precision": precision}
         settings |= (self.overrides or {}) | ({"seeds": tuple(range(seeds))} if seeds else {})
         return resolve(preset(f"{self.preset},{scale}", settings))
@@ -48,6 +48,6 @@ WORKLOADS = {
     ),
     "own_mlp": Workload("c2:ar", "quick", 200, _BATCH_64 | {"model.name": OwnMlp.name}),
     "looped": Workload("c2:ar", "paper", 10, _LOOPED),
-    "sorting": Workload("sorting:ar", "quick", 100, largest="quick"),
-    "own_sampler": Workload("sorting:ar", "quick", 100, _OWN_SAMPLER, largest="quick"),
+    "sorting": Workload("sorting:ar", "quick", 100, accelerator_scale="quick"),
+    "own_sampler": Workload("sorting:ar", "quick", 100, _OWN_SAMPLER, accelerator_scale="quick"),
 }

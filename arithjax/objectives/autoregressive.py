@@ -9,7 +9,7 @@ from arithjax.models.hooks import Rows
 from arithjax.models.kernels import Plan
 from arithjax.models.network import BoundModel
 from arithjax.objectives.base import PaperObjective, cross_entropy
-from arithjax.objectives.slices import in_slices, sum_over_slices
+from arithjax.objectives.slices import split_into_slices, sum_over_slices
 from arithjax.tasks.tokens import Problems
 
 
@@ -28,28 +28,34 @@ class Autoregressive(PaperObjective):
     ) -> Float[Array, ""]:
         layout, whole = model.layout, self.loss_span == "sequence"
         if whole and not layout.first_prediction:
-            raise InputError("objective.loss_span=sequence needs the prompt in the same stack.")
+            raise InputError(
+                "objective.loss_span=sequence needs the prompt and the answer in the same stack. "
+                "With an encoder-decoder, use objective.loss_span=answer."
+            )
         first = 0 if whole else layout.first_prediction
         targets = layout.targets(*batch)[:, first:].T
         positions = range(first, first + len(targets))
         plan = Plan(batch.size, positions, targets.size, model.network.task.answer_choices)
-        read = model.reader(batch.prompt, plan)(batch.answer)
+        logits_at = model.reader(batch.prompt, plan)(batch.answer)
         counted = ~layout.spec.vocabulary.is_padding(targets)
-        shares = counted if weights is None else counted * weights[None]
-        shares = shares / shares.sum()
+        token_weights = counted if weights is None else counted * weights[None]
+        token_weights = token_weights / token_weights.sum()
 
         count = min(model.slice_count(plan), batch.size)
         if count == 1:
-            return (shares.ravel() * cross_entropy(read(None), targets.ravel())).sum()
+            # None asks for every row, that is, every (example, position) pair of the plan.
+            losses = cross_entropy(logits_at(None), targets.ravel())
+            return (token_weights.ravel() * losses).sum()
 
-        examples = in_slices(jnp.arange(batch.size), count)
-        targets = in_slices(targets, count)
-        shares = in_slices(shares, count)
-        # Every slice has the same positions, which a kernel can then treat as constants.
+        examples = split_into_slices(jnp.arange(batch.size), count)
+        targets = split_into_slices(targets, count)
+        token_weights = split_into_slices(token_weights, count)
+        # Every slice has the same positions, which the fast path can then treat as constants.
         position = np.repeat(positions, examples.shape[1])
 
         def loss_of_slice(index: Array) -> Array:
-            logits = read(Rows(jnp.tile(examples[index], len(positions)), position))
-            return (shares[index].ravel() * cross_entropy(logits, targets[index].ravel())).sum()
+            logits = logits_at(Rows(jnp.tile(examples[index], len(positions)), position))
+            losses = cross_entropy(logits, targets[index].ravel())
+            return (token_weights[index].ravel() * losses).sum()
 
         return sum_over_slices(loss_of_slice, count)

@@ -10,7 +10,7 @@ from arithjax.models.layout import SingleStack
 from arithjax.models.network import BoundModel
 from arithjax.objectives.base import PaperObjective, cross_entropy
 from arithjax.objectives.masking import Masks, among, draw_masks
-from arithjax.objectives.slices import in_slices, sum_over_slices
+from arithjax.objectives.slices import split_into_slices, sum_over_slices
 from arithjax.tasks.tokens import Problems
 
 
@@ -21,32 +21,43 @@ class MaskedDiffusion(PaperObjective):
     def weighted_loss(
         self, model: BoundModel, batch: Problems, key: PRNGKeyArray, weights: Array | None
     ) -> Float[Array, ""]:
-        layout, (prompt, answer) = model.layout, map(jnp.asarray, batch)
+        layout = model.layout
         assert isinstance(layout, SingleStack)
+        prompt, answer = map(jnp.asarray, batch)
         if self.loss_span == "sequence":
-            masked, weight, rows = self._masks_of_sequences(key, layout, prompt)
-            of_prompt, of_answer = jnp.split(masked, [prompt.shape[1]], axis=1)
-            shown = jnp.where(of_prompt, model.mask, prompt)
-            masked = layout.arrange(prompt, of_prompt, of_answer, marks=(0, 0, 0))
-            positions, targets = range(layout.answer_positions.stop), layout.tokens(prompt, answer)
+            masks = self._masks_of_sequences(key, layout, prompt)
+            in_prompt, in_answer = jnp.split(masks.masked, [prompt.shape[1]], axis=1)
+            masked_prompt = jnp.where(in_prompt, model.mask, prompt)
+            # The marks <bos>, <eoi> and <eos> are never masked.
+            is_masked = layout.arrange(prompt, in_prompt, in_answer, marks=(0, 0, 0))
+            positions = range(layout.answer_positions.stop)
+            targets = layout.tokens(prompt, answer)
         else:
-            masked, weight, rows = self.masks(key, answer.shape)
-            shown, of_answer, positions, targets = None, masked, layout.answer_positions, answer
-        example, index = jnp.nonzero(masked, size=rows)
-        plan = Plan(batch.size, positions, rows, model.network.task.answer_choices, True)
-        read = model.reader(batch.prompt, plan, shown)(jnp.where(of_answer, model.mask, answer))
-        weight = weight if weights is None else weight * weights
-        by_row = jnp.where(jnp.arange(rows) < masked.sum(), weight[example], 0)
+            masks = self.masks(key, answer.shape)
+            is_masked = in_answer = masks.masked
+            masked_prompt = None
+            positions = layout.answer_positions
+            targets = answer
+
+        # A row is one masked token. Rows of weight 0 fill their number up to a static size.
+        rows = masks.most_masked
+        example, column = jnp.nonzero(is_masked, size=rows)
+        example_weights = masks.weight if weights is None else masks.weight * weights
+        row_weights = jnp.where(jnp.arange(rows) < is_masked.sum(), example_weights[example], 0)
+
+        plan = Plan(batch.size, positions, rows, model.network.task.answer_choices, masked=True)
+        masked_answer = jnp.where(in_answer, model.mask, answer)
+        logits_at = model.reader(batch.prompt, plan, masked_prompt)(masked_answer)
 
         count = model.slice_count(plan)
-        examples = in_slices(example, count)
-        places = in_slices(index, count)
-        shares = in_slices(by_row, count)
+        examples = split_into_slices(example, count)
+        columns = split_into_slices(column, count)
+        row_weights = split_into_slices(row_weights, count)
 
-        def loss_of_slice(number: Array) -> Array:
-            logits = read(Rows(examples[number], positions.start + places[number]))
-            losses = cross_entropy(logits, targets[examples[number], places[number]])
-            return (shares[number] * losses).sum()
+        def loss_of_slice(index: Array) -> Array:
+            logits = logits_at(Rows(examples[index], positions.start + columns[index]))
+            losses = cross_entropy(logits, targets[examples[index], columns[index]])
+            return (row_weights[index] * losses).sum()
 
         return sum_over_slices(loss_of_slice, count)
 
@@ -54,7 +65,7 @@ class MaskedDiffusion(PaperObjective):
         return draw_masks(key, shape, self.masking)
 
     def _masks_of_sequences(self, key: PRNGKeyArray, layout: SingleStack, prompt: Array) -> Masks:
-        """Over the prompt and then the answer, but for the padding that no position reads."""
+        """Draws masks over the prompt and the answer. Hidden padding is never masked."""
         spec = layout.spec
         shape = len(prompt), spec.prompt_length + spec.answer_length
         if not spec.hides_padding:

@@ -1,4 +1,4 @@
-"""Sums a loss over slices of a batch, so that only one slice's activations exist at a time."""
+"""Gradient accumulation inside a loss, so that only one slice's activations exist at a time."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 from arithjax.models.precision import widen
 
 
-def in_slices(values: Array, count: int) -> Array:
-    """Cuts the last axis into `count` equal slices, which lie along a new first axis. Zeros fill
-    the end up."""
+def split_into_slices(values: Array, count: int) -> Array:
+    """Cuts the last axis into `count` equal slices, which lie along a new first axis. The end is
+    padded with zeros."""
     filler = -values.shape[-1] % count
     padded = jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, filler)])
     return jnp.moveaxis(padded.reshape(*values.shape[:-1], count, -1), -2, 0)
@@ -24,8 +24,9 @@ def sum_over_slices(loss_of_slice: Callable[[Any], Array], count: int) -> Float[
     """Returns the sum of `loss_of_slice(index)` for each index below `count`.
 
     JAX's own gradient of a loop would keep every slice's activations for one backward pass. Here
-    each slice's gradient is taken at once and added to a total. Whatever `loss_of_slice` closes
-    over, such as a kernel's table, is still computed and differentiated only once.
+    each slice's backward pass runs before the next slice starts, and the gradients are summed.
+    Whatever `loss_of_slice` closes over, such as attention scores that all problems share, is
+    still computed and differentiated only once.
     """
     if count == 1:
         return loss_of_slice(0)
@@ -51,22 +52,22 @@ def _sum_jvp(
 ) -> tuple[Array, Array]:
     (inputs,) = primals
     # Tokens and frozen weights have no tangent, and so get no gradient.
-    moving = {
-        place: tangent
-        for place, tangent in enumerate(tangents[0])
+    live_tangents = {
+        number: tangent
+        for number, tangent in enumerate(tangents[0])
         if not isinstance(tangent, SymbolicZero)
     }
-    point = {place: inputs[place] for place in moving}
+    point = {number: inputs[number] for number in live_tangents}
 
     def loss_at(point: dict[int, Array], index: Array) -> Array:
-        return loss_of([point.get(place, fixed) for place, fixed in enumerate(inputs)], index)
+        return loss_of([point.get(number, fixed) for number, fixed in enumerate(inputs)], index)
 
     def add_slice(total: dict[int, Array], index: Array) -> tuple[dict[int, Array], Array]:
         loss, gradient = jax.value_and_grad(loss_at)(point, index)
         return jax.tree.map(jnp.add, total, gradient), loss
 
     # The total is kept in float32, also for inputs in bfloat16.
-    zeros = {place: jnp.zeros_like(widen(value)) for place, value in point.items()}
+    zeros = {number: jnp.zeros_like(widen(value)) for number, value in point.items()}
     gradient, losses = jax.lax.scan(add_slice, zeros, jnp.arange(count, dtype=jnp.int32))
-    changes = [(gradient[place] * widen(tangent)).sum() for place, tangent in moving.items()]
-    return losses.sum(), sum(changes, jnp.zeros((), losses.dtype))
+    terms = [(gradient[number] * widen(tangent)).sum() for number, tangent in live_tangents.items()]
+    return losses.sum(), sum(terms, jnp.zeros((), losses.dtype))

@@ -69,7 +69,7 @@ def test_a_batch_of_uneven_slices_gives_the_flax_models_loss_and_gradient(spec, 
         return found
 
     expected = loss_and_gradient(plain, "the Flax model")
-    # An accelerator's form takes the batch whole, and folds a norm for so many rows.
+    # The GPU's kernel does not slice. With this many rows, it folds the MLP's norm into the MLP.
     for platform in "cpu", "gpu":
         one = trainer(spec, overrides, platform)
         assert_close(loss_and_gradient(one, "the table kernel"), expected)
@@ -77,7 +77,7 @@ def test_a_batch_of_uneven_slices_gives_the_flax_models_loss_and_gradient(spec, 
 
 @pytest.mark.parametrize("objective", ["ar", "mdm"])
 def test_a_sliced_loss_weighs_its_problems_as_the_flax_model_does(objective):
-    """The log's held-out loss covers only the first problems of its batch."""
+    """The logged held-out loss gives each problem a weight, which slicing must keep."""
 
     def loss_of_first(fast_path):
         one = trainer(f"c2:{objective},tiny", {"model.d_model": 64, "train.fast_path": fast_path})
@@ -89,7 +89,7 @@ def test_a_sliced_loss_weighs_its_problems_as_the_flax_model_does(objective):
 
 
 @pytest.mark.parametrize("objective", ["ar", "mdm"])
-def test_a_full_batch_needs_under_a_third_of_the_memory_in_slices(objective):
+def test_slicing_cuts_a_full_batchs_memory_to_under_a_third(objective):
     one = trainer(f"c2:{objective}")
     batch = jax.device_put(one.data.held_out.take(slice(1600)))
 

@@ -181,8 +181,9 @@ def test_a_reading_reproduces_the_paper_only_with_all_three_values_at_its_length
         return pd.DataFrame(where | {"value": values} | groups)
 
     caption, epochs = report(5000)
-    assert "a full batch and AR's loss on the answer, the intervals miss AR's failures." in caption
-    assert "batch 64 and AR's loss on the answer, the intervals miss MDM's lead." in caption
+    missed = "AR's loss on the answer, the intervals leave out the published value of"
+    assert f"a full batch and {missed} AR's failures." in caption
+    assert f"batch 64 and {missed} MDM's lead." in caption
     assert "batch 64 and AR's loss on the whole sequence, the intervals contain all" in caption
     assert epochs == ["5,000"] * 4
     caption, epochs = report(400)
@@ -210,7 +211,7 @@ def test_each_published_value_names_the_batch_size_whose_mean_is_nearer():
     row = by_quantity["AR on C2: failures"]
     assert (row["Published"], row["Full batch"], row["Batch 64"]) == (342.9, "300.0", "380.0")
     assert row["Nearer"] == "Batch 64"
-    assert by_quantity["resampled AR: carry_state_share"]["Nearer"] == "neither"
+    assert by_quantity["resampled AR: carry state share"]["Nearer"] == "neither"
     # Two leads; and for four conditions, 4 + 4 + 4 + 2 + 1 + 1 values from the tables.
     assert len(by_quantity) == 66 and "66 published values" in caption
 
@@ -221,7 +222,7 @@ def test_the_order_after_retraining_is_judged_at_each_carry_count():
         table = results.tables["accuracy"][name]
         # MDM's score passes AR's between three carries and four.
         table["value"] = 0.35 if name.startswith("ar") else table.n_carry.astype(float) / 10
-    _, _, rows = retraining.order_table(results)
+    _, _, rows = retraining.ranking_table(results)
     assert len(rows) == 5 * 7
     assert [row["Verdict"] for row in rows[:7]] == ["contradicted"] * 4 + ["supported"] * 3
 

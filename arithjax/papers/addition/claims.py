@@ -1,4 +1,4 @@
-"""The addition paper's claims, and questions beyond it, as quantities of each seed."""
+"""The addition paper's claims, and questions beyond it, each computed for every seed."""
 
 import functools
 import itertools
@@ -19,7 +19,7 @@ from arithjax.toolkit import (
     correlation,
 )
 
-# Most claims are about a difference of two shares.
+# Most claims are about a difference of two proportions, which lies between -1 and 1.
 above = functools.partial(studies.above, within=SIGNED_SHARE)
 below = functools.partial(studies.below, within=SIGNED_SHARE)
 direction_and_size = functools.partial(studies.direction_and_size, within=SIGNED_SHARE)
@@ -41,7 +41,7 @@ class Curve(NamedTuple):
 
 
 # The paper ranks the curves of Figure 3 in this order, best first.
-RETRAINED_ORDER = (
+RETRAINED_RANKING = (
     Curve("mdm_resampled", "random"),
     Curve("ar_resampled", "greedy"),
     Curve("mdm_resampled", "left_to_right"),
@@ -51,8 +51,8 @@ RETRAINED_ORDER = (
 )
 
 
-def in_minibatches(results: Results, name: str) -> str:
-    """Names the run of a main condition that used minibatches. Below the paper scale, that is
+def minibatch_condition(results: Results, name: str) -> str:
+    """Names the run of a main condition that used minibatches. At smaller scales, that is
     the main condition itself."""
     return f"{name}_minibatch" if f"{name}_minibatch" in results.configs else name
 
@@ -143,8 +143,8 @@ def further_claims(results: Results) -> Iterator[Claim]:
 def _readings_claims(results: Results) -> Iterator[Claim]:
     at_six = "accuracy at 6 carries on C2"
     # The whole-sequence run uses minibatches, and is compared with runs that do too.
-    ar = accuracy(results, in_minibatches(results, "ar_c2"))
-    mdm = accuracy(results, in_minibatches(results, "mdm_c2"))
+    ar = accuracy(results, minibatch_condition(results, "ar_c2"))
+    mdm = accuracy(results, minibatch_condition(results, "mdm_c2"))
     whole = accuracy(results, "ar_c2_sequence")
     if "ar_c2_minibatch" in results.configs:
         yield from direction_and_size(
@@ -342,7 +342,7 @@ def retrained_lead(
 
 
 def _retraining_claims(results: Results) -> Iterator[Claim]:
-    for higher, lower in itertools.pairwise(RETRAINED_ORDER):
+    for higher, lower in itertools.pairwise(RETRAINED_RANKING):
         yield retrained_lead(results, higher, lower)
     ar_c2 = Curve("ar_c2", "greedy")
     yield retrained_lead(results, Curve("mdm_c2", "random"), ar_c2, id="retrained/mdm")

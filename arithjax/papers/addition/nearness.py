@@ -1,4 +1,4 @@
-"""Sets each of the paper's published values beside a full batch's value and batch 64's."""
+"""Compares each published value with ours, from a full batch and from batches of 64."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -44,7 +44,7 @@ def shown(results: Results) -> Iterator[Shown]:
     caption = (
         f"Of the paper's {len(rows)} published values, the full batch's mean is nearer to "
         f"{nearer.count(_FULL_BATCH)}, and batch 64's to {nearer.count(_BATCH_64)}. "
-        "The paper's carry is taken as the one into c_2."
+        "In Tables 6 and 7, we take the paper's carry to be the one into the tens digit."
     )
     yield "nearness", caption, rows
 
@@ -60,13 +60,20 @@ def _nearer(full: PublishedValue, minibatch: PublishedValue) -> str:
     return _NEITHER
 
 
+def _words(column: str) -> str:
+    return column.replace("_", " ").replace("pc1", "PC1")
+
+
 def _values(results: Results, suffix: str) -> Iterator[PublishedValue]:
     """Yields every published value, measured on the main conditions whose names end in `suffix`."""
     at_six = {name: accuracy(results, name + suffix) for name in MAIN}
     resampled = (at_six["ar_resampled"] + at_six["mdm_resampled"]) / 2
     leads = {
         "mdm_lead": ("MDM's lead over AR on C2", at_six["mdm_c2"] - at_six["ar_c2"]),
-        "resampled_lead_over_mdm": ("Resampled lead over MDM on C2", resampled - at_six["mdm_c2"]),
+        "resampled_lead_over_mdm": (
+            "Resampled models' mean lead over MDM on C2",
+            resampled - at_six["mdm_c2"],
+        ),
     }
     for key, (quantity, lead) in leads.items():
         yield PublishedValue("Figure 2", quantity, ADDITION[key], lead.dropna(), SIGNED_SHARE)
@@ -75,23 +82,27 @@ def _values(results: Results, suffix: str) -> Iterator[PublishedValue]:
         for metric, published in ADDITION["failures"][name].items():
             by_seed = results.by_seed("failures", name + suffix, metric)
             limits = POSITIVE if metric == "failures" else SHARE
-            yield PublishedValue("Table 1", f"{label}: {metric}", published, by_seed, limits)
+            yield PublishedValue(
+                "Table 1", f"{label}: {_words(metric)}", published, by_seed, limits
+            )
 
     for source, metric in ("Table 6", "s_center"), ("Table 7", "s_within"):
         for name, label in MAIN.items():
             for key, published in ADDITION[metric][name].items():
                 group = "carry_in" if key == "carry" else key
                 by_seed = results.by_seed("geometry", name + suffix, metric, group=group)
-                quantity = f"{label}: {metric} by {group}"
+                quantity = f"{label}: {metric.capitalize()} by {_words(group)}"
                 yield PublishedValue(source, quantity, published, by_seed, SIGNED_SHARE)
 
     for name, label in MAIN.items():
         for site, published in ADDITION["svm"][name].items():
             by_seed = results.by_seed("svm_decoding", name + suffix, "accuracy", site=site)
-            yield PublishedValue("Table 3", f"{label}: SVM at {site}", published, by_seed, SHARE)
+            yield PublishedValue(
+                "Table 3", f"{label}: SVM {_words(site)}", published, by_seed, SHARE
+            )
 
     for source, metric in ("Table 4", "pc1_cosine"), ("Table 5", "linear_alignment"):
         for name, label in MAIN.items():
             published, _ = ADDITION[metric][name]
             by_seed = results.by_seed("alignment", name + suffix, metric)
-            yield PublishedValue(source, f"{label}: {metric}", published, by_seed, SHARE)
+            yield PublishedValue(source, f"{label}: {_words(metric)}", published, by_seed, SHARE)

@@ -1,9 +1,9 @@
-"""The paper names no batch size, nor what AR's loss covers. Which reading gives its numbers?"""
+"""Compares readings of the paper, which names neither its batch size nor what AR's loss covers."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from arithjax.papers.addition.claims import accuracy, alignment, in_minibatches
+from arithjax.papers.addition.claims import accuracy, alignment, minibatch_condition
 from arithjax.papers.addition.conditions import EARLIER_EPOCHS
 from arithjax.papers.published import ADDITION
 from arithjax.studies import Results, Shown
@@ -44,7 +44,9 @@ class Reading(NamedTuple):
 def readings_in(results: Results) -> list[Reading]:
     """Returns three readings at the paper scale, and two where all runs use minibatches."""
     main = Reading("ar_c2", "mdm_c2")
-    minibatch = Reading(in_minibatches(results, "ar_c2"), in_minibatches(results, "mdm_c2"))
+    minibatch = Reading(
+        minibatch_condition(results, "ar_c2"), minibatch_condition(results, "mdm_c2")
+    )
     whole_sequence = Reading("ar_c2_sequence", minibatch.mdm)
     if minibatch == main:
         return [main, whole_sequence]
@@ -74,7 +76,8 @@ def shown(results: Results) -> Iterator[Shown]:
         {"Reading": "published", "Epochs": f"{_PAPER_EPOCHS:,}", **published, "Seeds": "30"}
     )
     caption = (
-        "MDM's lead over AR at six carries, failures at c_2 in 5,000 sums, and alignment, on C2. "
+        "All models train on C2. The lead is MDM's accuracy minus AR's at six carries. Failures "
+        "are wrong tens digits in 5,000 sums, and alignment is that of Table 5. "
         "A reading reproduces the paper if, at the paper's size and length, its intervals contain "
         "the published lead, AR's failures and AR's alignment."
     )
@@ -114,7 +117,7 @@ def _verdict(measures: dict[str, Estimate]) -> str:
     missed = [name for name in _DECISIVE if not _contains(measures[name], _PUBLISHED[name])]
     if not missed:
         return "the intervals contain all three published values"
-    return f"the intervals miss {' and '.join(missed)}"
+    return f"the intervals leave out the published value of {', '.join(missed)}"
 
 
 def _contains(found: Estimate, value: float) -> bool:

@@ -1,4 +1,4 @@
-"""Tests the order of the paper's Figure 3 at every carry count, as the paper claims it."""
+"""Tests how the paper's Figure 3 ranks the retrained models, at every carry count."""
 
 import collections
 import itertools
@@ -6,17 +6,17 @@ import itertools
 from arithjax.papers.addition.claims import (
     IN_DISTRIBUTION,
     OUT_OF_DISTRIBUTION,
-    RETRAINED_ORDER,
+    RETRAINED_RANKING,
     retrained_lead,
 )
 from arithjax.studies import Results, Shown
 from arithjax.toolkit import interval
 
 
-def order_table(results: Results) -> Shown:
-    """Has a row for each pair of neighbours in the published order and each carry count."""
+def ranking_table(results: Results) -> Shown:
+    """Compares each model with the next in the published ranking, at each carry count."""
     rows = []
-    for higher, lower in itertools.pairwise(RETRAINED_ORDER):
+    for higher, lower in itertools.pairwise(RETRAINED_RANKING):
         for n_carry in IN_DISTRIBUTION + OUT_OF_DISTRIBUTION:
             claim = retrained_lead(results, higher, lower, n_carry)
             rows.append(
@@ -31,7 +31,7 @@ def order_table(results: Results) -> Shown:
     verdicts = collections.Counter(row["Verdict"] for row in rows)
     counts = [f"{count} {verdict}" for verdict, count in verdicts.most_common()]
     caption = (
-        "The paper says that the order of Figure 3 holds at every carry count. Of these "
-        f"{len(rows)} comparisons between neighbours in that order: {', '.join(counts)}."
+        "The paper says that Figure 3's ranking holds at every carry count. Comparing each model "
+        f"with the next gives {len(rows)} verdicts: {', '.join(counts)}."
     )
     return "retraining_order", caption, rows

@@ -43,7 +43,7 @@ def _base_runs(results: Results) -> list[str]:
 
 
 def _shows_a_reading(name: str) -> bool:
-    return name in (*conditions.IN_READINGS, *SEQUENCE, "ar_resampled")
+    return name in (*conditions.READINGS_CONDITIONS, *SEQUENCE, "ar_resampled")
 
 
 def _accuracy(results: Results) -> Iterator[Shown]:
@@ -224,7 +224,7 @@ def _retraining(results: Results) -> Iterator[Shown]:
         figures.accuracy_by_carries(results, RETRAINED, both_orders=True),
     )
     yield _accuracy_table(results, "retraining", list(RETRAINED))
-    yield retraining.order_table(results)
+    yield retraining.ranking_table(results)
 
 
 class AdditionStudy(Study):
