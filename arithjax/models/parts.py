@@ -18,6 +18,7 @@ from arithjax.models.functions import Params, dropout
 from arithjax.models.hooks import NO_HOOKS, Hooks, Rows
 from arithjax.models.layers import Mlp, Norm, Normed, Unembed
 from arithjax.models.ops import Ops
+from arithjax.models.precision import widen
 from arithjax.models.settings import TransformerSettings
 
 
@@ -140,7 +141,12 @@ class Parts:
                 f"{type(module).__name__} must give an array of its input's shape, {rows.shape}, "
                 f"not {getattr(result, 'shape', type(result).__name__)}."
             )
-        return jnp.moveaxis(result.astype(x.dtype), -1, self.ops.axis)
+        moved = jnp.moveaxis(result, -1, self.ops.axis)
+        precision = self.ops.precision
+        if self.ops.axis == 0 and precision.platform == "cpu" and precision.name == "bfloat16":
+            # XLA would fold this transpose into the next matmul, which then has no bfloat16 form.
+            moved = jax.lax.optimization_barrier(widen(moved).ravel()).reshape(moved.shape)
+        return moved.astype(x.dtype)
 
 
 def _key(hooks: Hooks, name: str) -> Array:

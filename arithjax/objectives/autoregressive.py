@@ -8,7 +8,7 @@ from arithjax.errors import InputError
 from arithjax.models.hooks import Rows
 from arithjax.models.kernels import Plan
 from arithjax.models.network import BoundModel
-from arithjax.objectives.base import PaperObjective, cross_entropy
+from arithjax.objectives.base import PaperObjective, cross_entropy, weighted_sum
 from arithjax.objectives.slices import split_into_slices, sum_over_slices
 from arithjax.tasks.tokens import Problems
 
@@ -45,7 +45,7 @@ class Autoregressive(PaperObjective):
         if count == 1:
             # None asks for every row, that is, every (example, position) pair of the plan.
             losses = cross_entropy(logits_at(None), targets.ravel())
-            return (token_weights.ravel() * losses).sum()
+            return weighted_sum(losses, token_weights.ravel())
 
         examples = split_into_slices(jnp.arange(batch.size), count)
         targets = split_into_slices(targets, count)
@@ -56,6 +56,6 @@ class Autoregressive(PaperObjective):
         def loss_of_slice(index: Array) -> Array:
             logits = logits_at(Rows(jnp.tile(examples[index], len(positions)), position))
             losses = cross_entropy(logits, targets[index].ravel())
-            return (token_weights[index].ravel() * losses).sum()
+            return weighted_sum(losses, token_weights[index].ravel())
 
         return sum_over_slices(loss_of_slice, count)

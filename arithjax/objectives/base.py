@@ -167,6 +167,11 @@ class PaperObjective(Objective):
         raise NotImplementedError
 
 
+def weighted_sum(losses: Float[Array, " row"], weights: Float[Array, " row"]) -> Float[Array, ""]:
+    """A row of weight 0, such as padding, adds nothing even if its loss is infinite."""
+    return (weights * jnp.where(weights > 0, losses, 0)).sum()
+
+
 def cross_entropy(
     logits: Float[Array, "row vocab"], targets: Int[Array, " row"]
 ) -> Float[Array, " row"]:

@@ -8,7 +8,7 @@ from arithjax.models.hooks import Rows
 from arithjax.models.kernels import Plan
 from arithjax.models.layout import SingleStack
 from arithjax.models.network import BoundModel
-from arithjax.objectives.base import PaperObjective, cross_entropy
+from arithjax.objectives.base import PaperObjective, cross_entropy, weighted_sum
 from arithjax.objectives.masking import Masks, among, draw_masks
 from arithjax.objectives.slices import split_into_slices, sum_over_slices
 from arithjax.tasks.tokens import Problems
@@ -57,7 +57,7 @@ class MaskedDiffusion(PaperObjective):
         def loss_of_slice(index: Array) -> Array:
             logits = logits_at(Rows(examples[index], positions.start + columns[index]))
             losses = cross_entropy(logits, targets[examples[index], columns[index]])
-            return (row_weights[index] * losses).sum()
+            return weighted_sum(losses, row_weights[index])
 
         return sum_over_slices(loss_of_slice, count)
 

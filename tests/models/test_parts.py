@@ -5,10 +5,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, assert_close, compare_with_flax, planted, random_params, train, trainer
+from helpers import (
+    KEY,
+    assert_close,
+    compare_with_flax,
+    draw,
+    planted,
+    random_params,
+    train,
+    trainer,
+)
 
 import arithjax
-from arithjax import ArithjaxError
+from arithjax import ArithjaxError, backend
 from arithjax.benchmark import accuracy
 from arithjax.toolkit import select
 
@@ -202,3 +211,20 @@ def test_an_attention_that_heeds_its_mask_is_accepted(tmp_path):
     )
     found = run.activations(["7+5", "48+19"], "gate_value", answer_input="true")["gate_value"]
     assert found.count(axis=2)[0, :, 0].tolist() == [9, 12]
+
+
+def test_own_dropout_is_drawn_afresh_for_each_problem_of_a_large_batch():
+    """Were the ten copies of these problems to share their dropout, the two losses would agree."""
+    one = trainer("c2:ar,tiny", swapped("mlp", rate=0.5, d_model=64))
+    params = random_params(one.network.shapes)
+    problems = draw(one, 160)
+    loss = backend.jit(lambda batch: one.loss(params, batch, 0, 0))
+    copies = problems.take(np.arange(1600) % 160)
+    assert one.traced_loss[0] == "the table kernel"
+    assert abs(loss(copies) - loss(problems)) > 1e-4
+
+
+def test_an_own_norm_trains_in_bfloat16(optimized):
+    config = trainer("c2:ar,tiny", swapped("flax", d_model=64)).config
+    (found,) = accuracy.errors(config, ["bfloat16"], "cpu")
+    assert found["passed"]

@@ -8,7 +8,7 @@ from scipy.stats import hypergeom
 from arithjax import backend
 from arithjax.edits import Edit
 from arithjax.models.network import BoundModel, Network
-from arithjax.objectives.base import cross_entropy
+from arithjax.objectives.base import cross_entropy, weighted_sum
 from arithjax.objectives.masking import among, draw_masks
 
 MASK = 15
@@ -191,3 +191,13 @@ def test_probabilities_that_round_to_one_are_still_ranked(decoder, mdm):
     decoded = mdm.decode("1+2", decoder=decoder, edits=forced)
     assert (decoded.confidence == 1).all()
     assert (decoded.order == np.argsort(np.argsort(-leads))).all()
+
+
+def test_a_row_of_weight_zero_adds_nothing_even_where_its_target_is_ruled_out():
+    def loss(logits):
+        return weighted_sum(cross_entropy(logits, np.array([0, 2])), np.float32([1, 0]))
+
+    logits = np.float32([[0, 0, -np.inf], [0, 0, -np.inf]])
+    value, gradient = backend.jit(jax.value_and_grad(loss))(logits)
+    assert value == pytest.approx(np.log(2))
+    np.testing.assert_allclose(gradient, [[-0.5, 0.5, 0], [0, 0, 0]], atol=1e-6)

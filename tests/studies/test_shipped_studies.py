@@ -201,6 +201,11 @@ def test_only_the_paper_scales_main_and_retrained_runs_have_a_full_batch(scale):
             assert saved >= {500, 1000, 2000, 5000}, one.name
 
 
+def test_the_paper_scale_refuses_a_batch_size_that_its_labels_would_misname(tmp_path):
+    with pytest.raises(arithjax.errors.InputError, match=r"sets train\.batch_size itself"):
+        arithjax.reproduce("addition", "paper", tmp_path, overrides={"train.batch_size": 128})
+
+
 def test_each_published_value_names_the_batch_size_whose_mean_is_nearer():
     results = read_results(ROOT / "docs/results/addition-paper", "addition", "paper")
     for name, failures in ("ar_c2", 300), ("ar_c2_minibatch", 380):

@@ -13,6 +13,7 @@ from arithjax.models.hooks import Hooks, Rows
 from arithjax.models.kernels.base import with_biases
 from arithjax.models.kernels.table import Logits, Table
 from arithjax.models.ops import Ops
+from arithjax.models.parts import is_built_in
 from arithjax.models.precision import FLOAT32
 
 # A slice of about this many rows stays in the cache, and repays adding its gradient to the total.
@@ -21,6 +22,10 @@ _ROWS_A_SLICE = 1400
 
 class CpuTable(Table):
     def slice_count(self) -> int:
+        parts = self.config.parts(Ops(self.precision, 0))
+        # A user's module may draw random numbers, and every slice would give it the same key.
+        if not (is_built_in(parts.mlp) and is_built_in(parts.norm)):
+            return 1
         return max(self.plan.rows // _ROWS_A_SLICE, 1)
 
     def tabulate(self, params: Params, hooks: Hooks) -> Logits:

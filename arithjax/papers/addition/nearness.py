@@ -37,6 +37,7 @@ def shown(results: Results) -> Iterator[Shown]:
                 "Published": full.published,
                 _FULL_BATCH: interval(estimate(full.by_seed, full.limits)),
                 _BATCH_64: interval(estimate(minibatch.by_seed, minibatch.limits)),
+                "Seeds": f"{len(full.by_seed)} and {len(minibatch.by_seed)}",
                 "Nearer": _nearer(full, minibatch),
             }
         )

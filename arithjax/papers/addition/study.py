@@ -342,4 +342,5 @@ class AdditionStudy(Study):
         yield "figure_2", caption, figures.accuracy_by_carries(results, MAIN)
 
     def fixed(self, scale: str) -> tuple[str, ...]:
-        return FIXED
+        # The paper scale compares batch sizes, and its labels name them.
+        return (*FIXED, "train.batch_size") if scale == "paper" else FIXED
