@@ -26,10 +26,10 @@ class Workload(NamedTuple):
 
 _BATCH_64: dict[str, Any] = {"train.batch_size": 64}
 _FULL_BATCH: dict[str, Any] = {"train.batch_size": "full"}
-_FOUR_SEEDS = _BATCH_64 | {"seeds": (0, 1, 2, 3)}
-_TWO_LAYERS = _FOUR_SEEDS | {"model.n_layers": 2}
+_FOUR_SEEDS: dict[str, Any] = {"seeds": (0, 1, 2, 3)}
+_TWO_LAYERS = _BATCH_64 | _FOUR_SEEDS | {"model.n_layers": 2}
 _LONG = _TWO_LAYERS | {"task.digits": 10, "model.d_model": 128, "model.n_heads": 4}
-_LOOPED = _FOUR_SEEDS | {"model": {"loops": 2, "norm_type": "rms", "gated_mlp": True}}
+_LOOPED = _BATCH_64 | _FOUR_SEEDS | {"model": {"loops": 2, "norm_type": "rms", "gated_mlp": True}}
 _OWN_SAMPLER = {"task.name": OwnSampler.name, "data.stream": True}
 WORKLOADS = {
     "ar": Workload("c2:ar", "paper", 25, _BATCH_64),

@@ -18,7 +18,7 @@ from arithjax.models.functions import Params, dropout
 from arithjax.models.hooks import NO_HOOKS, Hooks, Rows
 from arithjax.models.layers import Mlp, Norm, Normed, Unembed
 from arithjax.models.ops import Ops
-from arithjax.models.precision import widen
+from arithjax.models.precision import materialize, widen
 from arithjax.models.settings import TransformerSettings
 
 
@@ -145,7 +145,7 @@ class Parts:
         precision = self.ops.precision
         if self.ops.axis == 0 and precision.platform == "cpu" and precision.name == "bfloat16":
             # XLA would fold this transpose into the next matmul, which then has no bfloat16 form.
-            moved = jax.lax.optimization_barrier(widen(moved).ravel()).reshape(moved.shape)
+            moved = materialize(widen(moved), precision)
         return moved.astype(x.dtype)
 
 

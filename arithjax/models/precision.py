@@ -103,9 +103,7 @@ def _on_cpu(precision: Precision, spec: str, a: Array, b: Array) -> Array:
         if axes == wanted:
             return precision.store(x)
         # XLA would fold a bare transpose back into the matmul, and widen what had been rounded.
-        # A flat array leaves it no layout to choose.
-        moved = _transpose(widen(x), axes, wanted)
-        return precision.store(jax.lax.optimization_barrier(moved.ravel())).reshape(moved.shape)
+        return materialize(_transpose(widen(x), axes, wanted), precision)
 
     a, b = arranged(a, left, first), arranged(b, right, second)
     if batch or min(*a.shape[-2:], *b.shape[-2:]) < _FEWEST_FOR_BFLOAT16:
@@ -118,6 +116,12 @@ def _on_cpu(precision: Precision, spec: str, a: Array, b: Array) -> Array:
     product = jax.lax.dot_general(a, b, pairs, preferred_element_type=wide)
     # A later transpose would otherwise swap the operands.
     return _transpose(jax.lax.optimization_barrier(product), made, result)
+
+
+def materialize(x: Array, precision: Precision) -> Array:
+    """Makes XLA write `x` out in its present order of axes, and returns it as a stored activation.
+    A flat array leaves XLA no layout to choose."""
+    return precision.store(jax.lax.optimization_barrier(x.ravel())).reshape(x.shape)
 
 
 def _transpose(x: Array, axes: str, wanted: str) -> Array:

@@ -48,7 +48,7 @@ class Study(Component):
       scales: the values that `scale` may take.
       terms: words that the report explains where they first occur, with their explanations.
       headline: the ids of the claims to open with, where there are such. By default the first five.
-        Those that the runs settle come first.
+        Claims that the runs settle come first.
       sections: what follows the verdicts.
       notes: paragraphs for the report's method.
 

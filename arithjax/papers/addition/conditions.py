@@ -47,21 +47,20 @@ SCALES = {
     "quick": Scale(
         "quick",
         {"train.epochs": 100, "checkpoint": {"per_decade": 0, "steps": (10, 100, 300, 1000)}},
-        left_out=("minibatch",),
     ),
     # This scale has the paper's 30 seeds, with a smaller model.
     "ensemble": Scale(
         "quick",
         {"seeds": tuple(range(30)), "train.epochs": 200},
-        left_out=("readings", "minibatch", "loss_span"),
+        left_out=("readings", "loss_span"),
     ),
     # This scale has the paper's width, with four seeds and fewer epochs.
     "wide": Scale(
         "paper",
         _BATCH_64 | {"seeds": (0, 1, 2, 3), "train.epochs": 400},
-        left_out=("retraining", "minibatch"),
+        left_out=("retraining",),
     ),
-    "tiny": Scale("tiny", {}, left_out=("minibatch",)),
+    "tiny": Scale("tiny", {}),
 }
 
 _PAPER_ORDERS = ("random", "left_to_right")
@@ -129,5 +128,7 @@ def conditions(scale: str) -> list[Condition]:
         parts = parts_of(name, "loss_span")
         runs.append(Condition(name, label, preset(name), whole, parts, core_analyses(name)))
     left_out = SCALES[scale].left_out
+    if not has_full_batch:
+        left_out += ("minibatch",)
     kept = [replace(run, parts=tuple(p for p in run.parts if p not in left_out)) for run in runs]
     return [run for run in kept if run.parts]
