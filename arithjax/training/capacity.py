@@ -1,25 +1,20 @@
-"""How much memory and disk a run needs, and how many seeds fit on a device."""
+"""How much memory a run needs, and how many seeds fit on a device."""
 
 import math
-import shutil
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from arithjax import backend, host
-from arithjax.config.schema import Config
 from arithjax.ensemble import cluster
 from arithjax.ensemble.sharding import SeedSharding
-from arithjax.errors import InputError, StorageError
+from arithjax.errors import InputError
 from arithjax.training.machine import MachineSettings
 from arithjax.training.step import Trainer
 
 _USABLE_SHARE = 0.7
 # Log-spaced checkpoints start with about ten at once. A signal waits for those still unwritten.
 _MOST_UNWRITTEN, _UNWRITTEN_SHARE = 12, 0.1
-# A snapshot is some twenty files and folders of whole blocks, with metadata for each array.
-_SNAPSHOT_BYTES, _LEAF_BYTES, _LOGGED_BYTES = 100_000, 2_000, 250
 
 
 def size_in_bytes(tree: Any) -> int:
@@ -97,25 +92,3 @@ def save_backlog(trainer: Trainer, seeds: int) -> int:
         _UNWRITTEN_SHARE * host.memory_bytes() // (seeds * size_in_bytes(saved_shapes(trainer)))
     )
     return 0 if backend.on_cpu() else min(int(fitting), _MOST_UNWRITTEN)
-
-
-def disk_bytes(trainer: Trainer, config: Config, checkpoints: int) -> int:
-    """The most that is still to be written: two resume states are kept while a third is saved."""
-
-    def snapshot(tree: Any) -> int:
-        overhead = _SNAPSHOT_BYTES + _LEAF_BYTES * len(jax.tree.leaves(tree))
-        return len(config.seeds) * size_in_bytes(tree) + overhead
-
-    log = len(config.seeds) * _LOGGED_BYTES * (config.total_steps // config.eval.every + 2)
-    return (
-        checkpoints * snapshot(trainer.network.shapes) + 3 * snapshot(saved_shapes(trainer)) + log
-    )
-
-
-def require_disk(path: Path, needed: int) -> None:
-    existing = next(folder for folder in (path, *path.parents) if folder.exists())
-    if (short := needed - shutil.disk_usage(existing).free) > 0:
-        raise StorageError(
-            f"{path} needs about {readable_size(needed)} of disk, which is {readable_size(short)} "
-            "more than is free. Free some, or lower checkpoint.per_decade."
-        )

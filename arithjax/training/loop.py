@@ -12,6 +12,7 @@ from arithjax.ensemble.sharding import SeedSharding
 from arithjax.errors import Interrupted
 from arithjax.models.functions import Params
 from arithjax.training import capacity, checks, dashboards
+from arithjax.training.disk import disk_bytes, require_disk
 from arithjax.training.ensemble import Ensemble
 from arithjax.training.logbook import Logbook
 from arithjax.training.machine import MachineSettings
@@ -74,7 +75,7 @@ class _Training:
         if not self._start:
             trainer.network.require_inputs()
         saves = len(self._checkpoint_steps) + 1
-        disk = sum(capacity.disk_bytes(trainer, writer.config, saves) for writer in writers)
+        disk = sum(disk_bytes(trainer, writer.config, saves) for writer in writers)
         restored = [writer.restore() for writer in writers if self._start]
 
         self._logbooks: list[Logbook] = []
@@ -172,7 +173,7 @@ class _Training:
             say(describe_graft(fresh))
 
     def _claim(self, disk: int, machine: MachineSettings, stack: contextlib.ExitStack) -> None:
-        capacity.require_disk(self._writers[0].directory.path, disk)
+        require_disk(self._writers[0].directory.path, disk)
         for writer in self._writers:
             writer.claim(stack)
             self._logbooks.append(Logbook(writer, dashboards.opened(writer, machine, stack)))
