@@ -65,8 +65,13 @@ class Edit:
         return place_of(self.digit, self.slot)
 
 
+class Positionwise(Edit):
+    """An edit whose result at a position depends on that position alone. Decoding can then keep
+    the keys and values of earlier positions."""
+
+
 @dataclass(frozen=True, eq=False)
-class Patch(Edit):
+class Patch(Positionwise):
     """What `patch` gives. Its `values` are the activation and, if it has padding, where not."""
 
     every_step: bool = False
@@ -93,7 +98,7 @@ def ablate_head(
     """
     if not name.endswith("head_output") or not isinstance(head, int | np.integer) or head < 0:
         raise InputError("ablate_head takes a head's index from 0, and a name in 'head_output'.")
-    return Edit(name, jnp.zeros_like, (), digit, position, head, slot=slot)
+    return Positionwise(name, jnp.zeros_like, (), digit, position, head, slot=slot)
 
 
 def ablate_mean(
@@ -173,7 +178,8 @@ def project_out(
       >>> bool(run.activations("1+2", "final", edits=edit)["final"][..., 3].any())
       False
     """
-    return Edit(name, _project_out, (_per_problem(direction),), digit, position, head, slot=slot)
+    values = (_per_problem(direction),)
+    return Positionwise(name, _project_out, values, digit, position, head, slot=slot)
 
 
 def add_direction(
@@ -197,7 +203,8 @@ def add_direction(
       >>> run.predict("1+2", edits=sevens).tolist()
       [['77777777'], ['77777777']]
     """
-    return Edit(name, _add, (_per_problem(direction),), digit, position, head, slot=slot)
+    values = (_per_problem(direction),)
+    return Positionwise(name, _add, values, digit, position, head, slot=slot)
 
 
 def interchange(

@@ -16,6 +16,12 @@ def cpu_count() -> int:
     return int(joblib.cpu_count())
 
 
+def free_bytes() -> int:
+    """What this process can still take, of the host's memory and of its own limit."""
+    below_limit = memory_bytes() - psutil.Process().memory_info().rss
+    return min(psutil.virtual_memory().available, below_limit)
+
+
 def memory_bytes() -> int:
     """The host's memory, or the tightest limit of this process's cgroup and those above it."""
     limits = [psutil.virtual_memory().total]

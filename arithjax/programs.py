@@ -28,6 +28,10 @@ _PATIENCE = 0.5
 _DEBUGGING_MODES = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs")
 
 
+def is_debugging() -> bool:
+    return any(getattr(jax.config, mode) for mode in _DEBUGGING_MODES)
+
+
 class Options(NamedTuple):
     """XLA's, for each effort. Where there are no `quick` ones, everything is tuned."""
 
@@ -48,6 +52,7 @@ class Lowered:
         self.tuning = 0 if options.quick is None else equations * _ELEMENTS_THAT_REPAY_AN_EQUATION
         self._lowered, self._options, self._calls = traced.lower(), options, 0
         self._executables: dict[bool, Any] = {}
+        self._working_bytes: dict[bool, int] = {}
         # Both efforts read one MLIR module, which two threads must not do at once.
         self._compiling = threading.Lock()
 
@@ -71,12 +76,24 @@ class Lowered:
         pool.submit(self.executable, tuned=tuned)
         pool.shutdown(wait=False)
 
-    def for_next_call(self, more: int = 0) -> Callable[..., Any]:
-        """Tuned, once the calls so far and the `more` that are to follow would repay it."""
-        self._calls += 1
-        return self.executable(
-            tuned=True in self._executables or self.worth_tuning(self._calls + more)
-        )
+    def would_tune(self, calls: int) -> bool:
+        """Whether the calls so far and that many more would repay a tuned executable."""
+        return True in self._executables or self.worth_tuning(self._calls + calls)
+
+    def for_next_calls(self, calls: int, more: int) -> Callable[..., Any]:
+        """Returns the executable for `calls` calls now, which `more` calls are to follow."""
+        tuned = self.would_tune(calls + more)
+        self._calls += calls
+        return self.executable(tuned=tuned)
+
+    def working_bytes(self, *, tuned: bool) -> int:
+        """Returns what a call needs on a device beyond its arguments, as the compiler counts it."""
+        if tuned not in self._working_bytes:
+            executable: Any = self.executable(tuned=tuned)
+            counted = executable.memory_analysis()
+            results = counted.output_size_in_bytes - counted.alias_size_in_bytes
+            self._working_bytes[tuned] = counted.temp_size_in_bytes + results
+        return self._working_bytes[tuned]
 
 
 class Program:
@@ -97,13 +114,26 @@ class Program:
     def __call__(self, *arguments: Any, tuned: bool | None = None, more: int = 0) -> Any:
         """`tuned` fixes the effort, for results that must repeat bit for bit. Otherwise it follows
         the work, of which `more` calls are still to come."""
-        if any(getattr(jax.config, mode) for mode in _DEBUGGING_MODES):
+        return self.prepare(*arguments, tuned=tuned, more=more)(*arguments)
+
+    def prepare(
+        self, *arguments: Any, tuned: bool | None = None, calls: int = 1, more: int = 0
+    ) -> Callable[..., Any]:
+        """Compiles for `calls` calls with arguments of these shapes, and returns a function that
+        any thread can call."""
+        executable: Callable[..., Any]
+        if is_debugging():
+            executable = self._for_debugging
+        elif tuned is None:
+            executable = self.lower(*arguments).for_next_calls(calls, more)
+        else:
+            executable = self.lower(*arguments).executable(tuned=tuned)
+
+        def run(*given: Any) -> Any:
             with self._settings():
-                return self._for_debugging(*arguments)
-        lowered = self.lower(*arguments)
-        run = lowered.for_next_call(more) if tuned is None else lowered.executable(tuned=tuned)
-        with self._settings():
-            return run(*arguments)
+                return executable(*given)
+
+        return run
 
     def lower(self, *arguments: Any) -> Lowered:
         """For arrays, or their shapes and shardings."""

@@ -55,7 +55,9 @@ def reproduce(flags: Namespace) -> None:
 def analyze(flags: Namespace) -> None:
     from arithjax.toolkit.analyzing import applies, options_of
 
-    run, name, options = _load(flags), normalize_name(flags.name), _options(flags)
+    run = _load(flags).with_machine(seeds_at_once=flags.seeds_at_once, memory_gb=flags.memory_gb)
+    name = normalize_name(flags.name)
+    options = _options(flags)
     if name != "all":
         _analyze(run, name, options, flags.output)
         return

@@ -73,6 +73,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     )
     analyze.add_argument("name", metavar="NAME", help="an analysis, or 'all' for all that apply")
     analyze.flag("--output", "the folder to write to (default: WORKDIR/analysis)", metavar="DIR")
+    _memory_flags(analyze)
     compare = command("compare", "test the differences between runs, seed by seed")
     compare.add_argument(
         "name", metavar="NAME", help="an analysis, or 'metrics' for the training log"
@@ -150,8 +151,7 @@ def _training_flags(parser: Parser) -> None:
     parser.flag(
         "--workdir", "where to keep the results (default: a name under runs/)", metavar="DIR"
     )
-    parser.flag("--seeds-at-once", "seeds vmapped together on a device", metavar="N")
-    parser.flag("--memory-gb", "memory to plan for on each device", metavar="GB")
+    _memory_flags(parser)
     parser.flag("--tensorboard", "also log for TensorBoard", action="store_true")
     parser.flag("--wandb", "also log to Weights & Biases", action="store_true")
     parser.flag("--quiet", "show no progress", action="store_true")
@@ -165,6 +165,11 @@ def _training_flags(parser: Parser) -> None:
     )
     parser.flag("--processes", "how many processes take part", type=int, metavar="N")
     parser.flag("--process-id", "this process's number, from 0", type=int, metavar="I")
+
+
+def _memory_flags(parser: Parser) -> None:
+    parser.flag("--seeds-at-once", "seeds vmapped together on a device", metavar="N")
+    parser.flag("--memory-gb", "memory to plan for on each device", metavar="GB")
 
 
 def _benchmark_flags(parser: Parser) -> None:

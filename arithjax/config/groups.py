@@ -42,8 +42,10 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class EvalConfig:
-    every: int = bounded(250, 1, MAX_STEPS)
-    size: int = bounded(512, 1, MAX_SET_SIZE)
+    """None leaves a value to the cost of an evaluation. A stored run has both as numbers."""
+
+    every: int | None = bounded(None, 1, MAX_STEPS)
+    size: int | None = bounded(None, 1, MAX_SET_SIZE)
     metrics: tuple[str, ...] = implied(())
 
 

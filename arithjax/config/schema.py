@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from arithjax.config import evaluation
 from arithjax.config.components import Component, settings_of
 from arithjax.config.fields import bounded
 from arithjax.config.groups import (
@@ -99,6 +100,14 @@ class Config:
     @property
     def total_steps(self) -> int:
         return self.train.steps or (self.train.epochs or 0) * self.steps_per_epoch
+
+    @property
+    def eval_every(self) -> int:
+        return self.eval.every or evaluation.default_every(self)
+
+    @property
+    def eval_size(self) -> int:
+        return self.eval.size or evaluation.default_size(self)
 
     def to_dict(self) -> dict[str, Any]:
         components = {k: settings_of(v) for k, v in vars(self).items() if isinstance(v, Component)}

@@ -1,19 +1,24 @@
 """The edge where a function of one seed becomes a function of all of them."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from arithjax import backend
-from arithjax.programs import Lowered, Program
+from arithjax.config.reuse import shared
+from arithjax.programs import Lowered, Program, is_debugging
 
-# One tree for each group of members that is on the devices at a time.
+# One tree for each group of members that one call of a program takes.
 Chunks = list[Any]
 
 _AXIS = "seed"
@@ -24,15 +29,17 @@ class SeedSharding:
     """`size` members spread over `devices`, padded with copies where the counts do not divide.
 
     Attributes:
-      per_device: how many members a device holds. If that leaves some over, they take turns in
-        chunks, and wait in host memory between turns.
+      per_device: how many members a device takes in one call. If that leaves some over, they
+        follow in further calls, and wait in host memory meanwhile.
       at_once: how many of a device's members are vmapped together; the rest follow in a loop.
+      threads: on a CPU, how many calls run side by side.
     """
 
     size: int
     devices: tuple[jax.Device, ...]
     per_device: int
     at_once: int
+    threads: int = 1
 
     @classmethod
     def over(
@@ -45,40 +52,82 @@ class SeedSharding:
         at_once = _even_share(per_device, most_at_once)
         return cls(size, tuple(devices), -(-per_device // at_once) * at_once, at_once)
 
+    @classmethod
+    def on_cores(cls, size: int, cores: int, *, most_at_once: int = 1) -> "SeedSharding":
+        """Has each of a CPU's cores call one program for one member after another. That program
+        is the same for any number of members."""
+        at_once = _even_share(math.ceil(size / cores), most_at_once)
+        threads = min(cores, math.ceil(size / at_once))
+        return cls(size, (jax.local_devices()[0],), at_once, at_once, threads)
+
+    def narrowed(self, factor: float) -> "SeedSharding":
+        """Returns a sharding of the same chunks that works on `factor` times fewer members at a
+        time, or on one."""
+        if self.threads > 1:
+            return dataclasses.replace(self, threads=max(int(self.threads / factor), 1))
+        return self.with_at_once(max(int(self.at_once / factor), 1))
+
+    def with_at_once(self, most: int) -> "SeedSharding":
+        """Returns a sharding of the same chunks that vmaps at most `most` members together."""
+        return dataclasses.replace(self, at_once=_even_share(self.per_device, most))
+
     @property
     def chunk_size(self) -> int:
         return self.per_device * len(self.devices)
 
-    def spread(self, tree: Any) -> Chunks:
-        """`tree`, whose leaves have the member axis first, made ready for `vectorize`."""
+    @property
+    def rounds(self) -> int:
+        """How many calls, one after another, it takes to reach every member."""
+        return math.ceil(self.size / (self.chunk_size * self.threads))
+
+    def split(self, tree: Any) -> Chunks:
+        """Cuts `tree`, whose leaves have the member axis first, into chunks on the host."""
         chunks = []
         for start in range(0, self.size, self.chunk_size):
             index = np.minimum(np.arange(start, start + self.chunk_size), self.size - 1)
             chunks.append(jax.tree.map(lambda leaf, index=index: leaf[index], tree))
-        return [self.to_devices(chunks[0])] if len(chunks) == 1 else chunks
+        return chunks
+
+    def spread(self, tree: Any) -> Chunks:
+        """Splits a tree that many calls will read, and puts it on the devices if all of it can
+        stay there."""
+        chunks = self.split(tree)
+        return self.to_devices(chunks) if self.holds_all else chunks
 
     def gather(self, chunks: Chunks) -> Any:
         """The inverse of `spread`: NumPy arrays, the same in every process."""
         parts = map(self.to_host, chunks)
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: self.size], *parts)
 
+    @property
+    def holds_all(self) -> bool:
+        """Whether every chunk stays on the devices between calls."""
+        return self.size <= self.chunk_size or self._is_one_cpu
+
     def program(self, function: Callable[..., Any]) -> Callable[[Any, Any, Any], Any]:
         """`function(first, *rest, *shared)` of one member, as a function of a chunk's three."""
 
-        # The jit keeps constants inside. As an input of shard_map, an empty one, such as indexing
-        # can leave, crashes jaxlib 0.11's compiler.
-        @jax.jit
         def on_one_device(own: Any, shared: Any) -> Any:
             # A vmap over one member would still turn each matmul into a slower, batched one.
             batch_size = self.at_once if self.at_once > 1 else None
-            return jax.lax.map(lambda one: function(*one, *shared), own, batch_size=batch_size)
-
-        each, same = PartitionSpec(_AXIS), PartitionSpec()
-        sharded = jax.shard_map(
-            on_one_device, mesh=self._mesh, in_specs=(each, same), out_specs=each, check_vma=False
-        )
+            if self.per_device > 1:
+                return jax.lax.map(lambda one: function(*one, *shared), own, batch_size=batch_size)
+            only = jax.tree.map(lambda x: x[0], own)
+            return jax.tree.map(lambda x: jnp.asarray(x)[None], function(*only, *shared))
 
         def on_chunk(first: Any, rest: Any, shared: Any) -> Any:
+            if len(self.devices) == 1:
+                return on_one_device((first, *rest), shared)
+            each, same = PartitionSpec(_AXIS), PartitionSpec()
+            # The jit keeps constants inside. As an input of shard_map, an empty one, such as
+            # indexing can leave, crashes jaxlib 0.11's compiler.
+            sharded = jax.shard_map(
+                jax.jit(on_one_device),
+                mesh=self._mesh,
+                in_specs=(each, same),
+                out_specs=each,
+                check_vma=False,
+            )
             return sharded((first, *rest), shared)
 
         # The name shows in profiles and in the compilation cache.
@@ -86,38 +135,54 @@ class SeedSharding:
         return on_chunk
 
     def vectorize(
-        self, function: Callable[..., Any], *, donate_first: bool = False
+        self, function: Callable[..., Any], *, donate_first: bool = False, reuse: bool = False
     ) -> "Vectorized":
-        donated = (0,) if donate_first else ()
-        return Vectorized(self, backend.jit(self.program(function), donate_argnums=donated))
+        """With `reuse`, an equal `function` gets the program that was compiled before."""
+        # A program depends on the shape of a chunk, and not on how many chunks there are.
+        one_chunk = dataclasses.replace(self, size=self.chunk_size, threads=1)
+        arguments = one_chunk, function, donate_first
+        return Vectorized(self, shared(_compile, *arguments) if reuse else _compile(*arguments))
 
     def chunk_shapes(self, tree: Any) -> Any:
         """Those of a chunk, from one member's."""
+        sharding = self._by_member
         return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(
-                (self.chunk_size, *x.shape), x.dtype, sharding=self._by_member
-            ),
+            lambda x: jax.ShapeDtypeStruct((self.chunk_size, *x.shape), x.dtype, sharding=sharding),
             tree,
         )
+
+    def to_devices(self, tree: Any) -> Any:
+        sharding = self._by_member
+        if len(self.devices) == 1:
+            return jax.device_put(tree, sharding)
+
+        def placed(leaf: Any) -> jax.Array:
+            if isinstance(leaf, jax.Array):
+                return leaf
+            return jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__)
+
+        return jax.tree.map(placed, tree)
+
+    def to_host(self, tree: Any) -> Any:
+        if self._is_one_cpu:
+            return jax.tree.map(np.asarray, tree)
+        if all(getattr(leaf, "is_fully_addressable", True) for leaf in jax.tree.leaves(tree)):
+            return jax.device_get(tree)
+        return multihost_utils.process_allgather(tree, tiled=True)
+
+    @property
+    def _is_one_cpu(self) -> bool:
+        return len(self.devices) == 1 and self.devices[0].platform == "cpu"
 
     @property
     def _mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), (_AXIS,), axis_types=(AxisType.Auto,))
 
     @property
-    def _by_member(self) -> NamedSharding:
+    def _by_member(self) -> jax.sharding.Sharding:
+        if len(self.devices) == 1:
+            return jax.sharding.make_single_device_sharding(self.devices[0])
         return NamedSharding(self._mesh, PartitionSpec(_AXIS))
-
-    def to_devices(self, tree: Any) -> Any:
-        sharding = self._by_member
-        return jax.tree.map(
-            lambda leaf: jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__), tree
-        )
-
-    def to_host(self, tree: Any) -> Any:
-        if all(getattr(leaf, "is_fully_addressable", True) for leaf in jax.tree.leaves(tree)):
-            return jax.device_get(tree)
-        return multihost_utils.process_allgather(tree, tiled=True)
 
 
 @dataclass(frozen=True)
@@ -127,18 +192,52 @@ class Vectorized:
     sharding: SeedSharding
     program: Program
 
-    def __call__(self, *arguments: Chunks, shared: tuple[Any, ...] = (), **effort: Any) -> Chunks:
-        """`shared` is what all members get, and `effort` is as for a `Program`."""
-        sharding, run = self.sharding, functools.partial(self.program, **effort)
-        if len(arguments[0]) == 1:
-            return [run(arguments[0][0], [chunks[0] for chunks in arguments[1:]], shared)]
-        turns = map(sharding.to_devices, zip(*arguments, strict=True))
-        return [sharding.to_host(run(first, rest, shared)) for first, *rest in turns]
+    def __call__(
+        self,
+        *arguments: Chunks,
+        shared: tuple[Any, ...] = (),
+        tuned: bool | None = None,
+        more: int = 0,
+    ) -> Chunks:
+        """`shared` is what all members get. `tuned` and `more` are as for a `Program`."""
+        sharding = self.sharding
+        chunks = list(zip(*arguments, strict=True))
+        if len(sharding.devices) > 1 and sharding.holds_all:
+            chunks = sharding.to_devices(chunks)
+        run = self.program.prepare(
+            *self._arguments(chunks[0], shared),
+            tuned=tuned,
+            calls=sharding.rounds,
+            more=more * sharding.rounds,
+        )
+
+        def call(chunk: tuple[Any, ...]) -> Any:
+            if not sharding.holds_all:
+                return sharding.to_host(run(*self._arguments(sharding.to_devices(chunk), shared)))
+            result = run(*self._arguments(chunk, shared))
+            # A thread must not start its next call while this one still works.
+            return jax.block_until_ready(result) if len(chunks) > 1 else result
+
+        if sharding.threads == 1 or is_debugging():
+            return list(map(call, chunks))
+        return list(_pool(sharding.threads).map(call, chunks))
 
     def lower(self, *shapes: Any, shared: tuple[Any, ...] = ()) -> Lowered:
         """From one member's shapes, before there are any arrays."""
-        first, *rest = self.sharding.chunk_shapes(shapes)
-        return self.program.lower(first, rest, shared)
+        return self.program.lower(*self._arguments(self.sharding.chunk_shapes(shapes), shared))
+
+    def _arguments(self, chunk: Sequence[Any], shared: tuple[Any, ...]) -> tuple[Any, ...]:
+        first, *rest = chunk
+        return first, rest, shared
+
+
+def _compile(sharding: SeedSharding, function: Callable[..., Any], donate_first: bool) -> Program:
+    return backend.jit(sharding.program(function), donate_argnums=(0,) if donate_first else ())
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "arithjax-seeds")
 
 
 def _even_share(total: int, most: int) -> int:

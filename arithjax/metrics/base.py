@@ -57,7 +57,13 @@ class Measured:
 
         def on(network: Network) -> Array:
             model = BoundModel(network.reference, weights, Hooks(key=model_key))
-            return self.config.objective.loss(model, network.trim(batch), mask_key)
+            objective = self.config.objective
+            trimmed = network.trim(batch)
+            most = max(network.layout.most_at_once, self.config.batch_size)
+            if batch.size > most and objective.takes_weights:
+                # This takes the problems in chunks, and so does its gradient.
+                return objective.loss_of_first(model, trimmed, mask_key, jnp.int32(batch.size))
+            return objective.loss(model, trimmed, mask_key)
 
         if self.trained is self.network:
             return on(self.network)

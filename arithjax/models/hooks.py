@@ -5,8 +5,9 @@ import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
@@ -30,8 +31,10 @@ class Hooks:
     Attributes:
       keep: names to record in `seen`; None records all.
       edits: for a name, a pure function that gives the activation to go on with.
-      row_edits: those of `edits` that treat each position on its own, as functions of some rows
-        and their vectors.
+      position_edits: those of `edits` that treat each position on its own, as functions of some
+        positions (batch, position) and the activation there (batch, position, ...).
+      row_edits: those of `edits` that change one position of each example, as functions of some
+        rows and their vectors.
       repeated: names that the model uses more than once. They become pass_0.NAME, pass_1.NAME, ...
       calls: how often each name has been used so far.
       ignored: full names that pass unseen.
@@ -40,6 +43,7 @@ class Hooks:
 
     keep: Collection[str] | None = ()
     edits: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
+    position_edits: Mapping[str, Callable[[Array, Array], Array]] = field(default_factory=dict)
     row_edits: Mapping[str, Callable[[Rows, Array], Array]] = field(default_factory=dict)
     seen: dict[str, Array] = field(default_factory=dict)
     prefix: str = ""
@@ -90,6 +94,21 @@ class Hooks:
     def on_rows(self, rows: Rows) -> "Hooks":
         """These hooks, for activations of shape (row, width)."""
         edits = {name: functools.partial(edit, rows) for name, edit in self.row_edits.items()}
+        return replace(self, edits=edits)
+
+    def on_positions(self, positions: Any) -> "Hooks":
+        """Returns these hooks for activations of shape (..., position, batch) that hold only
+        `positions`, which are (position, #batch)."""
+
+        def features_first(edit: Callable[[Array, Array], Array], activation: Array) -> Array:
+            by_example = jnp.moveaxis(activation, (-1, -2), (0, 1))
+            edited = edit(jnp.broadcast_to(positions.T, by_example.shape[:2]), by_example)
+            return jnp.moveaxis(edited, (0, 1), (-1, -2))
+
+        edits = {
+            name: functools.partial(features_first, edit)
+            for name, edit in self.position_edits.items()
+        }
         return replace(self, edits=edits)
 
     def _full(self, name: str) -> str:

@@ -13,6 +13,10 @@ from arithjax.errors import InputError
 from arithjax.models.hooks import is_of_source
 from arithjax.tasks.tokens import BOS, EOI, EOS, MASK, PAD, Choices, Problems, TokenSpec
 
+# A batch holds about this many numbers in one layer's activations, scores and logits.
+_NUMBERS_AT_ONCE = 2**24
+_USUAL_WIDTH = 256
+
 
 @dataclass(frozen=True)
 class Layout(abc.ABC):
@@ -44,6 +48,13 @@ class Layout(abc.ABC):
     @property
     def answer_positions(self) -> range:
         return range(self.first_prediction, self.first_prediction + self.spec.answer_length)
+
+    @property
+    def most_at_once(self) -> int:
+        """How many problems to evaluate in one batch. It follows from the lengths alone, so that
+        a result does not depend on the machine."""
+        per_position = _USUAL_WIDTH + self.vocab_size + self.length
+        return max(_NUMBERS_AT_ONCE // (self.length * per_position), 1)
 
     @property
     def blank(self) -> int:

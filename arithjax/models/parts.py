@@ -74,13 +74,18 @@ class Parts:
 
     def mlp_update(self, layer: Params, x: Array, hooks: Hooks, *, fold: bool = True) -> Array:
         inputs = self.before(layer, "mlp", x, fold=fold and is_built_in(self.mlp))
-        return self.apply(self.mlp, layer.get("mlp", {}), inputs, hooks.silenced())
+        own = hooks if is_built_in(self.mlp) else hooks.silenced()
+        return self.apply(self.mlp, layer.get("mlp", {}), inputs, own)
 
-    def logits(self, stack: Params, x: Array) -> Array:
+    def logits(self, stack: Params, x: Array, hooks: Hooks = NO_HOOKS) -> Array:
         table = stack["embed"]["token"]
         unembed = Unembed(self.config, self.ops, len(table), parent=None)
         variables = {"params": stack.get("unembed", {})}
-        return jnp.asarray(unembed.apply(variables, self.final(stack, x, fold=True), table))
+        if hooks.wants("final"):
+            final = hooks("final", self.final(stack, x))
+        else:
+            final = self.final(stack, x, fold=True)
+        return jnp.asarray(unembed.apply(variables, final, table))
 
     def drops(self, hooks: Hooks) -> bool:
         return bool(self.config.dropout) and hooks.key is not None

@@ -17,6 +17,8 @@ from arithjax.config.groups import PrecisionName
 
 # On a CPU, narrower matmuls gain nothing from bfloat16, and take its rounded values in float32.
 _FEWEST_FOR_BFLOAT16 = 32
+# On a CPU, a scatter adds gradients into a table of this many entries sooner than a matmul does.
+_FEWEST_FOR_SCATTER = 192
 
 
 def widen(x: Array) -> Array:
@@ -54,7 +56,8 @@ class Precision:
     def look_up(
         self, table: Float[Array, "entry value"], index: Int[Array, "*rows summand"]
     ) -> Float[Array, "*rows value"]:
-        """`table[index].sum(-2)`, unrounded. Its gradient is a matmul, where JAX's is a scatter."""
+        """`table[index].sum(-2)`, unrounded. Its gradient is a matmul, where JAX's is a scatter,
+        except for a large table on a CPU."""
         if self.plain:
             return table[index].sum(axis=-2)
         rows = _look_up(self, table, index.reshape(-1, index.shape[-1]))
@@ -137,6 +140,10 @@ def _look_up_backward(
     precision: Precision, saved: tuple[Array, Array], grad: Array
 ) -> tuple[Array, None]:
     table, index = saved
+    if precision.platform == "cpu" and len(table) >= _FEWEST_FOR_SCATTER:
+        by_summand = jnp.broadcast_to(widen(grad)[:, None], (*index.shape, grad.shape[1]))
+        sums = jnp.zeros_like(widen(table)).at[index].add(by_summand, mode="promise_in_bounds")
+        return sums.astype(table.dtype), None
     one_hot = jax.nn.one_hot(index, len(table), axis=0, dtype=grad.dtype).sum(axis=2)
     return precision.matmul("er,rv->ev", one_hot, grad, wide=True).astype(table.dtype), None
 

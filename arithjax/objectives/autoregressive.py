@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from arithjax.errors import InputError
 from arithjax.models.hooks import Rows
 from arithjax.models.kernels import Plan
+from arithjax.models.layout import Layout
 from arithjax.models.network import BoundModel
 from arithjax.objectives.base import PaperObjective, cross_entropy, weighted_sum
 from arithjax.objectives.slices import split_into_slices, sum_over_slices
@@ -26,13 +27,8 @@ class Autoregressive(PaperObjective):
     def weighted_loss(
         self, model: BoundModel, batch: Problems, key: PRNGKeyArray, weights: Array | None
     ) -> Float[Array, ""]:
-        layout, whole = model.layout, self.loss_span == "sequence"
-        if whole and not layout.first_prediction:
-            raise InputError(
-                "objective.loss_span=sequence needs the prompt and the answer in the same stack. "
-                "With an encoder-decoder, use objective.loss_span=answer."
-            )
-        first = 0 if whole else layout.first_prediction
+        layout = model.layout
+        first = self._first_position(layout)
         targets = layout.targets(*batch)[:, first:].T
         positions = range(first, first + len(targets))
         plan = Plan(batch.size, positions, targets.size, model.network.task.answer_choices)
@@ -59,3 +55,20 @@ class Autoregressive(PaperObjective):
             return weighted_sum(losses, token_weights[index].ravel())
 
         return sum_over_slices(loss_of_slice, count)
+
+    def sizes(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
+        """The loss is a mean over tokens, so a problem counts by how many it has."""
+        layout = model.layout
+        targets = layout.targets(*batch)[:, self._first_position(layout) :]
+        return (~layout.spec.vocabulary.is_padding(targets)).sum(axis=1, dtype=jnp.float32)
+
+    def _first_position(self, layout: Layout) -> int:
+        """Returns the first position whose prediction counts in the loss."""
+        if self.loss_span == "answer":
+            return layout.first_prediction
+        if not layout.first_prediction:
+            raise InputError(
+                "objective.loss_span=sequence needs the prompt and the answer in the same stack. "
+                "With an encoder-decoder, use objective.loss_span=answer."
+            )
+        return 0

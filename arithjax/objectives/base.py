@@ -17,6 +17,7 @@ from arithjax.errors import InputError
 from arithjax.models.layout import Layout
 from arithjax.models.network import BoundModel
 from arithjax.objectives import decoding
+from arithjax.objectives.chunks import by_chunks
 from arithjax.objectives.decoding import Decoded, Decoding
 from arithjax.objectives.masking import Masks, draw_masks
 from arithjax.objectives.unmasking import unmask
@@ -80,14 +81,32 @@ class Objective(Component):
         self, model: BoundModel, batch: Problems, key: PRNGKeyArray, count: Array
     ) -> Float[Array, ""]:
         """`loss` of the first `count` problems, which the rest of the batch repeats in turn."""
-        problem = jnp.arange(batch.size) % count
+        index = jnp.arange(batch.size)
+        problem = index % count
         share = 1 / (count * jnp.bincount(problem, length=batch.size)[problem])
-        if isinstance(self, PaperObjective) and type(self).loss is PaperObjective.loss:
-            return self.weighted_loss(model, batch, key, share * batch.size)
-        # A user's loss takes no weights, so it gets the problems one by one.
-        singly = jax.tree.map(lambda x: x[:, None], batch), jax.random.split(key, batch.size)
-        each = jax.vmap(functools.partial(self.loss, model))(*singly)
-        return jnp.where(count == batch.size, self.loss(model, batch, key), each @ share)
+        most = model.layout.most_at_once
+
+        def of_chunk(chunk: Problems, share: Array, index: Array) -> tuple[Array, Array]:
+            """Returns the chunk's loss for each of its problems, and their weights in it."""
+            own_key = key if batch.size <= most else jax.random.fold_in(key, index[0])
+            weights = share / share.mean()
+            if self.takes_weights:
+                assert isinstance(self, PaperObjective)
+                loss = self.weighted_loss(model, chunk, own_key, weights)
+                return jnp.full_like(share, loss), share * self.sizes(model, chunk)
+            # A user's loss takes no weights, so it gets the problems one by one if some repeat.
+            singly = jax.tree.map(lambda x: x[:, None], chunk)
+            keys = jax.random.split(own_key, chunk.size)
+            each = jax.vmap(functools.partial(self.loss, model))(singly, keys)
+            return jnp.where(count == batch.size, self.loss(model, chunk, own_key), each), share
+
+        losses, weights = by_chunks(of_chunk, most, batch, share, index)
+        return (losses * weights).sum() / weights.sum()
+
+    @property
+    def takes_weights(self) -> bool:
+        """Whether the loss is one of ours: a mean over problems, which can be given weights."""
+        return isinstance(self, PaperObjective) and type(self).loss is PaperObjective.loss
 
     @property
     def decoders(self) -> tuple[str, ...]:
@@ -130,11 +149,18 @@ class Objective(Component):
         self, model: BoundModel, problems: Problems, key: PRNGKeyArray
     ) -> Bool[Array, " batch"]:
         """Which problems the default decoder answers exactly."""
-        spec, is_greedy = model.layout.spec, type(self).decode is Objective.decode
-        # The true scratchpad would give the answer away.
-        if self.is_teacher_forced and is_greedy and not spec.scratchpad_length:
-            return decoding.solved_greedily(model, problems)
-        decoded = self.decode(model, problems.prompt, key, self.default_decoding)
+        of_chunk = functools.partial(self._solved_at_once, model, key)
+        return by_chunks(of_chunk, model.layout.most_at_once, problems)
+
+    def _solved_at_once(self, model: BoundModel, key: PRNGKeyArray, problems: Problems) -> Array:
+        spec = model.layout.spec
+        how = self.default_decoding
+        # The true scratchpad would give the answer away, and a wrong one does not count.
+        if type(self).decode is Objective.decode and not spec.scratchpad_length:
+            if self.is_teacher_forced:
+                return decoding.solved_greedily(model, problems)
+            how = how._replace(truth=problems.answer)
+        decoded = self.decode(model, problems.prompt, key, how)
         return spec.is_right(decoded.answer, problems.answer)
 
     @property
@@ -165,6 +191,10 @@ class PaperObjective(Objective):
     ) -> Float[Array, ""]:
         """`weights` are the problems', with a mean of 1."""
         raise NotImplementedError
+
+    def sizes(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
+        """Returns how much each problem counts in the mean that the loss takes."""
+        return jnp.ones(batch.size)
 
 
 def weighted_sum(losses: Float[Array, " row"], weights: Float[Array, " row"]) -> Float[Array, ""]:

@@ -43,12 +43,15 @@ class Decoding(NamedTuple):
       rule: the decoder, unless the model is causal.
       temperature: None is 0, in a program that cannot sample.
       sample: (batch,), which of its problem's samples each row is. None is the first.
+      truth: the true answers, if it only matters which problems are solved. Unmasking then gives
+        a problem up at its first wrong token.
     """
 
     rule: Rule | None = None
     temperature: Any = None
     sample: Any = None
     max_passes: Any = NO_LIMIT
+    truth: Any = None
 
 
 def greedy(model: BoundModel, prompt: Array, key: PRNGKeyArray, how: Decoding) -> Decoded:

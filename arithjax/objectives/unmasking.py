@@ -71,6 +71,8 @@ def unmask(model: BoundModel, prompt: Array, key: PRNGKeyArray, how: Decoding) -
             visible = writable & ~state.masked & is_active[:, None] & ~is_last
             answer = jnp.where(visible & chosen("remask", proposal), model.mask, answer)
         goes_on = (answer == model.mask).any(axis=1) | rule.defines("remask")
+        if how.truth is not None and not rule.defines("remask"):
+            goes_on &= ~(revealed & (answer != how.truth)).any(axis=1)
         return _Progress(
             now.step + 1,
             answer,

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from arithjax.config.fields import coerce
-from arithjax.edits import Edit, Patch
+from arithjax.edits import Edit, Patch, Positionwise
 from arithjax.errors import InputError, unknown
 from arithjax.models.hooks import is_of_source, position_axis
 from arithjax.models.network import Network
-from arithjax.run.interventions import TracedEdit, confined, trace
+from arithjax.run.batching import as_program_takes
+from arithjax.run.interventions import EditArrays, TracedEdit, confined, trace
 from arithjax.run.queries import Batch
 from arithjax.tasks.files import ProblemFile
 from arithjax.tasks.tokens import Place, Problems
@@ -93,22 +94,22 @@ def batch_of(
     tokens: Problems, edits: Edits, place: Place | None, network: Network, seeds: int
 ) -> tuple[tuple[TracedEdit, ...], Batch]:
     """What is static about the edits, and the arrays of the problems and the edits."""
-    given = listed_edits(edits)
-    names = [site_of(edit.name, network, edit.place) for edit in given]
-    edits = [
-        confined(edit, name, network.activation_shapes[name])
-        for edit, name in zip(given, names, strict=True)
-    ]
-    values = [_values(edit, (seeds, tokens.prompt.shape[1])) for edit in edits]
-    places = filter(None, (place, *(edit.place for edit in edits)))
-    positions = {wanted: network.position_of(wanted, tokens) for wanted in places}
-    traced = [
-        trace(edit, name, network.activation_shapes[name], own)
-        for edit, name, own in zip(edits, names, values, strict=True)
-    ]
-    for edit, name in zip(given, names, strict=True):
-        _require_no_gap(edit, name, network.layout.prompt_extent(name, tokens.prompt))
-    return tuple(traced), Batch(*tokens, positions, values)
+    traced = []
+    arrays = []
+    for given in listed_edits(edits):
+        name = site_of(given.name, network, given.place)
+        shape = network.activation_shapes[name]
+        edit = confined(given, name, shape)
+        values = _values(edit, (seeds, tokens.prompt.shape[1]))
+        arrays.append(EditArrays(_position_of(edit.place, tokens, network), values))
+        is_positionwise = isinstance(given, Positionwise)
+        traced.append(trace(edit, name, shape, values, is_positionwise=is_positionwise))
+        _require_no_gap(given, name, network.layout.prompt_extent(name, tokens.prompt))
+    return tuple(traced), Batch(*tokens, _position_of(place, tokens, network), arrays)
+
+
+def _position_of(place: Place | None, tokens: Problems, network: Network) -> np.ndarray | None:
+    return None if place is None else network.position_of(place, tokens)
 
 
 def _require_no_gap(edit: Edit, name: str, extent: np.ndarray) -> None:
@@ -131,7 +132,7 @@ def _require_no_gap(edit: Edit, name: str, extent: np.ndarray) -> None:
 
 
 def _values(edit: Edit, axes: tuple[int, int]) -> tuple[np.ndarray, ...]:
-    arrays = tuple(map(np.asarray, edit.values))
+    arrays = tuple(map(as_program_takes, edit.values))
     for array in arrays:
         if array.ndim < 2 or any(n not in (1, m) for n, m in zip(array.shape, axes, strict=False)):
             raise InputError(

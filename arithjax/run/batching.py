@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,67 +12,163 @@ import numpy as np
 from arithjax import backend
 from arithjax.ensemble.sharding import Chunks, SeedSharding, Vectorized
 from arithjax.errors import InputError
-
-# Two sizes, so that a few problems answer at once and little is ever compiled.
-_SMALL_BATCH, _LARGE_BATCH = 32, 512
-_MOST_AT_ONCE = 32
-
-
-def sharding_for(seeds: int) -> SeedSharding:
-    at_once = 1 if backend.on_cpu() else _MOST_AT_ONCE
-    return SeedSharding.over(seeds, jax.local_devices(), most_held=seeds, most_at_once=at_once)
+from arithjax.programs import Lowered, is_debugging
+from arithjax.run import planning
+from arithjax.run.guarding import Guard
+from arithjax.run.planning import Plan
+from arithjax.training.machine import MachineSettings
 
 
-def ask(
-    query: Callable[..., Any],
-    params: Chunks,
-    seeds: tuple[int, ...],
-    batch: Any,
-    shared: tuple[Any, ...] = (),
-) -> Any:
-    """`query(params, seed, batch, *shared)`, as (seed, problem, ...)."""
-    compiled = _compile(query, len(seeds))
-    own = params, compiled.sharding.spread(np.array(seeds, np.int32))
-    return _by_problem(functools.partial(compiled, *own, shared=shared), compiled.sharding, batch)
-
-
+@dataclasses.dataclass(frozen=True)
 class SeedMapper:
-    """Applies users' functions to one run's seeds, each as `guarded` gives it."""
+    """Applies functions to one run's seeds.
 
-    def __init__(self, seeds: int, guarded: Callable[..., Any]) -> None:
-        self._sharding, self._guarded = sharding_for(seeds), guarded
-        self._kept = functools.lru_cache(maxsize=16)(self._vectorize)
+    Attributes:
+      most_problems: how many problems of this run's length a call should take at the most.
+    """
 
-    def __call__(
+    seeds: tuple[int, ...]
+    guard: Guard
+    most_problems: int
+    machine: MachineSettings = dataclasses.field(default_factory=MachineSettings)
+
+    def ask(
+        self, query: Callable[..., Any], params: Chunks, batch: Any, shared: tuple[Any, ...] = ()
+    ) -> Any:
+        """Returns `query(params, seed, batch, *shared)`, as (seed, problem, ...)."""
+        seeds = self._sharding.split(np.array(self.seeds, np.int32))
+        call = _Call(self.guard.around(query), True, (params, seeds), shared)
+        return self._by_problem(call, batch)
+
+    def map(
         self, function: Callable[..., Any], params: Chunks, arrays: Any, *, by_problem: bool
     ) -> Any:
-        sharding, arrays = self._sharding, jax.tree.map(_on_host, arrays)
-        leaves = jax.tree.leaves(arrays)
-        lengths = {"seed": sharding.size}
+        """Returns a user's `function(params, *arrays)`, as (seed, ...)."""
+        arrays = jax.tree.map(_on_host, arrays)
+        _require_axes(arrays, len(self.seeds), by_problem=by_problem)
+        call = _Call(_UsersFunction(function, self.guard), _is_value(function), (params,))
         if by_problem:
-            lengths["problem"] = max((x.shape[1] for x in leaves if x.ndim > 1), default=0)
-            if not lengths["problem"]:
-                raise InputError("by_problem needs an array of shape (seed, problem, ...).")
-        for leaf in leaves:
-            fitting = (n in (1, m) for n, m in zip(leaf.shape, lengths.values(), strict=False))
-            if leaf.ndim < len(lengths) or not all(fitting):
-                axes = ", ".join(f"{name} ({length})" for name, length in lengths.items())
-                raise InputError(
-                    f"An array has shape {leaf.shape}, and must start with the axes {axes}. For "
-                    "one that all seeds share, give array[None]."
-                )
-        compiled = (self._kept if _is_value(function) else self._vectorize)(function)
-        if by_problem:
-            return _by_problem(functools.partial(compiled, params), sharding, arrays)
+            return self._by_problem(call, arrays)
+        sharding = self._sharding
         whole = jax.tree.map(lambda x: np.broadcast_to(x, (sharding.size, *x.shape[1:])), arrays)
-        return sharding.gather(compiled(params, sharding.spread(whole)))
+        plan = self._plan(call, lambda _: _member_shapes(arrays), size=1)
+        return sharding.gather(plan.program(params, sharding.split(whole)))
 
-    def _vectorize(self, function: Callable[..., Any]) -> Vectorized:
-        def mapped(params: Any, arrays: Any) -> Any:
-            given = jax.tree.map(_on_device, arrays, is_leaf=lambda x: isinstance(x, _Keys))
-            return self._guarded(function)(params, *given)
+    @functools.cached_property
+    def _sharding(self) -> SeedSharding:
+        return planning.sharding_for(len(self.seeds))
 
-        return self._sharding.vectorize(mapped)
+    def _by_problem(self, call: "_Call", batch: Any) -> Any:
+        """`batch` is a tree of arrays (seed, problem, ...), where either length may be 1."""
+        count = max(leaf.shape[1] for leaf in jax.tree.leaves(batch))
+
+        def shapes(size: int) -> Any:
+            return jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct((size, *x.shape[2:]), x.dtype), batch
+            )
+
+        size = planning.batch_size_for(count, self.most_problems)
+        program, size = self._plan(call, shapes, size, count)
+        tuned = None
+        if count <= planning.FEW_PROBLEMS and not is_debugging():
+            # A question about a few problems keeps its executable, however often it is asked.
+            tuned = call.lower(program, shapes(size)).would_tune(program.sharding.rounds)
+        sharding = program.sharding
+        results = None
+        for start in range(0, count, size):
+
+            def piece(leaf: Any, start: int = start) -> Any:
+                rows = np.minimum(np.arange(start, start + size), leaf.shape[1] - 1)
+                return np.broadcast_to(leaf[:, rows], (sharding.size, size, *leaf.shape[2:]))
+
+            chunks = sharding.split(jax.tree.map(piece, batch))
+            more = (count - start - 1) // size
+            answers = program(*call.by_seed, chunks, shared=call.shared, tuned=tuned, more=more)
+            part = sharding.gather(answers)
+            if any(leaf.shape[1:2] != (size,) for leaf in jax.tree.leaves(part)):
+                raise InputError(
+                    "With by_problem, every result must start with the axis of problems."
+                )
+            if size == count:
+                return part
+            if results is None:
+                results = jax.tree.map(
+                    lambda x: np.empty((len(x), count, *x.shape[2:]), x.dtype), part
+                )
+            for whole, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
+                whole[:, start : start + size] = leaf[:, : count - start]
+        return results
+
+    def _plan(self, call: "_Call", shapes: Callable[[int], Any], size: int, count: int = 1) -> Plan:
+        """`shapes` gives those of one seed's last argument, for a size of batch. `size` is the
+        largest to try, and `count` problems are to be taken in all."""
+
+        def vectorize(sharding: SeedSharding) -> Vectorized:
+            return sharding.vectorize(call.function, reuse=call.is_reusable)
+
+        def working_bytes(plan: Plan) -> int:
+            # JAX's debugging modes run the Python function, and not a compiled program.
+            if is_debugging():
+                return 0
+            lowered = call.lower(plan.program, shapes(plan.problems))
+            batches = 1 if count <= planning.FEW_PROBLEMS else math.ceil(count / plan.problems)
+            calls = plan.program.sharding.rounds * batches
+            return lowered.working_bytes(tuned=lowered.would_tune(calls))
+
+        return planning.fitted(vectorize, working_bytes, self._sharding, size, self.machine)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """A function of one seed, with all of its arguments but the batch.
+
+    Attributes:
+      is_reusable: whether equal functions compute the same, and so can share a program.
+      by_seed: the arguments before the batch.
+      shared: the arguments after it, which all seeds get alike.
+    """
+
+    function: Callable[..., Any]
+    is_reusable: bool
+    by_seed: tuple[Chunks, ...]
+    shared: tuple[Any, ...] = ()
+
+    def lower(self, program: Vectorized, batch_shapes: Any) -> Lowered:
+        by_seed = [_member_shapes(chunks[0]) for chunks in self.by_seed]
+        return program.lower(*by_seed, batch_shapes, shared=self.shared)
+
+
+@dataclasses.dataclass(frozen=True)
+class _UsersFunction:
+    """Calls `function` with the arrays that the user gave. `guard` is that of one open run."""
+
+    function: Callable[..., Any]
+    guard: Guard
+
+    def __call__(self, params: Any, arrays: Any) -> Any:
+        given = jax.tree.map(_on_device, arrays, is_leaf=lambda x: isinstance(x, _Keys))
+        return self.guard.around(self.function)(params, *given)
+
+
+def _member_shapes(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), tree)
+
+
+def _require_axes(arrays: Any, seeds: int, *, by_problem: bool) -> None:
+    leaves = jax.tree.leaves(arrays)
+    lengths = {"seed": seeds}
+    if by_problem:
+        lengths["problem"] = max((x.shape[1] for x in leaves if x.ndim > 1), default=0)
+        if not lengths["problem"]:
+            raise InputError("by_problem needs an array of shape (seed, problem, ...).")
+    for leaf in leaves:
+        fitting = (n in (1, m) for n, m in zip(leaf.shape, lengths.values(), strict=False))
+        if leaf.ndim < len(lengths) or not all(fitting):
+            axes = ", ".join(f"{name} ({length})" for name, length in lengths.items())
+            raise InputError(
+                f"An array has shape {leaf.shape}, and must start with the axes {axes}. For "
+                "one that all seeds share, give array[None]."
+            )
 
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["bits"], meta_fields=["impl"])
@@ -86,7 +183,14 @@ class _Keys:
 def _on_host(x: Any) -> Any:
     if isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
         return _Keys(np.asarray(jax.random.key_data(x)), jax.random.key_impl(x))
-    return np.asarray(x)
+    return as_program_takes(x)
+
+
+def as_program_takes(x: Any) -> np.ndarray:
+    """Returns `x` as a NumPy array of 32 bits at the most, which is how a program receives it."""
+    array = np.asarray(x)
+    with backend.pinned():
+        return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
 
 
 def _on_device(x: Any) -> Any:
@@ -101,29 +205,3 @@ def _is_value(function: Any) -> bool:
         return False
     facts = getattr(function, "__dataclass_params__", None)
     return dataclasses.is_dataclass(function) and bool(facts and facts.frozen and facts.eq)
-
-
-def _by_problem(call: Callable[..., Chunks], sharding: SeedSharding, batch: Any) -> Any:
-    """`batch` is a tree of arrays (seed, problem, ...), where either length may be 1."""
-    count = max(leaf.shape[1] for leaf in jax.tree.leaves(batch))
-    size, results = _SMALL_BATCH if count <= _LARGE_BATCH // 2 else _LARGE_BATCH, None
-    for start in range(0, count, size):
-
-        def piece(leaf: Any, start: int = start) -> Any:
-            rows = np.minimum(np.arange(start, start + size), leaf.shape[1] - 1)
-            return np.broadcast_to(leaf[:, rows], (sharding.size, size, *leaf.shape[2:]))
-
-        chunks = sharding.spread(jax.tree.map(piece, batch))
-        part = sharding.gather(call(chunks, more=(count - start - 1) // size))
-        if any(leaf.shape[1:2] != (size,) for leaf in jax.tree.leaves(part)):
-            raise InputError("With by_problem, every result must start with the axis of problems.")
-        if results is None:
-            results = jax.tree.map(lambda x: np.empty((len(x), count, *x.shape[2:]), x.dtype), part)
-        for whole, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(part), strict=True):
-            whole[:, start : start + size] = leaf[:, : count - start]
-    return results
-
-
-@functools.lru_cache(maxsize=64)
-def _compile(query: Callable[..., Any], seeds: int) -> Vectorized:
-    return sharding_for(seeds).vectorize(query)

@@ -13,7 +13,7 @@ from arithjax.ensemble import trees
 from arithjax.ensemble.sharding import Chunks
 from arithjax.errors import InputError, StorageError
 from arithjax.models.functions import Params
-from arithjax.run.batching import sharding_for
+from arithjax.run.planning import sharding_for
 from arithjax.storage import RunDirectory
 
 

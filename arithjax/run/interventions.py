@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +16,30 @@ from arithjax.edits import Edit, Indices
 from arithjax.errors import InputError
 from arithjax.models.hooks import Hooks, Rows, head_axis, position_axis
 from arithjax.programs import Frozen, frozen
-from arithjax.tasks.tokens import Place
 
 
 @dataclass(frozen=True)
 class TracedEdit:
+    """What a program is compiled for. Which token, position or head is edited is no part of it.
+
+    Attributes:
+      shape: that of the activation `name`, for one problem.
+      at_token: whether it changes only the position that predicts one token of the answer.
+      is_positionwise: whether each position's result depends on that position alone.
+    """
+
     name: str
-    place: Place | None
+    shape: tuple[int, ...]
+    at_token: bool
+    is_positionwise: bool
     function: Frozen
+
+
+class EditArrays(NamedTuple):
+    """An edit's arrays, by problem. `position` predicts its token, if it is at one."""
+
+    position: Any
+    values: tuple[Any, ...]
 
 
 def confined(edit: Edit, name: str, shape: tuple[int, ...]) -> Edit:
@@ -68,57 +85,71 @@ def _edited(edit: Edit, name: str, before: Array, *values: Array) -> Array:
 
 
 def trace(
-    edit: Edit, name: str, shape: tuple[int, ...], values: Sequence[np.ndarray]
+    edit: Edit,
+    name: str,
+    shape: tuple[int, ...],
+    values: Sequence[np.ndarray],
+    *,
+    is_positionwise: bool,
 ) -> TracedEdit:
     """Runs `edit`'s function now, on one problem's activation `name` of `shape`."""
-    if edit.place:
-        shape = tuple(np.delete(shape, position_axis(name)).tolist())
-
-    canonical = jax.dtypes.canonicalize_dtype
+    at_token = edit.place is not None
+    given = tuple(np.delete(shape, position_axis(name)).tolist()) if at_token else shape
+    inputs = [jax.ShapeDtypeStruct(x.shape[2:], x.dtype) for x in values]
     with backend.pinned():
-        inputs = [jax.ShapeDtypeStruct(x.shape[2:], canonical(x.dtype)) for x in values]
-        own = jax.ShapeDtypeStruct(shape, jnp.float32)
-        function = frozen(functools.partial(_edited, edit, name), own, *inputs)
-    return TracedEdit(name, edit.place, function)
+        activation = jax.ShapeDtypeStruct(given, jnp.float32)
+        function = frozen(functools.partial(_edited, edit, name), activation, *inputs)
+    return TracedEdit(name, shape, at_token, at_token or is_positionwise, function)
 
 
 def hooks_for(
-    keep: Sequence[str],
-    edits: Sequence[TracedEdit],
-    values: Sequence[tuple[Array, ...]],
-    positions: dict[Place, Array],
+    keep: Sequence[str], edits: Sequence[TracedEdit], arrays: Sequence[EditArrays]
 ) -> Hooks:
-    """`values` has each edit's arrays, and `positions[place]` predicts that token, by problem."""
+    """Returns hooks with each activation's edits in every form that computes them."""
+    by_name: dict[str, list[tuple[TracedEdit, EditArrays]]] = {}
+    for edit, own in zip(edits, arrays, strict=True):
+        by_name.setdefault(edit.name, []).append((edit, own))
 
-    def edits_of(name: str) -> list[tuple[TracedEdit, tuple[Array, ...]]]:
-        return [pair for pair in zip(edits, values, strict=True) if pair[0].name == name]
-
-    def on_sequences(name: str, activation: Array) -> Array:
-        for edit, own in edits_of(name):
-            position = None if edit.place is None else positions[edit.place]
-            activation = jax.vmap(functools.partial(_apply_at, edit))(activation, position, own)
-        return activation
-
-    def on_rows(name: str, rows: Rows, vectors: Array) -> Array:
-        for edit, own in edits_of(name):
-            assert edit.place
-            edited = jax.vmap(edit.function)(vectors, *(value[rows.example] for value in own))
-            at_place = rows.position == positions[edit.place][rows.example]
-            vectors = jnp.where(at_place[:, None], edited, vectors)
-        return vectors
-
-    names = {edit.name for edit in edits}
-    at_places = names - {edit.name for edit in edits if edit.place is None}
-    return Hooks(
-        keep,
-        {name: functools.partial(on_sequences, name) for name in names},
-        {name: functools.partial(on_rows, name) for name in at_places},
-    )
+    on_sequences, on_positions, on_rows = {}, {}, {}
+    for name, steps in by_name.items():
+        on_sequences[name] = functools.partial(_on_sequences, steps)
+        if all(edit.is_positionwise for edit, _ in steps):
+            on_positions[name] = functools.partial(_on_positions, steps)
+        if all(edit.at_token for edit, _ in steps):
+            on_rows[name] = functools.partial(_on_rows, steps)
+    return Hooks(keep, edits=on_sequences, position_edits=on_positions, row_edits=on_rows)
 
 
-def _apply_at(edit: TracedEdit, activation: Array, position: Array | None, values: tuple) -> Array:
-    if position is None:
-        return edit.function(activation, *values)
+# One activation's edits, in the order in which they apply.
+_Steps = Sequence[tuple[TracedEdit, EditArrays]]
+
+
+def _on_sequences(steps: _Steps, activation: Array) -> Array:
+    for edit, arrays in steps:
+        activation = jax.vmap(functools.partial(_on_one_sequence, edit))(activation, arrays)
+    return activation
+
+
+def _on_one_sequence(edit: TracedEdit, activation: Array, arrays: EditArrays) -> Array:
+    if not edit.at_token:
+        return edit.function(activation, *arrays.values)
     axis = position_axis(edit.name)
-    after = edit.function(jnp.take(activation, position, axis), *values)
-    return jax.lax.dynamic_update_index_in_dim(activation, after, position, axis)
+    after = edit.function(jnp.take(activation, arrays.position, axis), *arrays.values)
+    return jax.lax.dynamic_update_index_in_dim(activation, after, arrays.position, axis)
+
+
+def _on_positions(steps: _Steps, positions: Array, activation: Array) -> Array:
+    """Edits some positions (batch, position) as part of sequences that hold zeros elsewhere."""
+    shape = steps[0][0].shape
+    where = jnp.arange(len(positions))[:, None], positions
+    sequences = jnp.zeros((len(positions), *shape), activation.dtype).at[where].set(activation)
+    return _on_sequences(steps, sequences)[where]
+
+
+def _on_rows(steps: _Steps, rows: Rows, vectors: Array) -> Array:
+    for edit, arrays in steps:
+        values = [value[rows.example] for value in arrays.values]
+        edited = jax.vmap(edit.function)(vectors, *values)
+        is_at_token = rows.position == arrays.position[rows.example]
+        vectors = jnp.where(is_at_token[:, None], edited, vectors)
+    return vectors

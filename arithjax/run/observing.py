@@ -65,10 +65,8 @@ def _as_unmasked(
     filled_at[..., layout.answer_positions] = decoded.order
     laid_out = np.arange(layout.length) + layout.shift(batch.prompt)[..., None]
     filled_at = np.take_along_axis(filled_at, laid_out % layout.length, axis=2)
-    if query.place is not None:
-        return before(
-            np.take_along_axis(filled_at, batch.positions[query.place][..., None], axis=2)
-        )
+    if batch.position is not None:
+        return before(np.take_along_axis(filled_at, batch.position[..., None], axis=2))
 
     first = before(0)
     for step in range(1, decoded.order.max() + 1):
@@ -85,15 +83,15 @@ def _masked(observed: Observed, query: Observe, batch: Batch) -> list[np.ndarray
 
     def masked(name: str, x: np.ndarray) -> np.ndarray:
         padding, axis = observed.padding[is_of_source(name)], 2 + position_axis(name)
-        if query.place is not None:
-            at = np.take_along_axis(padding, batch.positions[query.place][..., None], axis=2)
+        if batch.position is not None:
+            at = np.take_along_axis(padding, batch.position[..., None], axis=2)
             mask = _along(at, 2, x)
         else:
             mask = _along(padding, axis, x)
         # A pattern gives padding no weight, but scores come before that mask.
         if name.endswith("scores") and (keys := key_axis(name)):
             of_keys = _padding_of_keys(name, observed)
-            mask = mask | _along(of_keys, 2 + keys - (query.place is not None), x)
+            mask = mask | _along(of_keys, 2 + keys - (batch.position is not None), x)
         if not mask.any():
             return x
         return np.ma.masked_array(np.where(mask, 0, x), np.broadcast_to(mask, x.shape).copy())

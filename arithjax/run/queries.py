@@ -14,18 +14,17 @@ from arithjax.models.network import BoundModel, Network
 from arithjax.objectives import Decoded, Objective
 from arithjax.objectives.decoding import Decoding
 from arithjax.randomness import Purpose, key_for
-from arithjax.run.interventions import TracedEdit, hooks_for
-from arithjax.tasks.tokens import Place
+from arithjax.run.interventions import EditArrays, TracedEdit, hooks_for
 
 
 class Batch(NamedTuple):
-    """`positions[place]` predicts that token; `edit_values` has each edit's own arrays; and
+    """`position` is the one to observe, if only one is; `edits` has each edit's arrays; and
     `sample` says which of its problem's samples a row is."""
 
     prompt: Any
     answer: Any
-    positions: dict[Place, Any]
-    edit_values: list[tuple[Any, ...]]
+    position: Any
+    edits: list[EditArrays]
     sample: Any = None
 
 
@@ -38,7 +37,7 @@ class Decode:
     objective: Objective
 
     def __call__(self, params: Params, seed: Array, batch: Batch, how: Decoding) -> Decoded:
-        hooks = hooks_for((), self.edits, batch.edit_values, batch.positions)
+        hooks = hooks_for((), self.edits, batch.edits)
         model, key = BoundModel(self.network, params, hooks), key_for(seed, Purpose.DECODING)
         return self.objective.decode(model, batch.prompt, key, how._replace(sample=batch.sample))
 
@@ -61,17 +60,17 @@ class Observe:
     network: Network
     edits: tuple[TracedEdit, ...]
     names: tuple[str, ...]
-    place: Place | None
     pooled: bool
 
     def __call__(self, params: Params, seed: Array, batch: Batch) -> Observed:
-        hooks = hooks_for(self.names, self.edits, batch.edit_values, batch.positions)
-        if self.place is None:
+        hooks = hooks_for(self.names, self.edits, batch.edits)
+        if batch.position is None:
             self.network.forward(params, batch.prompt, batch.answer, hooks)
             seen = hooks.seen
         else:
-            position = batch.positions[self.place]
-            seen = self.network.observe_at(params, batch.prompt, batch.answer, position, hooks)
+            seen = self.network.observe_at(
+                params, batch.prompt, batch.answer, batch.position, hooks
+            )
         layout, given = self.network.layout, (batch.prompt, batch.answer)
         names = {is_of_source(name): name for name in self.network.activation_shapes}
         padding = {side: layout.padding_at(name, *given) for side, name in names.items()}

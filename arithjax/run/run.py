@@ -1,6 +1,7 @@
 """Run: a trained ensemble to load, query and intervene on."""
 
 import copy
+import dataclasses
 import functools
 import os
 import warnings
@@ -43,6 +44,7 @@ from arithjax.storage.metrics import BOUNDS
 from arithjax.tasks.base import TokenTask
 from arithjax.tasks.tokens import Problems, place_of
 from arithjax.training import probes
+from arithjax.training.machine import MachineSettings
 from arithjax.training.networks import network_for
 from arithjax.training.step import Trainer, trainer_for
 
@@ -89,7 +91,9 @@ class Run:
         self.lineage = Lineage(self._directory, self.config)
         self._checkpoints = Checkpoints(self._directory, self.config, self.network.shapes)
         self._guard = Guard(self._directory, self.config)
-        self._mapper = batching.SeedMapper(len(self.seeds), self._guard.around)
+        self._mapper = batching.SeedMapper(
+            self.seeds, self._guard, self.network.layout.most_at_once
+        )
 
     def __repr__(self) -> str:
         weights = f"steps {self.steps}" if self.is_stored else "other weights"
@@ -403,6 +407,24 @@ class Run:
         vars(other)["_held_out"] = self._shared(problems)
         return other
 
+    def with_machine(
+        self, *, seeds_at_once: int | None = None, memory_gb: float | None = None
+    ) -> "Run":
+        """This run, with limits on what its queries and analyses take of a device.
+
+        Args:
+          seeds_at_once: the most seeds that an accelerator works on at a time.
+          memory_gb: the memory to plan for. By default, most of what is free.
+
+        Example:
+          >>> run.with_machine(memory_gb=0.5).predict("1+2").shape
+          (2, 1)
+        """
+        machine = build(MachineSettings, {"seeds_at_once": seeds_at_once, "memory_gb": memory_gb})
+        other = copy.copy(self)
+        vars(other)["_mapper"] = dataclasses.replace(self._mapper, machine=machine)
+        return other
+
     def require_stored(self, needed: str) -> None:
         """Refuses other weights than the run's own.
 
@@ -484,7 +506,7 @@ class Run:
           *arrays: arrays or trees of them, with the seed axis first. That may have length 1.
           step: the checkpoint.
           by_problem: whether the next axis, of the arrays and the results, is one of problems that
-            can be taken a few hundred at a time.
+            can be taken in batches, as large as fit the memory.
 
         Returns:
           What `function` gives, as NumPy arrays with the seed axis first.
@@ -493,7 +515,8 @@ class Run:
           >>> run.map_seeds(run.apply, run.tokens(["1+2", "3+4", "5+6"])[None]).shape
           (2, 3, 25, 16)
         """
-        return self._mapper(function, self._weights(step).on_devices, arrays, by_problem=by_problem)
+        params = self._weights(step).on_devices
+        return self._mapper.map(function, params, arrays, by_problem=by_problem)
 
     def params(self, step: int | None = None) -> Params:
         """The weights.
@@ -639,7 +662,7 @@ class Run:
         tokens, edits = self._tokens(problems), listed_edits(edits)
         traced, batch = batch_of(tokens, edits, place, network, len(self.seeds))
         sites = tuple(site_of(name, network, place, pooled=pooled) for name in names)
-        query = queries.Observe(network, traced, sites, place, pooled)
+        query = queries.Observe(network, traced, sites, pooled)
         ask = functools.partial(self._ask, step=step)
         given = "decoded" if answer_input is None else answer_input
         decodes = isinstance(given, str) and given == "decoded"
@@ -678,7 +701,7 @@ class Run:
         self, query: Callable[..., Any], batch: Any, step: int | None, shared: tuple[Any, ...] = ()
     ) -> Any:
         params = self._weights(step).on_devices
-        return batching.ask(self._guard.around(query), params, self.seeds, batch, shared)
+        return self._mapper.ask(query, params, batch, shared)
 
     def _tokens_at(self, name: str, problems: ProblemsLike) -> NDArray[np.int32]:
         """(seed or 1, problem, position)."""

@@ -99,7 +99,8 @@ class RunDirectory:
         return config
 
     def resolve_data(self, config: Config, *, own_copies: bool = False) -> Config:
-        """Fills in what `config` leaves to its files, and to what this directory already holds.
+        """Fills in what `config` leaves to its files, to what this directory already holds, and to
+        the cost of an evaluation.
 
         Args:
           own_copies: whether the run's copies of the files are read even if those are there.
@@ -108,6 +109,7 @@ class RunDirectory:
         if self.exists:
             settings = self.description()["config"]
             config, held = migrate.as_begun(config, settings), settings.get("data", {})
+            config = _evaluated_as_before(config, settings.get("eval", {}))
         paths = file_source.files_of(config.data)
         for name, path in paths.items():
             gone = held and held.get(name) == path and not Path(path).expanduser().exists()
@@ -124,7 +126,9 @@ class RunDirectory:
             # A run that began on the pool stays on it.
             stream = held is None or bool(held.get("stream"))
         data = dataclasses.replace(config.data, stream=stream)
-        return dataclasses.replace(config, data=file_source.with_files(config.task, data, paths))
+        config = dataclasses.replace(config, data=file_source.with_files(config.task, data, paths))
+        amount = dataclasses.replace(config.eval, every=config.eval_every, size=config.eval_size)
+        return dataclasses.replace(config, eval=amount)
 
     def keep_problems(self, config: Config) -> None:
         """So that the run opens and resumes without the user's files."""
@@ -138,7 +142,7 @@ class RunDirectory:
     def gap(self, log: "pd.DataFrame", config: Config, last: int) -> str | None:
         """What the training log lacks, up to the checkpoint `last`."""
         due = [
-            *range(0, last + 1, config.eval.every),
+            *range(0, last + 1, config.eval_every),
             *([last] if last == config.total_steps else []),
         ]
         return None if self.is_imported else self.metrics.gap(log, config.seeds, due)
@@ -196,3 +200,12 @@ class RunDirectory:
             "probes": probes,
         }
         files.write_file(self.path / _DESCRIPTION, json.dumps(description, indent=2) + "\n")
+
+
+def _evaluated_as_before(config: Config, stored_eval: dict[str, Any]) -> Config:
+    """Fills in the `eval` settings that `config` leaves open with those that the run began with."""
+    every = config.eval.every or stored_eval.get("every")
+    size = config.eval.size or stored_eval.get("size")
+    return dataclasses.replace(
+        config, eval=dataclasses.replace(config.eval, every=every, size=size)
+    )

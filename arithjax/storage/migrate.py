@@ -82,14 +82,14 @@ def log(
         return table
     data = config.data
     for metric, size in ("train_accuracy", data.size), ("held_out_accuracy", data.held_out):
-        count, value = min(config.eval.size, size), table["value"]
+        count, value = min(config.eval_size, size), table["value"]
         exact = (value * count).round() / count
         table["value"] = value.mask(
             (table["metric"] == metric) & (abs(exact - value) < 1e-7), exact
         )
     if not (data.test_file or data.split != "disjoint" or described["parent"]):
         return table
-    leaks = lineage.leaked[:, : config.eval.size].any(axis=1) | ~lineage.holds_out
+    leaks = lineage.leaked[:, : config.eval_size].any(axis=1) | ~lineage.holds_out
     is_leaky = table["seed"].isin(np.array(config.seeds)[leaks])
     table["metric"] = table["metric"].mask(
         is_leaky, table["metric"].str.replace("held_out", "test")

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arithjax import backend
-from arithjax.config.components import is_shipped
 from arithjax.config.groups import MAX_SET_SIZE, DataConfig
+from arithjax.config.reuse import shared
 from arithjax.errors import InputError, unknown
 from arithjax.programs import Program
 from arithjax.randomness import Purpose, key_for
@@ -76,9 +76,8 @@ class Split:
 
     @functools.cached_property
     def _program(self) -> Program:
-        """One for all that train on a source, unless it is a user's, which may read any state."""
-        make: Any = _shared_program if is_shipped(type(self.source)) else _program
-        return make(self.source, self.size)
+        """The program that draws a seed's fixed set."""
+        return shared(_program, self.source, self.size, traces=[type(self.source)])
 
 
 def _in_any_spelling(
@@ -96,9 +95,6 @@ def _in_any_spelling(
 
 def _program(source: Source, size: int) -> Program:
     return backend.jit(lambda seed: source.fixed_set(key_for(seed, Purpose.DATA), size))
-
-
-_shared_program = functools.lru_cache(maxsize=8)(_program)
 
 
 @functools.lru_cache(maxsize=8)

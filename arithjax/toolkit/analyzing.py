@@ -20,6 +20,8 @@ from arithjax.toolkit.tables import ADDED_COLUMNS, tidy
 
 Measure = Callable[[Run, int], Any]
 
+MACHINE_OPTIONS = ("seeds_at_once", "memory_gb")
+
 
 def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any) -> pd.DataFrame:
     """Applies one analysis to a run. docs/analyses.md lists the analyses and their options.
@@ -29,7 +31,8 @@ def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any)
       name: an analysis's name; or any `function(run, step)` that gives a table with the columns
         `seed`, `metric` and `value`.
       **options: `step`, which is one or more checkpoints or "all"; `problems`, a file's path or
-        anything that `Run.predict` takes, in place of the run's own; and the analysis's own.
+        anything that `Run.predict` takes, in place of the run's own; `seeds_at_once` and
+        `memory_gb`, as for `Run.with_machine`; and the analysis's own.
 
     Returns:
       A tidy table: seed, step, metric, value, and a column for each grouping. A seed that has
@@ -44,6 +47,8 @@ def analyze(run: Run | PathLike, name: str | Analysis | Measure, **options: Any)
     """
     run = run if isinstance(run, Run) else Run(run)
     options = {option: value for option, value in options.items() if value is not None}
+    if machine := {name: options.pop(name) for name in MACHINE_OPTIONS if name in options}:
+        run = run.with_machine(**machine)
     asked = coerce(options.pop("step", ()), tuple[str, ...], "step")
     label, measure, run = _prepared(run, name, options)
 

@@ -6,13 +6,12 @@ from typing import Any
 import jax
 
 from arithjax import backend, host
-from arithjax.ensemble import cluster
+from arithjax.ensemble import cluster, memory
 from arithjax.ensemble.sharding import SeedSharding
 from arithjax.errors import InputError
 from arithjax.training.machine import MachineSettings
 from arithjax.training.step import Trainer
 
-_USABLE_SHARE = 0.7
 # Log-spaced checkpoints start with about ten at once. A signal waits for those still unwritten.
 _MOST_UNWRITTEN, _UNWRITTEN_SHARE = 12, 0.1
 
@@ -39,51 +38,60 @@ def working_bytes(trainer: Trainer) -> int:
     config, kept = trainer.config, size_in_bytes(trainer.traced_loss[1])
     # Evaluation keeps nothing for a gradient: about one layer's activations are alive at a time.
     depth = max((len(x.config.layer_sequence) for x in trainer.network.parts), default=1)
-    evaluated = config.eval.size / config.batch_size / depth
+    at_once = min(config.eval_size, trainer.network.layout.most_at_once)
+    evaluated = at_once / config.batch_size / depth
     return int(kept * max(2, evaluated)) + 2 * size_in_bytes(trainer.network.shapes)
 
 
-def plan_sharding(trainer: Trainer, size: int, machine: MachineSettings) -> SeedSharding:
-    """The widest layout that fits."""
+def plan_sharding(
+    trainer: Trainer, size: int, machine: MachineSettings, working: int | None = None
+) -> SeedSharding:
+    """Returns the widest sharding of `size` seeds that fits.
+
+    Args:
+      working: the bytes that a seed at work needs beyond its state. By default they are estimated.
+    """
     # A chunk's input and output are both alive for a moment.
-    held, working = 2 * size_in_bytes(trainer.shapes), working_bytes(trainer)
-    devices, budget = _devices_and_budget(size, held + working, machine)
+    held = 2 * size_in_bytes(trainer.shapes)
+    working = working or working_bytes(trainer)
+    budget = _budget(machine)
     if held + working > budget:
         raise InputError(
             f"One seed needs about {readable_size(held + working)}, and a device has "
-            f"{readable_size(budget)}. Lower train.batch_size, eval.size or the model's size, "
-            "or raise memory_gb."
+            f"{readable_size(budget)} to spare. Lower train.batch_size or the model's size, free "
+            "some memory, or raise memory_gb."
         )
     if size * held > host.memory_bytes():
         raise InputError(
             f"{size:,} seeds need {readable_size(size * held)} of host memory to be saved, and "
             f"there is {readable_size(host.memory_bytes())}. Use fewer seeds a run."
         )
-    wanted = machine.seeds_at_once or (1 if backend.on_cpu() else size)
-    at_once = min(wanted, int(budget // (held + working)))
+    fitting = int(budget // (held + working))
+    at_once = min(machine.seeds_at_once or (1 if backend.on_cpu() else size), fitting)
+    if _is_one_cpu():
+        # The cores share the memory, so only those work that have room for their seeds.
+        cores = min(jax.local_device_count(), fitting // at_once)
+        return SeedSharding.on_cores(size, cores, most_at_once=at_once)
     most_held = int((budget - at_once * working) // held)
-    return SeedSharding.over(size, devices, most_held=most_held, most_at_once=at_once)
+    return SeedSharding.over(size, jax.devices(), most_held=most_held, most_at_once=at_once)
 
 
-def _devices_and_budget(
-    size: int, needed: int, machine: MachineSettings
-) -> tuple[list[Any], float]:
-    devices = jax.devices()
+def _budget(machine: MachineSettings) -> float:
+    """Returns the bytes to plan for on each device. A single process's CPU is one device."""
     if machine.memory_gb:
         budget = machine.memory_gb * 1e9
-    elif not backend.on_cpu():
-        budget = _USABLE_SHARE * (jax.local_devices()[0].memory_stats() or {}).get(
-            "bytes_limit", 8e9
-        )
+    elif _is_one_cpu():
+        budget = memory.usable_on_host()
+    elif backend.on_cpu():
+        budget = memory.usable_on_host() / jax.local_device_count()
     else:
-        # Cores share the host's memory, so only those that have a seed, and room for it, count.
-        usable, working = _USABLE_SHARE * host.memory_bytes(), jax.local_device_count()
-        if jax.process_count() == 1:
-            working = max(min(working, size, int(usable // needed)), 1)
-            devices = devices[:working]
-        budget = usable / working
+        budget = min(map(memory.usable_on, jax.local_devices()))
     # Every process must plan alike, and for the smallest.
-    return devices, -cluster.largest(-budget)[0]
+    return -cluster.largest(-budget)[0]
+
+
+def _is_one_cpu() -> bool:
+    return backend.on_cpu() and jax.process_count() == 1
 
 
 def save_backlog(trainer: Trainer, seeds: int) -> int:

@@ -56,7 +56,7 @@ class Data:
 
     def tested(self, trained_on: Sequence[NDArray[np.bool_]]) -> Tested:
         """For each seed, the first test problems that it has not trained on, if it has any."""
-        size = min(self._config.eval.size * max(len(self.parts), 1), self.held_out.size)
+        size = min(self._config.eval_size * max(len(self.parts), 1), self.held_out.size)
         chosen = [self._first(np.flatnonzero(~own | own.all())) for own in trained_on]
         rows = np.stack([np.resize(own, size) for own in chosen])
         counts = np.array([len(own) for own in chosen], np.int32)
@@ -107,13 +107,13 @@ class Data:
 
     def seen(self, seed: Array, fixed: FixedSet | None, epoch: Any, step: Array) -> Problems:
         """The problems on which training accuracy is measured after `step` steps."""
-        size = min(self._config.eval.size, self._size)
+        size = min(self._config.eval_size, self._size)
         if self._resample == "step":
             return self._draw(seed, jnp.maximum(step - 1, 0), size)
         return _cast((fixed.problems if fixed else epoch).take(slice(size)), jnp.int32)
 
     def _first(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-        return rows[: self._config.eval.size]
+        return rows[: self._config.eval_size]
 
     def _parts_of(self, rows: NDArray[np.intp]) -> NDArray[np.int32] | None:
         return None
@@ -154,14 +154,14 @@ class MixedData(Data):
         return _cast(problems, jnp.int32), memory
 
     def seen(self, seed: Array, fixed: FixedSet | None, epoch: Any, step: Array) -> Problems:
-        size, last = min(self._config.eval.size, self._size), jnp.maximum(step - 1, 0)
+        size, last = min(self._config.eval_size, self._size), jnp.maximum(step - 1, 0)
         chosen = self._chosen(seed, jnp.arange(size), last)
         if self._resample == "step":
             return self._draw(seed, last, size * self._width).take(chosen)
         return _cast((fixed.problems if fixed else epoch).take(chosen), jnp.int32)
 
     def _first(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-        parts, size = self._parts_of(rows), self._config.eval.size
+        parts, size = self._parts_of(rows), self._config.eval_size
         return np.sort(np.concatenate([rows[parts == part][:size] for part in np.unique(parts)]))
 
     def _parts_of(self, rows: NDArray[np.intp]) -> NDArray[np.int32]:

@@ -46,11 +46,11 @@ class Ensemble:
         """The step at which the tuned programs take over. They round otherwise, so it follows from
         the config alone: not from the run's length, where it resumed, or what it trains beside."""
         # A run that is not even evaluated within those steps is not meant to end there.
-        if self._config.eval.every > QUICK_STEPS:
+        if self._config.eval_every > QUICK_STEPS:
             return 0
         step, evaluation = self._lowered("advance"), self._lowered("evaluate")
         work = (
-            QUICK_STEPS * step.work + (QUICK_STEPS // self._config.eval.every + 1) * evaluation.work
+            QUICK_STEPS * step.work + (QUICK_STEPS // self._config.eval_every + 1) * evaluation.work
         )
         budget = _QUICK_SHARE * (step.tuning + evaluation.tuning)
         return QUICK_STEPS if work * self._shares_of_a_run < budget else 0
@@ -58,13 +58,20 @@ class Ensemble:
     def compile_ahead(self, start: int, stop: int) -> None:
         """Starts on the programs for those steps, side by side, and returns."""
         for tuned in sorted({self._is_tuned(start + 1), self._is_tuned(stop)}):
-            for name in "advance", "evaluate", *(["measure"] if self._config.eval.metrics else []):
+            for name in self._in_the_loop:
                 self._lowered(name).compile_ahead(tuned=tuned)
 
     def warm_up(self, step: int) -> None:
         """Waits for the programs that go on from `step`, so that the next chunk can be timed."""
         self._lowered("evaluate").executable(tuned=self._is_tuned(step + 1))
         self.advance(step, step)
+
+    def working_bytes(self, step: int) -> int:
+        """Returns the most that a program that goes on from `step` needs for each seed at work,
+        beyond its arguments, as the compiler counts it."""
+        tuned = self._is_tuned(step + 1)
+        most = max(self._lowered(name).working_bytes(tuned=tuned) for name in self._in_the_loop)
+        return most // self._sharding.at_once
 
     def initial_params(self) -> list[Params]:
         return self._by_run(self._trainer.initial_params(self._seeds.tolist()))
@@ -126,6 +133,11 @@ class Ensemble:
         return self._by_run(self._sharding.gather(chunks))
 
     @property
+    def _in_the_loop(self) -> list[str]:
+        """The names of the trainer's methods that run again and again."""
+        return ["advance", "evaluate", *(["measure"] if self._config.eval.metrics else [])]
+
+    @property
     def _shares_of_a_run(self) -> float:
         """How many times a device's share of the ensemble makes one run."""
         return len(self._config.seeds) / self._sharding.per_device
@@ -143,17 +155,12 @@ class Ensemble:
         )
 
     def _compiled(self, name: str) -> Vectorized:
-        return _compile(self._trainer, name, self._sharding)
+        method = getattr(self._trainer, name)
+        return self._sharding.vectorize(method, donate_first=name == "advance", reuse=True)
 
     def _by_run(self, whole: Any) -> list[Any]:
         parts = itertools.starmap(slice, itertools.pairwise(self._bounds))
         return [jax.tree.map(lambda leaf, part=part: leaf[part], whole) for part in parts]
-
-
-# Each executable takes hundreds of memory maps, and XLA crashes when Linux's 65,530 run out.
-@functools.lru_cache(maxsize=32)
-def _compile(trainer: Trainer, name: str, sharding: SeedSharding) -> Vectorized:
-    return sharding.vectorize(getattr(trainer, name), donate_first=name == "advance")
 
 
 def _concatenate(parts: Sequence[Any]) -> Any:

@@ -99,7 +99,7 @@ def of_training(config: Config) -> Probes:
         probes["optimizer's updates"] = _updates(config, network)
     for metric in (x for x in metrics_named(config.eval.metrics) if not is_shipped(type(x))):
         probes[f"metric {metric.name}"] = _measure(
-            partial(measured, metric), network, config, config.eval.size
+            partial(measured, metric), network, config, config.eval_size
         )
         probes[f"problems of the metric {metric.name}"] = [float(metric.on == "train")]
     return probes

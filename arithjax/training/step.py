@@ -14,6 +14,7 @@ from jaxtyping import Array
 from arithjax import backend
 from arithjax.config.components import is_shipped, lookup
 from arithjax.config.groups import CheckpointConfig, InitConfig
+from arithjax.config.reuse import is_reusable, shared
 from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.errors import InputError
@@ -158,7 +159,7 @@ class Trainer:
             grads, before, state.params, value=loss, grad=grads, value_fn=loss_of
         )
         packed = optax.tree.cast_like(optimizer.pack(after), state.optimizer)
-        loss_sum = jnp.where(step % config.eval.every == 0, 0, state.loss_sum) + loss
+        loss_sum = jnp.where(step % config.eval_every == 0, 0, state.loss_sum) + loss
         diverges = (state.diverged_at == HEALTHY) & ~jnp.isfinite(loss)
         diverged_at = jnp.where(diverges, step, state.diverged_at)
         return TrainState(
@@ -240,7 +241,7 @@ class Trainer:
             [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(model.params)]
         ).all()
         return {
-            "loss": state.loss_sum / ((step - 1) % config.eval.every + 1),
+            "loss": state.loss_sum / ((step - 1) % config.eval_every + 1),
             "held_out_loss": config.objective.loss_of_first(
                 model, unseen, key_for(seed, Purpose.HELD_OUT_MASKS), tested.count
             ),
@@ -351,22 +352,24 @@ def program_of(config: Config) -> Config:
 
 
 def trainer_for(config: Config) -> Trainer:
-    """A user's component may read state of its own, and a file may change, so their programs
-    are never reused."""
-    parts = config.task, config.model, config.objective, config.optimizer
-    # A run opens without its metrics' code.
-    metrics = (lookup("metric", name) for name in config.eval.metrics)
-    kinds = [*map(type, parts), *metrics]
-    if files_of(config.data) or not all(kind and is_shipped(kind) for kind in kinds):
+    """Returns one trainer, and so one set of programs, for all configs that differ in no step."""
+    components = config.task, config.model, config.objective, config.optimizer
+    metrics = [lookup("metric", name) for name in config.eval.metrics]
+    # A file may change, and a run opens without its metrics' code.
+    if files_of(config.data) or None in metrics:
         return Trainer(config)
-    program = dataclasses.replace(program_of(config), checkpoint=CheckpointConfig())
-    if config.optimizer.clip_norm is None:
+    if not is_reusable([*map(type, components), *metrics]):
+        return Trainer(config)
+    clips = config.optimizer.clip_norm is not None
+    return shared(Trainer, _without_length(program_of(config), clips=clips))
+
+
+def _without_length(program: Config, *, clips: bool) -> Config:
+    """Leaves out the checkpoints, and the run's length unless the learning rate follows it."""
+    program = dataclasses.replace(program, checkpoint=CheckpointConfig())
+    if not clips:
         vars(program.optimizer)["clip_norm"] = None
-    if config.optimizer.schedule == "constant":
-        program = dataclasses.replace(
-            program, train=dataclasses.replace(config.train, epochs=None, steps=1)
-        )
-    return _shared_trainer(program)
-
-
-_shared_trainer = functools.lru_cache(maxsize=32)(Trainer)
+    if program.optimizer.schedule != "constant":
+        return program
+    one_step = dataclasses.replace(program.train, epochs=None, steps=1)
+    return dataclasses.replace(program, train=one_step)

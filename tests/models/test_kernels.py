@@ -226,7 +226,7 @@ def test_the_table_reads_and_edits_activations_at_a_digit(variant, monkeypatch):
         objective = one.config.objective
         how = Decoding(None if objective.causal else Rule.of(Entropy()))
         asked = (
-            queries.Observe(one.network, traced, Table.sites, Place("digit", 2), pooled=False),
+            queries.Observe(one.network, traced, Table.sites, pooled=False),
             functools.partial(queries.Decode(one.network, traced, objective), how=how),
         )
         one_seed = jax.tree.map(lambda x: x[0], batch)

@@ -20,8 +20,8 @@ def pick(
     if type(model).attention is not Transformer.attention:
         return None
     for kind in CpuTable if precision.platform == "cpu" else AcceleratorTable, General:
-        if kind.computes(model) and kind.takes(layout) and hooks.fits_rows(kind.sites):
+        if kind.computes(model) and kind.takes(layout):
             kernel = kind(model, layout, precision, plan)
-            if kernel.pays_off():
+            if kernel.supports(hooks) and kernel.pays_off():
                 return kernel
     return None

@@ -2,9 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from arithjax.models.functions import MASK_VALUE
+from arithjax.models.kernels import tiles
+from arithjax.models.kernels.visibility import Visibility
 from arithjax.models.precision import Precision, widen
 
 # Up to this many multiplications for a head's scores on one example, a CPU does better with
@@ -21,9 +23,13 @@ def attend(
     q: Float[Array, "head channel query batch"],
     k: Float[Array, "head channel key batch"],
     v: Float[Array, "head channel key batch"],
-    attention_mask: Bool[Array, "#key #query #batch"],
+    visibility: Visibility,
 ) -> Float[Array, "head channel query batch"]:
+    """Takes the form that suits the shapes: tiles, elementwise work, or a matmul for each head."""
+    if tiles.pay_off(visibility):
+        return tiles.attend(precision, q, k, v, visibility)
     channels = q.shape[1]
+    attention_mask = visibility.mask()
     if precision.platform == "cpu" and channels * q.shape[2] * k.shape[2] <= _MOST_ELEMENTWISE:
         scores = _pair(widen(q), widen(k)) * channels**-0.5
         pattern = jax.nn.softmax(jnp.where(attention_mask[None], scores, MASK_VALUE), axis=1)

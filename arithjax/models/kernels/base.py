@@ -80,12 +80,10 @@ class Kernel(abc.ABC):
 
     Attributes:
       settings: for each model setting, the values that it computes.
-      sites: the activations that it can read and edit.
     """
 
     name: ClassVar[str]
     settings: ClassVar[Mapping[str, Collection[Any] | None]]
-    sites: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self, config: Transformer, layout: Layout, precision: Precision, plan: Plan
@@ -103,6 +101,10 @@ class Kernel(abc.ABC):
     @classmethod
     def takes(cls, layout: Layout) -> bool:
         return True
+
+    @abc.abstractmethod
+    def supports(self, hooks: Hooks) -> bool:
+        """Whether it can record and edit all that `hooks` ask for."""
 
     def pays_off(self) -> bool:
         return True

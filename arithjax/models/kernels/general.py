@@ -17,6 +17,17 @@ from arithjax.models.kernels.base import ANY, COMMON_SETTINGS, Kernel, Prompt, R
 from arithjax.models.kernels.stack import KernelStack
 from arithjax.models.layout import Seq2Seq
 from arithjax.models.ops import Ops
+from arithjax.models.parts import is_built_in
+
+# These are the last words of the activations that it can edit. The others are the scores, the
+# pattern, what each head reads, and the keys and values of cross-attention.
+_EDITABLE = {
+    *("embedding", "final", "logits"),
+    *("query", "key", "value", "head_mix", "head_output", "attention_output", "post_attention"),
+    *("cross_query", "cross_head_mix", "cross_head_output"),
+    *("cross_attention_output", "post_cross_attention"),
+    *("mlp_input", "mlp_preactivation", "mlp_linear", "mlp_units", "mlp_output", "post_mlp"),
+}
 
 
 class General(Kernel):
@@ -31,6 +42,16 @@ class General(Kernel):
         "positions": ("learned", "sinusoidal", "rotary", "none", "coupled", "abacus"),
     }
 
+    def supports(self, hooks: Hooks) -> bool:
+        """It records no activation, and applies the edits that treat each position on its own."""
+        if hooks.keep is None or hooks.keep or hooks.edits.keys() != hooks.position_edits.keys():
+            return False
+        if not hooks.edits:
+            return True
+        # A user's part may name its activations as it likes.
+        is_ours = is_built_in(self.config.mlp()) and is_built_in(self.config.normalization())
+        return is_ours and all(name.rpartition(".")[2] in _EDITABLE for name in hooks.edits)
+
     def encode(
         self, params: Params, prompt: Array, hooks: Hooks
     ) -> Float[Array, "batch source model"]:
@@ -38,8 +59,9 @@ class General(Kernel):
         parts, weights = self.config.parts(Ops(self.precision, 0)), params["encoder"]
         where = self.layout.length, False, self.layout.padding_mask(prompt)
         stack = KernelStack(parts, weights, hooks.within("encoder."), *where)
-        x, _ = stack(prompt, np.arange(prompt.shape[1]), slice(None))
-        return parts.final(weights, x).T
+        positions = np.arange(prompt.shape[1])
+        x, _ = stack(prompt, positions, slice(None))
+        return stack.final(x, positions).T
 
     def reader(self, params: Params, prompt: Prompt, hooks: Hooks) -> Reader:
         stack, read = self._last_stack(params, prompt, hooks), self.plan.positions
@@ -49,7 +71,7 @@ class General(Kernel):
             # No causal row sees a later position.
             tokens = tokens[:, : read.stop] if self.layout.causal else tokens
             x, _ = stack(tokens, np.arange(tokens.shape[1]), slice(read.start, read.stop))
-            logits = stack.parts.logits(stack.params, x)
+            logits = stack.logits(x, np.array(read))
             return lambda rows: (
                 logits[:, rows.position - read.start, rows.example].T
                 if rows
@@ -78,7 +100,7 @@ class General(Kernel):
             position = (first + index)[None]
             token = layout.tokens(prompt, answer)[:, position]
             x, cache = stack(token, position, slice(None), cache=cache)
-            return cache, stack.parts.logits(stack.params, x)[:, 0].T
+            return cache, stack.logits(x, position)[:, 0].T
 
         return cache, step
 
@@ -86,7 +108,9 @@ class General(Kernel):
         prompt, ids, present, memory = given
         layout, parts = self.layout, self.config.of_decoder.parts(Ops(self.precision, 0))
         if not isinstance(layout, Seq2Seq):
-            return KernelStack(parts, params, hooks, layout.length, layout.causal, present, ids)
+            return KernelStack(
+                parts, params, hooks, layout.length, layout.causal, present, ids, left_padded=True
+            )
         states = (self.encode(params, prompt, hooks) if memory is None else memory).T
         weights = params["decoder"]
 
@@ -96,7 +120,7 @@ class General(Kernel):
 
         layers = dict(parts.config.layer_sequence)
         encoded = {layer: (project(layer, "key"), project(layer, "value")) for layer in layers}
-        crossed = encoded, layout.padding_mask(prompt).T[:, None]
+        crossed = encoded, layout.padding_mask(prompt)
         return KernelStack(
             parts, weights, hooks.within("decoder."), layout.length, True, memory=crossed
         )

@@ -25,11 +25,13 @@ from arithjax.tasks.tokens import MASK
 Logits = Callable[[Int[Array, "batch length"], Rows], Float[Array, "row vocab"]]
 
 POST_ATTENTION, POST_MLP, LOGITS = "layer_0.post_attention", "layer_0.post_mlp", "logits"
+# A larger table does not pay off, and would take long to list.
+_MOST_ENTRIES = 2**14
 
 
 class Table(Kernel):
     """`position` and `token` list the entries, and `index[position, token]` finds one. The last
-    `n_queries` of them can be read from."""
+    `n_queries` of them can be read from. `sites` are the activations that it can read and edit."""
 
     name = "table"
     settings: ClassVar = {
@@ -76,7 +78,14 @@ class Table(Kernel):
 
     @classmethod
     def takes(cls, layout: Layout) -> bool:
-        return type(layout) is SingleStack
+        if type(layout) is not SingleStack:
+            return False
+        spec = layout.spec
+        entries = sum(map(len, spec.prompt_choices)) + spec.answer_length * layout.vocab_size
+        return entries <= _MOST_ENTRIES
+
+    def supports(self, hooks: Hooks) -> bool:
+        return hooks.fits_rows(self.sites)
 
     @abc.abstractmethod
     def tabulate(self, params: Params, hooks: Hooks) -> Logits:

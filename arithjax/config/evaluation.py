@@ -1,0 +1,52 @@
+"""How much a run evaluates where its config does not say. The rule reads the config alone, so that
+a run logs the same on any machine."""
+
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from arithjax.config.schema import Config
+
+_USUAL_EVERY = 250
+_USUAL_SIZE = 512
+_LEAST_SIZE = 32
+# An evaluation may cost this share of the steps between two evaluations.
+_SHARE = 0.1
+# An evaluation that reads no more tokens than this is cheap, whatever the steps cost.
+_CHEAP_TOKENS = 2**19
+# Costs are counted in forward passes of one problem.
+_PASSES_PER_GRADIENT = 3
+_PASSES_PER_SCRATCHPAD = 4
+
+
+def default_size(config: "Config") -> int:
+    """Returns 512, halved until an evaluation every 250 steps is affordable, down to 32."""
+    size = _USUAL_SIZE
+    while size > _LEAST_SIZE and _periods_to_afford(config, size) > 1:
+        size //= 2
+    return size
+
+
+def default_every(config: "Config") -> int:
+    """Returns the least multiple of 250 steps at which an evaluation is affordable."""
+    return _USUAL_EVERY * _periods_to_afford(config, config.eval_size)
+
+
+def _periods_to_afford(config: "Config", size: int) -> int:
+    """Returns how many periods of 250 steps pay for one evaluation of `size` problems."""
+    spec = config.task.token_spec
+    # The log decodes a training and a test set, and takes the loss of the test set.
+    passes = size * (2 * _passes_to_decode(config) + 1)
+    if passes * (spec.prompt_length + spec.answer_length) <= _CHEAP_TOKENS:
+        return 1
+    period = _USUAL_EVERY * config.batch_size * _PASSES_PER_GRADIENT
+    return math.ceil(passes / (_SHARE * period))
+
+
+def _passes_to_decode(config: "Config") -> int:
+    objective = config.objective
+    spec = config.task.token_spec
+    if not objective.causal:
+        return math.ceil(spec.answer_length / objective.tokens_per_step)
+    # Without a scratchpad, one pass over the true answer tells whether greedy decoding finds it.
+    return _PASSES_PER_SCRATCHPAD if spec.scratchpad_length else 1
