@@ -14,6 +14,7 @@ from arithjax.toolkit import (
     AtSite,
     MakePanels,
     OfHeads,
+    Samples,
     WithSize,
     answer_input,
     every_layer,
@@ -25,7 +26,7 @@ from arithjax.toolkit import (
     with_parts,
 )
 
-_PROBLEMS, _AT_ONCE = 128, 512
+_PROBLEMS = 128
 _MOST_DRAWN = 16
 
 
@@ -47,7 +48,7 @@ class Attention(OfHeads, AtSite, WithSize):
         for site in sites:
             source = run.activation_names[0] if site.endswith("cross_pattern") else site
             queries, keys = (run.roles(problems, name) for name in (site, source))
-            mean = heads.arrange(site, _mean(run, step, site, problems, queries.at, keys.at), 1)
+            mean = heads.arrange(site, _mean(samples, step, site, problems, queries.at, keys.at), 1)
             seed, head, query, key = np.indices(mean.shape).reshape(4, -1)
             columns = {
                 "seed": np.array(run.seeds)[seed],
@@ -72,12 +73,13 @@ class Attention(OfHeads, AtSite, WithSize):
 
 
 def _mean(
-    run: Run, step: int, site: str, problems: Problems, queries: NDArray, keys: NDArray
+    samples: Samples, step: int, site: str, problems: Problems, queries: NDArray, keys: NDArray
 ) -> NDArray[np.float64]:
     """(seed, head, query, key), over the problems that have each query, so that rows sum to 1."""
+    run = samples.run
     total = np.zeros(())
-    for start in range(0, problems.size, _AT_ONCE):
-        part = slice(start, start + _AT_ONCE)
+    for start in range(0, problems.size, samples.patterns_at_once):
+        part = slice(start, start + samples.patterns_at_once)
         found = run.activations(problems.take(part), site, step, answer_input=answer_input(run))
         rows, columns = (at[part, :, None] == np.arange(at.max() + 1) for at in (queries, keys))
         # Each problem's pattern, with its rows and columns moved to their roles.

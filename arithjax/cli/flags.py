@@ -67,7 +67,7 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
     for one in train, sweep, reproduce:
         _training_flags(one)
 
-    listing = "\n".join(f"  {name:18}{x.summary}" for name, x in catalogue.analyses().items())
+    listing = "\n".join(f"  {name:22}{x.summary}" for name, x in catalogue.analyses().items())
     analyze = command(
         "analyze", "analyse a run: a table, a CSV and a figure", f"analyses:\n{listing}"
     )

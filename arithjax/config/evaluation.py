@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from arithjax.config.schema import Config
 
-_USUAL_EVERY = 250
-_USUAL_SIZE = 512
+USUAL_EVERY = 250
+USUAL_SIZE = 512
 _LEAST_SIZE = 32
 # An evaluation may cost this share of the steps between two evaluations.
 _SHARE = 0.1
@@ -21,7 +21,7 @@ _PASSES_PER_SCRATCHPAD = 4
 
 def default_size(config: "Config") -> int:
     """Returns 512, halved until an evaluation every 250 steps is affordable, down to 32."""
-    size = _USUAL_SIZE
+    size = USUAL_SIZE
     while size > _LEAST_SIZE and _periods_to_afford(config, size) > 1:
         size //= 2
     return size
@@ -29,7 +29,7 @@ def default_size(config: "Config") -> int:
 
 def default_every(config: "Config") -> int:
     """Returns the least multiple of 250 steps at which an evaluation is affordable."""
-    return _USUAL_EVERY * _periods_to_afford(config, config.eval_size)
+    return USUAL_EVERY * _periods_to_afford(config, config.eval_size)
 
 
 def _periods_to_afford(config: "Config", size: int) -> int:
@@ -39,7 +39,7 @@ def _periods_to_afford(config: "Config", size: int) -> int:
     passes = size * (2 * _passes_to_decode(config) + 1)
     if passes * (spec.prompt_length + spec.answer_length) <= _CHEAP_TOKENS:
         return 1
-    period = _USUAL_EVERY * config.batch_size * _PASSES_PER_GRADIENT
+    period = USUAL_EVERY * config.batch_size * _PASSES_PER_GRADIENT
     return math.ceil(passes / (_SHARE * period))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from arithjax.config.evaluation import USUAL_EVERY, USUAL_SIZE
 from arithjax.config.fields import flatten, normalize_name
 from arithjax.config.presets import Spec, preset, split_spec
 from arithjax.config.schema import Config
@@ -22,7 +23,12 @@ def default_workdir(config: Config, spec: Spec | None) -> Path:
     """runs/c2-mdm-quick, followed by the settings in which `config` differs from that preset."""
     if spec is None:
         files = {k: v for k, v in flatten(stored(config)).items() if k in FILE_SETTINGS}
-        fingerprint = _fingerprint(identity(config) | files)
+        # An amount of evaluation that is left open names the same directory as the usual one.
+        amount = {
+            "eval.every": config.eval.every or USUAL_EVERY,
+            "eval.size": config.eval.size or USUAL_SIZE,
+        }
+        fingerprint = _fingerprint(identity(config) | files | amount)
         return RUNS / f"{slug(config.task.name)}-{slug(config.objective.name)}-{fingerprint}"
     path, options = split_spec(spec)
     words = [path.stem, *(normalize_name(word) for word in options.split(",") if word.strip())]

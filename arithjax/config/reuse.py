@@ -1,4 +1,4 @@
-"""The one cache of compiled programs, and of the networks and trainers that they are traced from."""
+"""The one cache of compiled programs, and of the networks and trainers that they come from."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterable
@@ -7,9 +7,12 @@ from typing import Any, TypeVar
 from arithjax.config.components import is_shipped
 
 T = TypeVar("T")
+# A cache is called as `cache(make, *arguments)`, and calls `make` only if it must.
+Cache = Callable[..., Any]
 
 # Each executable takes hundreds of memory maps, and XLA crashes when Linux's 65,530 run out.
 _MOST_KEPT = 128
+_MOST_KEPT_BY_AN_OWNER = 16
 
 
 def is_reusable(traced: Iterable[type]) -> bool:
@@ -25,9 +28,17 @@ def shared(make: Callable[..., T], *arguments: Hashable, traces: Iterable[type] 
       traces: the classes whose methods the result will trace. Unless they are reusable, the result
         is a new one.
     """
-    return _kept(make, *arguments) if is_reusable(traces) else make(*arguments)
+    return _kept(make, *arguments) if is_reusable(traces) else anew(make, *arguments)
 
 
-@functools.lru_cache(maxsize=_MOST_KEPT)
-def _kept(make: Callable[..., Any], *arguments: Hashable) -> Any:
+def anew(make: Callable[..., T], *arguments: Hashable) -> T:
     return make(*arguments)
+
+
+def own_cache() -> Cache:
+    """Returns a cache that is freed with its owner. It is for functions that refer to a run, whose
+    weights the process's cache would keep alive."""
+    return functools.lru_cache(maxsize=_MOST_KEPT_BY_AN_OWNER)(anew)
+
+
+_kept: Cache = functools.lru_cache(maxsize=_MOST_KEPT)(anew)

@@ -15,7 +15,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from arithjax import backend
-from arithjax.config.reuse import shared
+from arithjax.config.reuse import Cache, anew
 from arithjax.programs import Lowered, Program, is_debugging
 
 # One tree for each group of members that one call of a program takes.
@@ -135,13 +135,12 @@ class SeedSharding:
         return on_chunk
 
     def vectorize(
-        self, function: Callable[..., Any], *, donate_first: bool = False, reuse: bool = False
+        self, function: Callable[..., Any], *, donate_first: bool = False, cache: Cache = anew
     ) -> "Vectorized":
-        """With `reuse`, an equal `function` gets the program that was compiled before."""
+        """A `cache` gives an equal `function` the program that was compiled before."""
         # A program depends on the shape of a chunk, and not on how many chunks there are.
         one_chunk = dataclasses.replace(self, size=self.chunk_size, threads=1)
-        arguments = one_chunk, function, donate_first
-        return Vectorized(self, shared(_compile, *arguments) if reuse else _compile(*arguments))
+        return Vectorized(self, cache(_compile, one_chunk, function, donate_first))
 
     def chunk_shapes(self, tree: Any) -> Any:
         """Those of a chunk, from one member's."""

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from arithjax import backend
+from arithjax.config import reuse
 from arithjax.ensemble.sharding import Chunks, SeedSharding, Vectorized
 from arithjax.errors import InputError
 from arithjax.programs import Lowered, is_debugging
@@ -25,19 +26,21 @@ class SeedMapper:
 
     Attributes:
       most_problems: how many problems of this run's length a call should take at the most.
+      users_programs: the programs of the functions that `map` was given.
     """
 
     seeds: tuple[int, ...]
     guard: Guard
     most_problems: int
     machine: MachineSettings = dataclasses.field(default_factory=MachineSettings)
+    users_programs: reuse.Cache = dataclasses.field(default_factory=reuse.own_cache)
 
     def ask(
         self, query: Callable[..., Any], params: Chunks, batch: Any, shared: tuple[Any, ...] = ()
     ) -> Any:
         """Returns `query(params, seed, batch, *shared)`, as (seed, problem, ...)."""
         seeds = self._sharding.split(np.array(self.seeds, np.int32))
-        call = _Call(self.guard.around(query), True, (params, seeds), shared)
+        call = _Call(self.guard.around(query), reuse.shared, (params, seeds), shared)
         return self._by_problem(call, batch)
 
     def map(
@@ -46,7 +49,8 @@ class SeedMapper:
         """Returns a user's `function(params, *arrays)`, as (seed, ...)."""
         arrays = jax.tree.map(_on_host, arrays)
         _require_axes(arrays, len(self.seeds), by_problem=by_problem)
-        call = _Call(_UsersFunction(function, self.guard), _is_value(function), (params,))
+        cache = self.users_programs if _is_value(function) else reuse.anew
+        call = _Call(_UsersFunction(function, self.guard), cache, (params,))
         if by_problem:
             return self._by_problem(call, arrays)
         sharding = self._sharding
@@ -104,7 +108,7 @@ class SeedMapper:
         largest to try, and `count` problems are to be taken in all."""
 
         def vectorize(sharding: SeedSharding) -> Vectorized:
-            return sharding.vectorize(call.function, reuse=call.is_reusable)
+            return sharding.vectorize(call.function, cache=call.cache)
 
         def working_bytes(plan: Plan) -> int:
             # JAX's debugging modes run the Python function, and not a compiled program.
@@ -123,13 +127,13 @@ class _Call:
     """A function of one seed, with all of its arguments but the batch.
 
     Attributes:
-      is_reusable: whether equal functions compute the same, and so can share a program.
+      cache: where its program is kept.
       by_seed: the arguments before the batch.
       shared: the arguments after it, which all seeds get alike.
     """
 
     function: Callable[..., Any]
-    is_reusable: bool
+    cache: reuse.Cache
     by_seed: tuple[Chunks, ...]
     shared: tuple[Any, ...] = ()
 
@@ -140,7 +144,7 @@ class _Call:
 
 @dataclasses.dataclass(frozen=True)
 class _UsersFunction:
-    """Calls `function` with the arrays that the user gave. `guard` is that of one open run."""
+    """Calls `function` with the arrays that the user gave."""
 
     function: Callable[..., Any]
     guard: Guard

@@ -123,7 +123,8 @@ class Heads:
             )
         # Whatever the analysis's own problems and size, so that all of them number heads alike.
         own = Samples(other, part=self._samples.part, **self._samples.place.keyword)
-        problems = own.held_out("logits").problems.take(slice(_PROBLEMS))
+        count = min(_PROBLEMS, own.patterns_at_once)
+        problems = own.held_out("logits").problems.take(slice(count))
         patterns = reference = self._patterns(run, name, step, problems)
         other_step = step if step in other.steps else other.checkpoint()
         if other is not run:

@@ -96,6 +96,12 @@ class Samples:
         """How many problems to take: `size`; else all given ones, or `usual` of the run's."""
         return self._size or (None if self.given else usual)
 
+    @property
+    def patterns_at_once(self) -> int:
+        """How many problems' attention patterns to hold for a seed. They grow with the square of
+        the length."""
+        return max(self.run.network.layout.most_at_once // 4, 1)
+
     def scored(self, problems: Problems) -> NDArray[np.bool_]:
         """(seed, problem): the run's test problems count only for seeds that never met them."""
         if self.given or not self.run.lineage.leaked.any():

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from arithjax.config import reuse
 from arithjax.config.schema import Config
 from arithjax.ensemble import trees
 from arithjax.ensemble.sharding import SeedSharding, Vectorized
@@ -156,7 +157,7 @@ class Ensemble:
 
     def _compiled(self, name: str) -> Vectorized:
         method = getattr(self._trainer, name)
-        return self._sharding.vectorize(method, donate_first=name == "advance", reuse=True)
+        return self._sharding.vectorize(method, donate_first=name == "advance", cache=reuse.shared)
 
     def _by_run(self, whole: Any) -> list[Any]:
         parts = itertools.starmap(slice, itertools.pairwise(self._bounds))

@@ -63,7 +63,7 @@ def compile_query(card, precision):
         queries.Decode(network, (), config.objective),
         how=Decoding(Rule.of(Confidence()), np.float32(1)),
     )
-    batch = queries.Batch(*(np.zeros((512, n), np.int32) for n in (14, 8)), {}, [])
+    batch = queries.Batch(*(np.zeros((512, n), np.int32) for n in (14, 8)), None, [])
     return h100.compile_for(card, query, 30, (network.shapes, np.int32(0), batch))
 
 

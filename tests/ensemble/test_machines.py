@@ -89,13 +89,12 @@ def test_a_pod_that_was_not_joined_is_refused_before_anything_is_written(tmp_pat
 
 
 def test_many_cores_share_the_memory_only_as_far_as_they_have_seeds(monkeypatch):
-    cores = [types.SimpleNamespace(process_index=0)] * 128
     one = trainer("collatz:scratch")
     monkeypatch.setattr(host, "memory_bytes", lambda: 256 * 10**9)
-    monkeypatch.setattr(jax, "devices", lambda: cores)
+    monkeypatch.setattr(host, "free_bytes", lambda: 256 * 10**9)
     monkeypatch.setattr(jax, "local_device_count", lambda: 128)
-    assert len(capacity.plan_sharding(one, 4, MachineSettings()).devices) == 4
-    assert 4 < len(capacity.plan_sharding(one, 128, MachineSettings()).devices) < 128
+    assert capacity.plan_sharding(one, 4, MachineSettings()).threads == 4
+    assert 4 < capacity.plan_sharding(one, 128, MachineSettings()).threads < 128
 
 
 @pytest.mark.parametrize(

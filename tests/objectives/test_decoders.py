@@ -162,7 +162,7 @@ def test_a_sweep_compiles_nothing_new(mdm, caplog):
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         paced = [mdm.decode(PROBLEMS, decoder="confidence", tokens_per_step=k) for k in (2, 3, 9)]
         own = [mdm.decode(PROBLEMS, decoder=Steady(k)) for k in (2, 3, 9)]
-        at_once = mdm.decode(PROBLEMS, decoder=Threshold(0), temperature=0.5, samples=2)
+        at_once = mdm.decode(PROBLEMS, decoder=Threshold(0), temperature=0.5, samples=1)
     assert not [x for x in caplog.records if x.message.startswith("Compiling jit(Decode)")]
     assert [x.passes[0, 0] for x in paced] == [4, 3, 1]
     assert_same(own, paced)

@@ -109,8 +109,16 @@ def test_an_ensemble_of_any_layout_gives_each_member_its_own_result(size, held, 
     assert ensemble.gather(chunks).tolist() == [3 * index for index in range(size)]
 
 
-def test_less_memory_gives_more_chunks():
+@pytest.mark.parametrize(("size", "cores", "at_once"), [(1, 2, 1), (7, 3, 1), (7, 2, 3)])
+def test_cores_that_take_turns_give_each_member_its_own_result(size, cores, at_once):
+    ensemble = SeedSharding.on_cores(size, cores, most_at_once=at_once)
+    chunks = ensemble.vectorize(lambda x, y: x * y)(ensemble.split(np.arange(size)), shared=(3,))
+    assert ensemble.gather(chunks).tolist() == [3 * index for index in range(size)]
+
+
+def test_less_memory_gives_more_chunks(monkeypatch):
     one = trainer("c2:mdm", {"train.batch_size": 64})
+    monkeypatch.setattr(backend, "on_cpu", lambda: False)
     assert plan_sharding(one, 30, MachineSettings(1, memory_gb=4)).chunk_size == 30
     assert plan_sharding(one, 30, MachineSettings(memory_gb=0.1)).chunk_size < 15
 
