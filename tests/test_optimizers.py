@@ -9,6 +9,7 @@ from helpers import assert_close, assert_same, train
 import arithjax
 from arithjax import backend
 from arithjax.config import resolve
+from arithjax.models.precision import FLOAT32, Precision
 
 STEPS, RATE, DECAY = 12, 0.01, 0.3
 SHAPES = {"kernel": (6, 9), "bias": (9,), "embed": (5, 6)}
@@ -22,13 +23,13 @@ def noise(seed, scale=1.0):
 START, GRADS = noise(0), [noise(step + 1, 0.3) for step in range(STEPS)]
 
 
-def ours(grads=GRADS, **settings):
+def ours(grads=GRADS, precision=FLOAT32, **settings):
     """The state goes through its saved form at every step."""
     settings = {"learning_rate": RATE, "weight_decay": DECAY} | settings
     optimizer = resolve(arithjax.preset("c2:tiny", {"optimizer": settings})).optimizer
 
     def chain(step):
-        return optimizer.chain(optimizer.hyperparameters(), step, STEPS)
+        return optimizer.chain(optimizer.hyperparameters(), step, STEPS, precision)
 
     @backend.jit
     def update(params, packed, grad, step):
@@ -91,6 +92,35 @@ def test_each_optimizer_is_pytorchs(name):
 def test_a_faint_gradient_with_a_smaller_eps_takes_the_same_steps(name, scale, eps):
     faint = jax.tree.map(lambda x: scale * x, GRADS)
     assert_close(ours(faint, name=name, weight_decay=0, eps=eps), ours(name=name, weight_decay=0))
+
+
+@pytest.mark.parametrize(
+    ("precision", "least", "most"),
+    [
+        (Precision("bfloat16", "cpu"), 1e-3, 3e-2),
+        (Precision("bfloat16", "gpu"), 1e-3, 3e-2),
+        (Precision("tf32", "gpu"), 0, 3e-3),
+        (Precision("tf32", "cpu"), 0, 0),
+    ],
+)
+def test_muon_differs_from_float32_by_the_rounding_of_its_precision(precision, least, most):
+    exact, rounded = ours(name="muon"), ours(name="muon", precision=precision)
+    error = np.linalg.norm(rounded["kernel"] - exact["kernel"])
+    undecayed = exact["kernel"] - START["kernel"] * (1 - RATE * DECAY) ** STEPS
+    assert least <= error / np.linalg.norm(undecayed) <= most
+    assert_same(rounded["bias"], exact["bias"])
+
+
+def test_muon_saves_the_same_float32_state_in_bfloat16():
+    optimizer = resolve(arithjax.preset("c2:tiny", {"optimizer.name": "muon"})).optimizer
+
+    def saved(precision):
+        chain = optimizer.chain(optimizer.hyperparameters(), 0, STEPS, precision)
+        return backend.eval_shape(
+            lambda x: optimizer.pack(chain.update(x, chain.init(x), x)[1]), START
+        )
+
+    assert saved(Precision("bfloat16")) == saved(FLOAT32)
 
 
 @pytest.mark.long

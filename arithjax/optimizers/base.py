@@ -14,6 +14,7 @@ from arithjax.config.components import Component
 from arithjax.config.fields import bounded, implied
 from arithjax.config.groups import MAX_STEPS
 from arithjax.errors import InputError
+from arithjax.models.precision import FLOAT32, Precision
 from arithjax.optimizers import modifications
 
 # The traced settings by name, in which an ensemble's members may differ.
@@ -46,6 +47,8 @@ class Optimizer(Component):
 
     kind = "optimizer"
     traced: ClassVar[tuple[str, ...]] = ()
+    # While `transform` runs, this is the precision of the run.
+    _precision: ClassVar[Precision] = FLOAT32
 
     learning_rate: float = bounded(1e-4, 0, 1e30)
     weight_decay: float = bounded(0.1, 0, 1000)
@@ -86,10 +89,15 @@ class Optimizer(Component):
         return {name: np.float32(math.inf if x is None else x) for name, x in values.items()}
 
     def chain(
-        self, hyper: Hyperparameters, step: Array, total_steps: int
+        self,
+        hyper: Hyperparameters,
+        step: Array,
+        total_steps: int,
+        precision: Precision = FLOAT32,
     ) -> optax.GradientTransformationExtraArgs:
         """The whole update at `step`, with a state of its own for each part that is on."""
-        rule = self.rule(hyper, hyper["learning_rate"] * self._schedule(total_steps)(step))
+        rate = hyper["learning_rate"] * self._schedule(total_steps)(step)
+        rule = self.rule(hyper, rate, precision)
         parts = {
             "clip_norm": optax.clip_by_global_norm(hyper["clip_norm"]),
             "orthogonal_gradient": modifications.orthogonal_gradient(),
@@ -101,10 +109,12 @@ class Optimizer(Component):
             *((name, part) for name, part in parts.items() if part is rule or getattr(self, name))
         )
 
-    def rule(self, hyper: Hyperparameters, rate: Array) -> optax.GradientTransformationExtraArgs:
+    def rule(
+        self, hyper: Hyperparameters, rate: Array, precision: Precision = FLOAT32
+    ) -> optax.GradientTransformationExtraArgs:
         """`transform`, with the settings in `traced` taken from `hyper`."""
         traced = copy.copy(self)
-        vars(traced).update({name: hyper[name] for name in self.traced})
+        vars(traced).update({name: hyper[name] for name in self.traced}, _precision=precision)
         own = traced.transform(rate, hyper["weight_decay"])
         return modifications.with_current_hyperparameters(own)
 

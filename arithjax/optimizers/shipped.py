@@ -10,9 +10,7 @@ from jaxtyping import Array
 from arithjax.config.fields import bounded
 from arithjax.optimizers.base import Optimizer
 from arithjax.optimizers.modifications import without_underflow
-
-# The typical size of AdamW's update, so that its learning rates carry over to Muon.
-_ADAM_UPDATE_RMS = 0.2
+from arithjax.optimizers.muon import muon
 
 
 class WithMoments(Optimizer):
@@ -56,7 +54,7 @@ class Sgd(Optimizer):
 
 class Muon(WithMoments):
     """Orthogonalized Nesterov momentum for hidden matrices. Vectors, and whatever has "embed" in
-    its path, get AdamW."""
+    its path, get AdamW. The iteration that orthogonalizes multiplies in the run's precision."""
 
     name = "muon"
     traced = ("beta1", "beta2", "momentum")
@@ -68,17 +66,11 @@ class Muon(WithMoments):
             hidden = weights.ndim == 2 and "embed" not in jax.tree_util.keystr(path).lower()
             return "muon" if hidden else "adamw"
 
-        def muon(eps: float) -> optax.GradientTransformation:
-            return optax.contrib.muon(
-                learning_rate,
-                beta=self.momentum,
-                eps=eps,
-                weight_decay=weight_decay,
-                consistent_rms=_ADAM_UPDATE_RMS,
-            )
-
+        for_eps = functools.partial(
+            muon, learning_rate, weight_decay, self.momentum, self._precision
+        )
         rules = {
-            "muon": without_underflow(muon, self.eps),
+            "muon": without_underflow(for_eps, self.eps),
             "adamw": _adamw(self, learning_rate, weight_decay),
         }
         return optax.partition(rules, lambda params: jax.tree.map_with_path(rule_for, params))
