@@ -67,7 +67,14 @@ def _wandb(writer: RunWriter) -> Iterator[Dashboard]:
         )
     except wandb.Error as error:
         raise InputError(f"wandb could not start: {error} Or set WANDB_MODE=offline.") from error
+
+    def add(step: int, values: Mapping[str, float]) -> None:
+        # Offline, wandb would count from 0 again in each process. It drops a row whose step goes
+        # back, as ours do after a kill, so the charts are drawn against a column of our own.
+        # A run that several processes share takes no step.
+        its_step = None if run.settings.mode == "shared" else max(step, run.step)
+        run.log({"step": step, **values}, step=its_step, commit=True)
+
     with run:
-        # Its own steps cannot go back, as ours do after a kill.
         run.define_metric("*", step_metric="step")
-        yield lambda step, values: run.log({"step": step, **values})
+        yield add

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,6 +93,26 @@ def test_a_bad_metric_is_refused_before_anything_is_written(label, result, messa
     assert not (tmp_path / "run").exists()
 
 
+def wandb_steps(path):
+    """Returns the `_step` of each row in an offline run's file, which is a LevelDB log."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, at, record, steps = path.read_bytes(), 7, b"", []
+    while at < len(data):
+        length, kind = struct.unpack_from("<HB", data, at + 4)
+        record += data[at + 7 : at + 7 + length]
+        at += 7 + length
+        # A block of 32 kB is padded where no header fits.
+        if -at % 2**15 < 7:
+            at += -at % 2**15
+        # These kinds are a whole record, and a record's last fragment.
+        if kind in (1, 4):
+            parsed, record = Record.FromString(record), b""
+            if parsed.HasField("history"):
+                steps.append(parsed.history.step.num)
+    return steps
+
+
 @pytest.mark.long
 def test_wandb_gets_the_log_offline(tmp_path, monkeypatch):
     import wandb
@@ -105,3 +127,4 @@ def test_wandb_gets_the_log_offline(tmp_path, monkeypatch):
     files = list(tmp_path.glob("run/wandb/offline-run-*/*.wandb"))
     assert {x.stem for x in files} == {f"run-{(tmp_path / 'run/wandb/id').read_text()}"}
     assert all(b"held_out_accuracy/seed_1" in x.read_bytes() for x in files)
+    assert sorted(step for x in files for step in wandb_steps(x)) == [0, 10, 20]
