@@ -4,13 +4,12 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import jaxlib
 
-from arithjax import host
+from arithjax import compilation_cache, host
 from arithjax.collector import collector_paused
 from arithjax.errors import InputError
 from arithjax.programs import Options, Program
@@ -23,9 +22,10 @@ _UNOPTIMIZED = {"xla_backend_optimization_level": 0}
 # The older emitters compile in half the time, in the jaxlibs that still have them. Splitting so
 # little work between threads costs more than it saves.
 _QUICKER = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
-# JAX keeps only what took a second to compile, which no quick program does.
-_KEPT_AFTER, _JAX_DEFAULT = "jax_persistent_cache_min_compile_time_secs", 1.0
-_KEPT_AFTER_SECONDS = 0.05
+
+# A user who sets any of these has chosen how JAX takes a GPU's memory.
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_MEMORY_CHOICES = (_PREALLOCATE, "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
 
 # Tuning a Triton kernel for each matmul more than doubles the time to compile. Merging matmuls
 # that share an input costs passes over memory, to join and split them. Excess precision would keep
@@ -42,7 +42,8 @@ class _Platforms(str):
 
 
 def initialize() -> None:
-    """Asks for one CPU device a core and a compilation cache, unless the user has chosen."""
+    """Asks for one CPU device a core, for GPU memory only as it is needed, and for a compilation
+    cache, unless the user has chosen otherwise."""
     settings = jax.config.values
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and settings["jax_num_cpu_devices"] < 0:
@@ -52,13 +53,10 @@ def initialize() -> None:
     # JAX passes a callback's arguments through a CPU device, and streaming is a callback.
     if (platforms := settings["jax_platforms"]) and "cpu" not in platforms.split(","):
         jax.config.update("jax_platforms", _Platforms(f"{platforms},cpu"))
-    if settings["jax_compilation_cache_dir"] is None:
-        with contextlib.suppress(OSError, RuntimeError):
-            cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "arithjax"
-            cache.mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(cache))
-    if settings[_KEPT_AFTER] == _JAX_DEFAULT and _KEPT_AFTER.upper() not in os.environ:
-        jax.config.update(_KEPT_AFTER, _KEPT_AFTER_SECONDS)
+    # JAX would take most of the card at once, and leave none for a notebook beside a trainer.
+    if not any(os.environ.get(name) for name in _MEMORY_CHOICES):
+        os.environ[_PREALLOCATE] = "false"
+    compilation_cache.enable()
 
 
 def platform() -> str:

@@ -1,6 +1,9 @@
+import os
+
 import jax
 import numpy as np
 import pytest
+from jaxlib import xla_client
 
 from arithjax import ArithjaxError, backend
 
@@ -38,3 +41,20 @@ def test_the_cpu_is_added_for_callbacks_and_never_stands_in_for_a_gpu(only_cuda,
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     with pytest.raises(ArithjaxError, match="JAX_PLATFORMS is cuda, and JAX finds no such"):
         backend.platform()
+
+
+@pytest.mark.parametrize(
+    ("chosen", "expected"),
+    [
+        ({}, {"preallocate": False}),
+        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, {"preallocate": True}),
+        ({"XLA_PYTHON_CLIENT_MEM_FRACTION": ".5"}, {"memory_fraction": 0.5}),
+        ({"XLA_CLIENT_MEM_FRACTION": ".5"}, {"memory_fraction": 0.5}),
+    ],
+)
+def test_gpu_memory_is_preallocated_only_on_request(chosen, expected, monkeypatch):
+    others = {name: value for name, value in os.environ.items() if "_CLIENT_" not in name}
+    monkeypatch.setattr(os, "environ", others | chosen)
+    backend.initialize()
+    options = xla_client.generate_pjrt_gpu_plugin_options()
+    assert {x: options[x] for x in ("preallocate", "memory_fraction") if x in options} == expected

@@ -1,6 +1,5 @@
 """Keeps a second trainer out of a folder, and tells the first if it has lost it."""
 
-import fcntl
 import os
 import tempfile
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import filelock
 
 from arithjax.errors import StorageError
+from arithjax.posix import fcntl
 from arithjax.storage.files import LEASE, LOCK, writing
 
 LEASE_SECONDS = 30
