@@ -22,7 +22,7 @@ from arithjax.reporting.phases import phase_diagram
 from arithjax.run import PathLike, Run
 from arithjax.storage import files, outputs
 from arithjax.toolkit import style
-from arithjax.training.loop import train_runs
+from arithjax.training.loop import require_room, train_runs
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import say
 from arithjax.training.writer import RunWriter
@@ -63,6 +63,7 @@ def sweep(
     ]
 
     cluster.require_one_job(workdir=folder)
+    require_room(writers, settings, folder)
     cluster.on_leader(lambda: _mark(folder))
     train_runs(writers, settings)
     logs = []

@@ -114,9 +114,10 @@ class Study(Component):
 
     def fixed(self, scale: str) -> tuple[str, ...]:
         """The settings, or groups of them, that no override may change: by default those that
-        tell the conditions apart."""
+        tell the conditions apart, except for which checkpoints are kept."""
         configs = [flatten(one.config().to_dict()) for one in self.conditions(scale)]
         paths = {path for config in configs for path in config}
+        paths = {path for path in paths if not path.startswith("checkpoint.")}
         return tuple(
             path for path in paths if any(c.get(path) != configs[0].get(path) for c in configs)
         )

@@ -1,6 +1,8 @@
 """Runs a study: trains what is missing, analyses what has changed, and writes the report."""
 
 import contextlib
+import dataclasses
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +12,7 @@ from arithjax import backend
 from arithjax.config import Config, make_config, resolve
 from arithjax.config.components import find, lookup
 from arithjax.config.fields import build, coerce, flatten, normalize_name
+from arithjax.config.groups import CheckpointConfig
 from arithjax.config.naming import RUNS, slug
 from arithjax.ensemble import cluster
 from arithjax.errors import InputError, NotEnoughData, unknown
@@ -19,13 +22,16 @@ from arithjax.storage.lock import Lock
 from arithjax.studies.base import Study
 from arithjax.studies.cache import AnalysisCache
 from arithjax.studies.condition import Condition
+from arithjax.studies.forecast import Forecast
 from arithjax.studies.page import report_of
+from arithjax.studies.plan import PlannedRun, plan_runs, unfinished
 from arithjax.studies.results import LOG, Results
 from arithjax.studies.saved import files_of, read_results
-from arithjax.training.loop import train_runs
+from arithjax.training import dashboards
+from arithjax.training.loop import mention_idle_gpu, train_runs
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import say
-from arithjax.training.writer import RunWriter
+from arithjax.training.writer import RunWriter, checkpoint_steps
 
 _MARKER = "study.json"
 
@@ -40,7 +46,8 @@ def reproduce(
     report_only: bool = False,
     **machine: Any,
 ) -> Path:
-    """Trains a study's runs, analyses them and writes its report. It resumes like a run.
+    """Trains a study's runs, analyses them and writes its report. It resumes like a run. A study
+    that does not fit the disk or the memory is refused before any run trains.
 
     Args:
       study: "addition", "recipes", "collatz", "grokking", "length", "sequences", or the name of
@@ -94,9 +101,19 @@ def reproduce(
     everything = list(chosen.conditions(scale))
     configs = _configs(everything, overrides or {}, folder)
     conditions, parts = _select(only, everything, configs, folder)
-    # The first run is checked before anything is written; later ones may graft from it.
-    first = RunWriter(configs[conditions[0].name], folder / "runs" / conditions[0].name)
     cluster.require_one_job(workdir=folder)
+    dashboards.require_installed(settings)
+    configs = {
+        one.name: _with_held_checkpoints(configs[one.name], folder / "runs" / one.name)
+        for one in conditions
+    }
+    forecast = Forecast(_planned(configs, folder, settings))
+    # Making a writer checks its run. A graft's must wait until its source has been trained.
+    writers = {
+        one.name: RunWriter(configs[one.name], folder / "runs" / one.name)
+        for one in conditions
+        if not one.source
+    }
 
     def write_report() -> None:
         if settings.progress:
@@ -107,9 +124,13 @@ def reproduce(
     with contextlib.ExitStack() as stack:
         cluster.on_leader(lambda: stack.enter_context(lock))
         cluster.on_leader(lambda: files.write_file(folder / _MARKER, marker))
-        for index, one in enumerate(conditions):
-            writer = RunWriter(configs[one.name], folder / "runs" / one.name) if index else first
-            train_runs([writer], settings, f"[{index + 1}/{len(conditions)}] {one.label}")
+        shown = settings.progress and cluster.is_leader()
+        for number, one in enumerate(conditions, 1):
+            if one.source:
+                writers[one.name] = RunWriter(configs[one.name], folder / "runs" / one.name)
+            label = f"[{number}/{len(conditions)}] {one.label}"
+            on_chunk = functools.partial(forecast.record, one.name) if shown else None
+            train_runs([writers.pop(one.name)], settings, label, on_chunk)
         cluster.on_leader_at_length(write_report)
     return folder / "report.html"
 
@@ -144,6 +165,36 @@ def _configs(
         source = {"init.run": folder / "runs" / one.source} if one.source else {}
         configs[one.name] = resolve(make_config(one.config(), source, overrides))
     return configs
+
+
+def _planned(
+    configs: Mapping[str, Config], folder: Path, machine: MachineSettings
+) -> dict[str, PlannedRun]:
+    """Plans the unfinished runs, and announces them."""
+    left = unfinished(configs, folder / "runs")
+    if not left:
+        return {}
+    mention_idle_gpu()
+    shown = machine.progress and cluster.is_leader()
+    if shown:
+        say(f"Planning {len(left)} of the study's {len(configs)} run(s).")
+    plan = plan_runs(left, folder / "runs", machine)
+    if shown:
+        say(plan.summary)
+    return plan.runs
+
+
+def _with_held_checkpoints(config: Config, path: Path) -> Config:
+    """A run that has begun keeps its own checkpoints, if they include all that `config` wants."""
+    directory = RunDirectory(path)
+    if not directory.exists:
+        return config
+    schedule = build(CheckpointConfig, directory.description()["config"]["checkpoint"])
+    wanted = directory.resolve_data(config)
+    held = dataclasses.replace(wanted, checkpoint=schedule)
+    if checkpoint_steps(held) >= checkpoint_steps(wanted):
+        return dataclasses.replace(config, checkpoint=schedule)
+    return config
 
 
 def _select(

@@ -2,18 +2,20 @@
 
 import contextlib
 import functools
-import resource
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from arithjax.ensemble import cluster
 from arithjax.ensemble.sharding import SeedSharding
 from arithjax.errors import Interrupted
 from arithjax.models.functions import Params
+from arithjax.posix import resource
 from arithjax.training import capacity, checks, dashboards
-from arithjax.training.disk import disk_bytes, require_disk
+from arithjax.training.disk import disk_need, peak_bytes, require_disk
 from arithjax.training.ensemble import Ensemble
+from arithjax.training.idle_gpu import describe_idle_gpu
 from arithjax.training.logbook import Logbook
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import Progress, describe_graft, describe_problems, say
@@ -27,33 +29,93 @@ CHUNK_SECONDS = 5
 SAVE_SECONDS = 600
 # Each run holds its lock open, and perhaps TensorBoard's file; saving needs some more.
 _FILES_A_RUN, _SPARE_FILES = 2, 160
+_FREE_SOME = "Free some, and run the same command to go on."
 
 _SHOWN = {"loss": "loss", **{f"{x}_accuracy": x for x in ("train", "held_out", "test")}}
 
+# Takes the step at which a chunk began, the step at which it ended, and its seconds.
+OnChunk = Callable[[int, int, float], None]
 
-def train_runs(writers: Sequence[RunWriter], machine: MachineSettings, label: str = "") -> None:
-    """Trains what is unfinished. Runs that can share a program and a step train together. With a
-    `label`, progress takes one line."""
+
+def train_runs(
+    writers: Sequence[RunWriter],
+    machine: MachineSettings,
+    label: str = "",
+    on_chunk: OnChunk | None = None,
+) -> None:
+    """Trains what is unfinished. Runs that can share a program and a step train together. A
+    `label` marks a run of a study, which has announced itself, and so progress takes one line."""
     end_on_sigterm()
+    _require_one_job(writers)
+    dashboards.require_installed(machine)
+    groups = _groups(writers)
+    if machine.progress and cluster.is_leader():
+        unfinished = {writer for group in groups for writer in group}
+        for writer in writers:
+            if writer not in unfinished:
+                say(f"{label or writer.directory.path} is already trained.")
+    if groups and not label:
+        mention_idle_gpu()
+    for group in groups:
+        with contextlib.ExitStack() as stack:
+            _Training(group, machine, label, stack).run(on_chunk)
+
+
+def require_room(writers: Sequence[RunWriter], machine: MachineSettings, folder: Path) -> None:
+    """Refuses runs in `folder` that this machine cannot all finish, before any of them trains."""
+    _require_one_job(writers)
+    groups = _groups(writers)
+    for group in groups:
+        checks.require_precision(group[0].config.train.precision)
+        seeds = sum(len(writer.config.seeds) for writer in group)
+        capacity.plan_sharding(group[0].trainer, seeds, machine)
+    cluster.on_leader(lambda: require_disk(folder, _disk_bytes(groups), _disk_remedy(writers)))
+
+
+def mention_idle_gpu() -> None:
+    """Says so even without progress, since the CPU may take a hundred times as long."""
+    if cluster.is_leader() and (note := describe_idle_gpu()):
+        say(note)
+
+
+def _require_one_job(writers: Sequence[RunWriter]) -> None:
     cluster.require_one_job(
         workdir=[x.directory.path for x in writers], config=[x.config.to_dict() for x in writers]
     )
-    dashboards.require_installed(machine)
-    groups: dict[object, list[RunWriter]] = {}
+
+
+def _groups(writers: Sequence[RunWriter]) -> list[list[RunWriter]]:
+    """Returns the unfinished runs, in the groups that train together."""
+    alike: dict[object, list[RunWriter]] = {}
     for writer in writers:
         if not writer.finished:
             config, trainer = writer.config, writer.trainer
             code = (trainer.rule_digest, trainer.metrics_digest) if len(writers) > 1 else None
             key = program_of(config), code, len(config.seeds), writer.start
-            groups.setdefault(key, []).append(writer)
-        elif machine.progress and cluster.is_leader():
-            say(f"{label or writer.directory.path} is already trained.")
+            alike.setdefault(key, []).append(writer)
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     most = int(-cluster.largest(-max((open_files - _SPARE_FILES) // _FILES_A_RUN, 1))[0])
-    for group in groups.values():
-        for first in range(0, len(group), most):
-            with contextlib.ExitStack() as stack:
-                _Training(group[first : first + most], machine, label, stack).run()
+    return [
+        group[first : first + most]
+        for group in alike.values()
+        for first in range(0, len(group), most)
+    ]
+
+
+def _disk_bytes(groups: Sequence[Sequence[RunWriter]]) -> int:
+    needs = []
+    for group in groups:
+        # A group's runs have the same shapes, so only one of them is traced.
+        trainer = group[0].trainer
+        needs.append([disk_need(trainer, writer.config, writer.start) for writer in group])
+    return peak_bytes(needs)
+
+
+def _disk_remedy(writers: Sequence[RunWriter]) -> str:
+    """A run that has begun would refuse other checkpoint settings."""
+    if any(writer.directory.exists for writer in writers):
+        return _FREE_SOME
+    return "Free some, or keep fewer checkpoints: see checkpoint.per_decade and checkpoint.every."
 
 
 class _Training:
@@ -74,12 +136,13 @@ class _Training:
         checks.require_sound(trainer.network, trainer.data.held_out)
         if not self._start:
             trainer.network.require_inputs()
-        saves = len(self._checkpoint_steps) + 1
-        disk = sum(disk_bytes(trainer, writer.config, saves) for writer in writers)
+        disk = _disk_bytes([writers])
         restored = [writer.restore() for writer in writers if self._start]
 
         self._logbooks: list[Logbook] = []
-        cluster.on_leader(lambda: self._claim(disk, machine, stack))
+        remedy = _FREE_SOME if label else _disk_remedy(writers)
+        cluster.on_leader(lambda: require_disk(writers[0].directory.path, disk, remedy))
+        cluster.on_leader(lambda: self._claim(machine, stack))
         shown = machine.progress and cluster.is_leader()
         if shown and not label:
             self._announce(sharding, precision, disk)
@@ -105,7 +168,7 @@ class _Training:
         pairs = zip(self._writers, self._ensemble.initial_params(), strict=True)
         self._ensemble.load([w.graft.over(own) if w.graft else own for w, own in pairs])
 
-    def run(self) -> None:
+    def run(self, on_chunk: OnChunk | None) -> None:
         step, total, every = self._start, self._config.total_steps, self._config.eval.every
         if step == 0:
             self._log(step)
@@ -128,6 +191,9 @@ class _Training:
                 now - began, now - self._saved_at, max(self._signals, default=0)
             )
             self._progress.advance(stop - step, seconds)
+            # Steps that wait for the tuned program would overstate the time of the others.
+            if on_chunk and not step < tuned_from < total:
+                on_chunk(step, stop, seconds)
             step, length = stop, int((stop - step) * CHUNK_SECONDS / seconds) + 1
 
             if step % every == 0 or step == total:
@@ -172,8 +238,7 @@ class _Training:
         if not self._start and (fresh := first.lineage.fresh) is not None:
             say(describe_graft(fresh))
 
-    def _claim(self, disk: int, machine: MachineSettings, stack: contextlib.ExitStack) -> None:
-        require_disk(self._writers[0].directory.path, disk)
+    def _claim(self, machine: MachineSettings, stack: contextlib.ExitStack) -> None:
         for writer in self._writers:
             writer.claim(stack)
             self._logbooks.append(Logbook(writer, dashboards.opened(writer, machine, stack)))

@@ -10,7 +10,7 @@ from helpers import assert_same, contents, train, trainer
 import arithjax
 from arithjax import ArithjaxError
 from arithjax.storage import snapshots
-from arithjax.training import capacity
+from arithjax.training.disk import disk_need
 
 
 def largest_file(folder):
@@ -150,5 +150,5 @@ def test_the_disk_estimate_covers_a_small_run(ar):
 
     # A finished run keeps one resume state, and one that trains up to three.
     most = size(ar.path) + 2 * size(ar.path / "resume")
-    estimate = capacity.disk_bytes(trainer("c2:ar,tiny"), ar.config, len(ar.steps))
+    estimate = sum(disk_need(trainer("c2:ar,tiny"), ar.config, start=0))
     assert most < estimate < 3 * most
