@@ -12,6 +12,7 @@ from matplotlib.ticker import LogLocator
 import arithjax
 from arithjax import studies
 from arithjax.papers.censoring import censored
+from arithjax.papers.checkpoints import keeping_what_is_read
 from arithjax.studies import Claim, Condition, Results, Shown, Study
 from arithjax.toolkit import new_figure, nth_line, seed_lines, step_axis
 
@@ -66,7 +67,7 @@ class GrokkingStudy(Study):
         analyses: dict[str, Any] = {name: {"step": "all"} for name in ("fourier", *LANDSCAPE)}
         analyses["learning_coefficient"]["chains"] = 2
         parts = "circuit", "landscape", "fractions", "decay", "race"
-        return [
+        runs = [
             condition(MAIN, "AdamW, decay 1", {}, *parts, **analyses),
             *(
                 condition(
@@ -83,6 +84,7 @@ class GrokkingStudy(Study):
                 for name, (label, own) in RUNNERS.items()
             ),
         ]
+        return keeping_what_is_read(runs)
 
     def claims(self, results: Results) -> Iterator[Claim]:
         last = results.configs[MAIN].total_steps

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from arithjax.papers.checkpoints import keeping_what_is_read
 from arithjax.studies import Claim, Condition, Results, Shown, Study, above
 
 SCHEMES = {name: f"{name} positions" for name in ("coupled", "abacus", "learned", "rotary")}
@@ -34,7 +35,8 @@ class LengthStudy(Study):
             return Condition(name, label, f"length:{scheme},{scale}", overrides, analyses=analyses)
 
         by_scheme = [condition(name, label, name, "ar") for name, label in SCHEMES.items()]
-        return [*by_scheme, condition("coupled_mdm", "coupled positions and MDM", "coupled", "mdm")]
+        mdm = condition("coupled_mdm", "coupled positions and MDM", "coupled", "mdm")
+        return keeping_what_is_read([*by_scheme, mdm])
 
     def claims(self, results: Results) -> Iterator[Claim]:
         trained = _trained_digits(results)

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithjax import Run
+from arithjax.papers.checkpoints import keeping_what_is_read
 from arithjax.studies import Claim, Condition, Results, Section, Shown, Study, above, below
 from arithjax.toolkit import (
     EACH_SEED,
@@ -188,10 +189,8 @@ class SequencesStudy(Study):
             preset = f"path_star:{objective},{scale}"
             found.append(Condition(objective, label, preset, {}, ("path_star",), analyses))
         label = "Addition, then subtraction"
-        return [
-            *found,
-            Condition("forgetting", label, f"forgetting:{scale}", parts=("forgetting",)),
-        ]
+        found.append(Condition("forgetting", label, f"forgetting:{scale}", parts=("forgetting",)))
+        return keeping_what_is_read(found)
 
     def claims(self, results: Results) -> Iterator[Claim]:
         if "scratchpads" in results.parts:

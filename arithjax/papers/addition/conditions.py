@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from arithjax.papers.addition import examples
+from arithjax.papers.checkpoints import keeping_what_is_read
 from arithjax.studies import Condition
 
 MAIN = {
@@ -131,4 +132,4 @@ def conditions(scale: str) -> list[Condition]:
     if not has_full_batch:
         left_out += ("minibatch",)
     kept = [replace(run, parts=tuple(p for p in run.parts if p not in left_out)) for run in runs]
-    return [run for run in kept if run.parts]
+    return keeping_what_is_read([run for run in kept if run.parts])

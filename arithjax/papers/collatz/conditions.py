@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from arithjax import Run
+from arithjax.papers.checkpoints import keeping_what_is_read
 from arithjax.studies import Condition
 
 BASES = (2, 3, 4, 6, 8, 9, 10, 12, 16, 18, 24, 27, 32, 36, 48)
@@ -84,7 +85,8 @@ def base_24_grafts(scale: str) -> dict[str, str]:
 
 
 def conditions(scale: str) -> list[Condition]:
-    return [*_interventions(SCALES[scale]), *_with_base_24_grafts(_sweeps(scale), scale)]
+    sweeps = _with_base_24_grafts(_sweeps(scale), scale)
+    return keeping_what_is_read([*_interventions(SCALES[scale]), *sweeps])
 
 
 def _size(run: Run, step: int) -> dict[str, Any]:
