@@ -68,7 +68,9 @@ class Report:
     def table(
         self, name: str, caption: str, rows: list[dict[str, Any]], *, folded: bool = False
     ) -> None:
-        table = pd.DataFrame(rows, dtype=object).fillna("")
+        table = pd.DataFrame(rows, dtype=object)
+        # In pandas 2, `fillna` would change the columns' dtypes, and warn.
+        table[table.isna()] = ""
         self.blocks.append({"kind": "table", "text": caption, "table": table, "folded": folded})
         self.files[f"tables/{name}.csv"] = tables.to_csv(table)
         self.files[f"tables/{name}.tex"] = tables.to_latex(table, caption)
