@@ -4,6 +4,7 @@ PYTHON_NEWER ?= $(firstword $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versio
 VENV ?= .venv
 H100 = .venv-h100
 NEWEST = .venv-newest
+LOWEST = .venv-lowest
 LENS3 = .venv-lens3
 BIN = $(VENV)/bin
 INSTALL = python -m pip install --quiet --no-compile
@@ -13,8 +14,19 @@ QUICK = -m "not slow and not long and not peers and not h100"
 ON_JAX = $(addprefix tests/,ensemble objectives/test_objectives.py storage/test_format.py training/test_step.py \
 	models/test_functions.py models/test_gradients.py models/test_kernels.py models/test_transformer.py \
 	models/test_parts.py::test_it_keeps_the_kernels test_backend.py test_programs.py test_randomness.py test_run.py)
+# A few tests that call into each dependency.
+EACH_LIBRARY = $(addprefix tests/,test_backend.py test_compilation_cache.py test_sweeps.py \
+	test_optimizers.py::test_muon_differs_from_float32_by_the_rounding_of_its_precision \
+	test_export.py::test_safetensors_hold_one_seeds_weights_and_config \
+	test_cli.py::test_a_sloppy_command_trains_the_same_run \
+	test_comparison.py::test_shared_seeds_are_paired_and_others_get_welchs_test \
+	analysis/test_arrays.py analysis/test_statistics.py reporting/test_report.py reporting/test_saved.py \
+	storage/test_format.py::test_a_format_1_run_resumes_as_its_release_did \
+	training/test_runs.py::test_tensorboard_gets_the_metrics \
+	studies/test_studies.py::test_a_users_study_has_sections_and_is_rebuilt_from_its_tables \
+	training/test_metrics.py::test_wandb_gets_the_log_offline)
 
-.PHONY: install install-cuda demo test test-all test-long test-matrix test-lens3 test-newest test-h100 lint docs gpu-check h100
+.PHONY: install install-cuda demo test test-all test-long test-matrix test-lens3 test-lowest test-newest test-h100 lint docs gpu-check h100
 
 install: $(VENV)/.core
 
@@ -27,7 +39,7 @@ test: lint
 	$(BIN)/$(PYTEST) $(QUICK)
 
 # XLA's GPU compiler is built for Linux alone.
-test-all: test docs test-long test-lens3 test-newest $(if $(filter Linux,$(shell uname)),test-h100)
+test-all: test docs test-long test-lens3 test-lowest test-newest $(if $(filter Linux,$(shell uname)),test-h100)
 
 test-long: $(VENV)/.peers
 	$(BIN)/$(PYTEST) -m "(slow or long or peers) and not matrix"
@@ -37,6 +49,9 @@ test-matrix: $(VENV)/.dev
 
 test-lens3: $(LENS3)/.ready
 	$(LENS3)/bin/$(PYTEST) -m lens
+
+test-lowest: $(LOWEST)/.ready
+	$(LOWEST)/bin/$(PYTEST) $(EACH_LIBRARY)
 
 test-newest: $(NEWEST)/.ready
 	$(NEWEST)/bin/$(PYTEST) $(QUICK) $(ON_JAX)
@@ -93,6 +108,13 @@ $(LENS3)/.ready: $(VENV)/.peers
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
 		> "$$(echo $(LENS3)/lib/*/site-packages)/borrowed.pth"
 	$(LENS3)/bin/$(INSTALL) 'transformer-lens>=3.9,<4'
+	touch $@
+
+# Each floor in pyproject.toml becomes a pin. The tests' own tools stay at their newest.
+$(LOWEST)/.ready: pyproject.toml
+	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python tests/floors.py > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/$(INSTALL) --constraint $(LOWEST)/floors.txt --editable '.[dev]'
 	touch $@
 
 # Nothing is pinned here: this is what a new user gets.
