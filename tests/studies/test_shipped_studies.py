@@ -12,6 +12,7 @@ import arithjax
 from arithjax.config import make_config, resolve
 from arithjax.papers.addition import claims as addition_claims
 from arithjax.papers.addition import nearness, readings, recipes, retraining
+from arithjax.papers.addition.conditions import READINGS_CONDITIONS
 from arithjax.papers.collatz import conditions as collatz_conditions
 from arithjax.papers.collatz.measures import speedup
 from arithjax.papers.grokking import GrokkingStudy
@@ -196,7 +197,7 @@ def test_only_the_paper_scales_main_and_retrained_runs_have_a_full_batch(scale):
         config = resolve(make_config(one.config(), {"init.run": one.source}))
         is_full = scale == "paper" and not one.name.endswith(("_minibatch", "_sequence"))
         assert config.batch_size == (1600 if is_full else 64), one.name
-        if scale == "paper":
+        if scale == "paper" and one.name in READINGS_CONDITIONS:
             saved = {step / config.steps_per_epoch for step in checkpoint_steps(config)}
             assert saved >= {500, 1000, 2000, 5000}, one.name
 
