@@ -189,7 +189,7 @@ def _with_held_checkpoints(config: Config, path: Path) -> Config:
     directory = RunDirectory(path)
     if not directory.exists:
         return config
-    schedule = build(CheckpointConfig, directory.description()["config"]["checkpoint"])
+    schedule = build(CheckpointConfig, directory.description()["config"].get("checkpoint", {}))
     wanted = directory.resolve_data(config)
     held = dataclasses.replace(wanted, checkpoint=schedule)
     if checkpoint_steps(held) >= checkpoint_steps(wanted):
