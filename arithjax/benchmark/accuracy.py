@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from arithjax import backend, host
+from arithjax.benchmark.workloads import WORKLOADS
 from arithjax.config import Config, preset, resolve
 from arithjax.models.functions import Params
 from arithjax.models.network import BoundModel
@@ -33,18 +34,27 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "circuits": ("c2:ar", _MINIBATCH | {"model.n_layers": 2}),
     "collatz": ("collatz:scratch", {"model.n_layers": 1}),
 }
+# These workloads are checked too.
+LONG_CASES = ("shape_l", "padded_mdm")
 
 
 def check_kernels(scale: str, precisions: Iterable[str]) -> list[dict[str, Any]]:
     def check(name: str) -> list[dict[str, Any]]:
-        spec, overrides = CASES[name]
-        found = errors(resolve(preset(f"{spec},{scale}", overrides)), precisions)
+        found = errors(_config_of(name, scale), precisions)
         return [{"case": name} | row for row in found]
 
     backend.initialize()
     # Nearly all of the time is compiling, which threads share out.
     with ThreadPoolExecutor(host.cpu_count()) as pool:
-        return [row for rows in pool.map(check, CASES) for row in rows]
+        return [row for rows in pool.map(check, [*CASES, *LONG_CASES]) for row in rows]
+
+
+def _config_of(case: str, scale: str) -> Config:
+    if case in LONG_CASES:
+        workload = WORKLOADS[case]
+        return workload.config(workload.checked_scale(scale), "float32")
+    spec, overrides = CASES[case]
+    return resolve(preset(f"{spec},{scale}", overrides))
 
 
 def errors(

@@ -21,13 +21,13 @@ from arithjax import backend
 from arithjax.benchmark import accuracy, contest, ours
 from arithjax.benchmark.suite import ACCELERATOR_STEPS
 from arithjax.benchmark.workers import in_worker
-from arithjax.benchmark.workloads import WORKLOADS
+from arithjax.benchmark.workloads import SHAPES, WORKLOADS
 from arithjax.config import preset, resolve
 from arithjax.config.fields import bounded
 from arithjax.config.groups import PrecisionName
 from arithjax.errors import ArithjaxError, InputError, Interrupted
 from arithjax.randomness import Purpose, key_for
-from arithjax.run import train
+from arithjax.run import load, train
 from arithjax.storage import RunDirectory, files, outputs
 from arithjax.toolkit.analyzing import analyze
 from arithjax.training import capacity
@@ -42,6 +42,13 @@ _RACES: dict[str, dict[str, Any]] = {
     "ar_full": {},
     "mdm_full": {},
     "collatz": {"model.n_layers": 1},
+    "shape_l": {},
+}
+_LONG_RUN = {"train.steps": 40, "eval": {"every": 40, "size": 64}, "checkpoint.per_decade": 0}
+# For each costly analysis: its main metric, and its options in a rehearsal.
+_COSTLY: dict[str, tuple[str, dict[str, Any]]] = {
+    "sharpness": ("sharpness", {"size": 16}),
+    "interchange": ("interchange_accuracy", {"iterations": 2, "dimensions": (1,), "size": 200}),
 }
 
 
@@ -79,10 +86,10 @@ def check_machine(settings: Settings) -> None:
 
     def race(name: str) -> list[dict[str, Any]]:
         workload = WORKLOADS[name]
-        overrides = (workload.overrides or {}) | _RACES[name]
-        config = workload._replace(overrides=overrides).config(scale, precisions[-1])
+        own_scale = workload.checked_scale(scale)
+        config = workload.config(own_scale, precisions[-1], changes=_RACES[name])
         steps = _REHEARSAL_STEPS if machine["platform"] == "cpu" else ACCELERATOR_STEPS
-        entries = contest.entries(config, machine["platform"], steps, peers=peers, thorough=False)
+        entries = contest.entries(config, machine["platform"], steps, peers=peers, lineup="check")
         found: list[dict[str, Any]] = []
         for result in contest.compete(list(entries), _ROUNDS, exclusive=True):
             facts = {"seeds": len(config.seeds), "precision": precisions[-1], **_RACES[name]}
@@ -91,7 +98,8 @@ def check_machine(settings: Settings) -> None:
         return [*found, {"times as fast as": contest.ratios(found)}]
 
     peers = not settings.no_peers and contest.has_torch()
-    with _time_limit(settings.seconds):
+    with tempfile.TemporaryDirectory() as folder, _time_limit(settings.seconds):
+        workdir = Path(folder) / "run"
         machine, precisions = in_worker(_machine)
         scale = settings.scale or ("tiny" if machine["platform"] == "cpu" else "paper")
         record("machine", machine | {"scale": scale, "precisions": precisions})
@@ -105,8 +113,10 @@ def check_machine(settings: Settings) -> None:
                 "--no-peers (make gpu-check FLAGS=--no-peers)."
             )
         stage("kernels", in_worker, accuracy.check_kernels, scale, precisions)
-        stage("run", in_worker, _stop_and_resume, scale, precisions[-1])
+        stage("run", in_worker, _stop_and_resume, scale, precisions[-1], workdir)
+        stage("analyses", in_worker, _analyze_costly, scale, workdir)
         stage("streaming", in_worker, _stream, precisions[-1])
+        stage("long", in_worker, _train_long, scale, precisions[-1])
         for name in _RACES:
             stage(name, race, name)
         record("finished", True)
@@ -147,34 +157,34 @@ def _machine() -> tuple[dict[str, Any], list[PrecisionName]]:
     return ours.describe_machine(precisions[-1]), precisions
 
 
-def _stop_and_resume(scale: str, precision: str) -> list[dict[str, Any]]:
+def _stop_and_resume(scale: str, precision: str, workdir: Path) -> list[dict[str, Any]]:
     """The main job, shortened: stopped by SIGTERM after its first evaluation, and then resumed."""
     steps = _STEPS[scale]
     config = preset(
         f"c2:mdm,{scale}",
         {"train.precision": precision, "train.steps": steps, "eval.every": steps // 8},
     )
-    with tempfile.TemporaryDirectory() as folder:
-        directory, began = RunDirectory(Path(folder) / "run"), time.monotonic()
+    directory = RunDirectory(workdir)
+    began = time.monotonic()
 
-        def stop_soon() -> None:
-            while not (directory.metrics.table()["step"] > 0).any():
-                time.sleep(0.005)
-            os.kill(os.getpid(), signal.SIGTERM)
+    def stop_soon() -> None:
+        while not (directory.metrics.table()["step"] > 0).any():
+            time.sleep(0.005)
+        os.kill(os.getpid(), signal.SIGTERM)
 
-        threading.Thread(target=stop_soon, daemon=True).start()
-        with contextlib.suppress(Interrupted):
-            train(config, directory.path, progress=False)
-        stopped_at = directory.resume.steps[-1]
-        run = train(config, directory.path, progress=False)
-        seconds, log = time.monotonic() - began, run.metrics
-        loss = log[log["metric"] == "loss"].groupby("step")["value"].mean()
-        analysed = [analyze(run, "accuracy", decoders="random", size=700), analyze(run, "geometry")]
-        whole = (
-            all(map(directory.checkpoints.is_intact, run.steps))
-            and directory.gap(log, run.config, steps) is None
-        )
-        passed = stopped_at < steps and whole and not run.diverged and loss.iloc[-1] < loss.iloc[0]
+    threading.Thread(target=stop_soon, daemon=True).start()
+    with contextlib.suppress(Interrupted):
+        train(config, directory.path, progress=False)
+    stopped_at = directory.resume.steps[-1]
+    run = train(config, directory.path, progress=False)
+    seconds, log = time.monotonic() - began, run.metrics
+    loss = log[log["metric"] == "loss"].groupby("step")["value"].mean()
+    analysed = [analyze(run, "accuracy", decoders="random", size=700), analyze(run, "geometry")]
+    whole = (
+        all(map(directory.checkpoints.is_intact, run.steps))
+        and directory.gap(log, run.config, steps) is None
+    )
+    passed = stopped_at < steps and whole and not run.diverged and loss.iloc[-1] < loss.iloc[0]
     return [
         {
             "seeds": len(run.seeds),
@@ -192,6 +202,48 @@ def _stop_and_resume(scale: str, precision: str) -> list[dict[str, Any]]:
             ),
         }
     ]
+
+
+def _analyze_costly(scale: str, workdir: Path) -> list[dict[str, Any]]:
+    """The costly analyses of the main job's run, which must give every seed a number."""
+    run = load(workdir)
+    rows = []
+    for name, (metric, brief_options) in _COSTLY.items():
+        began = time.monotonic()
+        table = analyze(run, name, **(brief_options if scale == "tiny" else {}))
+        found = table[table["metric"] == metric]
+        is_whole = set(found["seed"]) == set(run.seeds) and np.isfinite(found["value"]).all()
+        rows.append(
+            {
+                "analysis": name,
+                "seeds with a number": found["seed"].nunique(),
+                "seconds, with compiling": time.monotonic() - began,
+                "passed": bool(is_whole),
+            }
+        )
+    return rows
+
+
+def _train_long(scale: str, precision: str) -> list[dict[str, Any]]:
+    """A short run of each objective at shape L, whose held-out loss must fall."""
+    rows = []
+    for objective in "ar", "mdm":
+        workload = SHAPES["l"].workload(objective, _REHEARSAL_STEPS)
+        config = workload.config(workload.checked_scale(scale), precision, changes=_LONG_RUN)
+        began = time.monotonic()
+        with tempfile.TemporaryDirectory() as folder:
+            log = train(config, folder, progress=False).metrics
+        loss = log.query("metric == 'held_out_loss'").groupby("step")["value"].mean()
+        rows.append(
+            {
+                "objective": objective,
+                "seconds, with compiling": time.monotonic() - began,
+                "first held-out loss": loss.iloc[0],
+                "last held-out loss": loss.iloc[-1],
+                "passed": bool(loss.iloc[-1] < loss.iloc[0]),
+            }
+        )
+    return rows
 
 
 def _stream(precision: str) -> list[dict[str, Any]]:

@@ -5,10 +5,11 @@ import dataclasses
 import functools
 import importlib.util
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from arithjax import host, lens
 from arithjax.benchmark import ours
+from arithjax.benchmark.long_task import LongTask
 from arithjax.benchmark.own_mlp import OwnMlp
 from arithjax.benchmark.workers import Contender, Setup
 from arithjax.config.schema import Config
@@ -16,6 +17,10 @@ from arithjax.errors import ArithjaxError
 from arithjax.models.transformer import Transformer
 
 TUNED, FLAX = "arithjax", "arithjax, Flax model"
+BEST_PEER = "the best peer, one seed at a time"
+# Every lineup has arithjax as it ships, and eager plain PyTorch. "brief" runs that peer as a
+# process a core too, "check" adds a `torch.func.vmap` ensemble, and "full" has all.
+Lineup = Literal["full", "check", "brief"]
 # The Flax model takes a minute for an epoch of 30 seeds on a CPU, so its rounds are shorter.
 _SLOW_SHARE = 5
 # Choices that only a card can settle.
@@ -40,9 +45,10 @@ def has_torch() -> bool:
 
 
 def entries(
-    config: Config, platform: str, steps: int, *, peers: bool, thorough: bool = True
+    config: Config, platform: str, steps: int, *, peers: bool, lineup: Lineup = "full"
 ) -> Iterator[Entry]:
-    """Unless `thorough`, only arithjax as it ships and a plain PyTorch peer of each group."""
+    """The contenders of `lineup` that can train `config` on `platform`."""
+    thorough = lineup == "full"
     seeds = len(config.seeds)
     slow_steps = max(steps // _SLOW_SHARE, 1) if platform == "cpu" else steps
     yield Entry(TUNED, TUNED, [_ours(config)], seeds, steps)
@@ -65,40 +71,52 @@ def entries(
         setup = functools.partial(ours.setup, config, forms="cpu")
         yield Entry(f"{TUNED}, a CPU's kernels", "a CPU's kernels", [setup], seeds, steps)
     if peers and platform != "tpu":
-        yield from _peer_entries(usual, platform, steps, slow_steps, thorough=thorough)
+        yield from _peer_entries(usual, platform, steps, slow_steps, lineup)
+
+
+def process_counts(platform: str) -> list[int]:
+    """A peer runs as one process, and on a CPU also as a process a core."""
+    return sorted({1, host.cpu_count()}) if platform == "cpu" else [1]
 
 
 def _peer_entries(
-    config: Config, platform: str, steps: int, slow_steps: int, *, thorough: bool
+    config: Config, platform: str, steps: int, slow_steps: int, lineup: Lineup
 ) -> Iterator[Entry]:
+    thorough = lineup == "full"
     seeds = len(config.seeds)
     cores, graphed = host.cpu_count(), platform == "gpu"
     two_stacks = getattr(config.model, "architecture", None) == "encoder_decoder"
     kinds = {"plain": "nn.Transformer" if two_stacks else "plain PyTorch"}
-    if thorough and not two_stacks and lens.version():
-        # On a GPU, its hooks may keep it out of a graph; and it cannot share a loop's weights.
-        is_hampered = graphed or getattr(config.model, "loops", 1) > 1
+    is_long = isinstance(config.task, LongTask)
+    is_padded = getattr(config.task, "shortest_prompt", None) is not None
+    if thorough and not two_stacks and not is_padded and lens.version():
+        # On a GPU, its hooks may keep it out of a graph. It cannot share a loop's weights, and it
+        # keeps all of a long sequence's attention scores.
+        is_hampered = graphed or is_long or getattr(config.model, "loops", 1) > 1
         kinds = {"transformer_lens": "TransformerLens"} | (kinds if is_hampered else {})
     for compiled in (False, True) if thorough else (False,):
         how = (", torch.compile" if compiled else "") + (", CUDA graph" if graphed else "")
         peer = functools.partial(_peer, config, compiled=compiled, graphed=graphed)
         for kind, label in kinds.items():
-            for processes in sorted({1, cores if platform == "cpu" and thorough else 1}):
+            for processes in [1] if lineup == "check" else process_counts(platform):
                 setups: list[Setup] = [
                     functools.partial(peer, kind, threads=cores // processes)
                 ] * processes
                 name = label + how + (", a process a core" if processes > 1 else "")
-                yield Entry(name, "the best peer, one seed at a time", setups, processes, steps)
-        if graphed or not compiled:
+                yield Entry(name, BEST_PEER, setups, processes, steps)
+        if lineup != "brief" and (graphed or not compiled):
             setup = functools.partial(peer, "vmap", threads=cores)
             yield Entry(
                 f"torch.func.vmap{how}", "a torch.func.vmap ensemble", [setup], seeds, slow_steps
             )
 
 
-def compete(listed: list[Entry], rounds: int, *, exclusive: bool) -> Iterator[dict[str, Any]]:
+def compete(
+    listed: list[Entry], rounds: int, *, exclusive: bool, warm_up: bool = True
+) -> Iterator[dict[str, Any]]:
     """A result for each entry. Rounds interleave, so that a drifting machine slows all alike,
-    unless the device is `exclusive` to one process at a time."""
+    unless the device is `exclusive` to one process at a time. Without `warm_up`, only the first
+    step goes untimed."""
     for heat in [[entry] for entry in listed] if exclusive else [listed]:
         with contextlib.ExitStack() as stack:
             started = []
@@ -107,7 +125,8 @@ def compete(listed: list[Entry], rounds: int, *, exclusive: bool) -> Iterator[di
                     contender = stack.enter_context(
                         contextlib.closing(Contender(entry.name, *entry[2:]))
                     )
-                    contender.warm_up()
+                    if warm_up:
+                        contender.warm_up()
                     started.append((entry, contender))
                 except ArithjaxError as error:
                     # A machine may lack what one peer needs, such as a C++ compiler.

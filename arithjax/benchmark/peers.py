@@ -4,7 +4,7 @@ import functools
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ from arithjax.models.layout import Layout, Seq2Seq
 from arithjax.models.transformer import Transformer
 from arithjax.optimizers import AdamW
 from arithjax.tasks.split import Split
-from arithjax.tasks.tokens import MASK, PAD
+from arithjax.tasks.tokens import MASK, PAD, Problems
 
 Kind = Literal["transformer_lens", "plain", "vmap"]
 # Of a model, and rows of its prompts, its input tokens and their targets.
@@ -38,23 +38,27 @@ _FROZEN = {
 _GRAPH_WARM_UP = 3
 
 
+class Tensors(NamedTuple):
+    """Problems as a `Loss` takes them."""
+
+    prompt: torch.Tensor
+    tokens: torch.Tensor
+    targets: torch.Tensor
+
+
 def setup(
     config: Config, kind: Kind, *, compiled: bool, graphed: bool, threads: int
 ) -> Callable[[int], None]:
     """One seed; or for "vmap", all seeds as a `torch.func` ensemble. A frozen part takes no
     gradient, but is computed every step."""
-    warnings.simplefilter("ignore")
-    jax.config.update("jax_platforms", "cpu")
-    torch.set_num_threads(threads)
-    torch.set_float32_matmul_precision("high" if config.train.precision == "tf32" else "highest")
-    device, settings = "cuda" if torch.cuda.is_available() else "cpu", config.optimizer
+    device = configure(config, threads)
+    settings = config.optimizer
     if graphed and device == "cpu":
         raise InputError(f"PyTorch {torch.__version__} sees no GPU: install a CUDA build.")
     assert isinstance(settings, AdamW)
     layout = config.model.layout(config.task.token_spec, config.objective.causal)
-    problems = jax.device_put(Split(config.task, config.data).fixed_sets((0,)).take(0))
-    arrays = problems.prompt, layout.tokens(*problems), layout.targets(*problems)
-    rows = [torch.tensor(np.array(x), dtype=torch.long, device=device) for x in arrays]
+    problems = Split(config.task, config.data).fixed_sets((0,)).take(0)
+    rows = as_tensors(layout, problems, device)
 
     seeds = (len(config.seeds),) if kind == "vmap" else ()
     models = [build(config, kind, device) for _ in range(seeds[0] if seeds else 1)]
@@ -104,6 +108,21 @@ def setup(
     return train
 
 
+def configure(config: Config, threads: int) -> str:
+    """Sets this process up for a peer, and returns the peer's device."""
+    warnings.simplefilter("ignore")
+    jax.config.update("jax_platforms", "cpu")
+    torch.set_num_threads(threads)
+    torch.set_float32_matmul_precision("high" if config.train.precision == "tf32" else "highest")
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def as_tensors(layout: Layout, problems: Problems, device: str) -> Tensors:
+    problems = jax.device_put(problems)
+    arrays = problems.prompt, layout.tokens(*problems), layout.targets(*problems)
+    return Tensors(*(torch.tensor(np.array(x), dtype=torch.long, device=device) for x in arrays))
+
+
 def build(config: Config, kind: Kind, device: str) -> nn.Module:
     model = config.model
     assert isinstance(model, Transformer)
@@ -122,6 +141,7 @@ def build(config: Config, kind: Kind, device: str) -> nn.Module:
 
 
 def loss(layout: Layout) -> Loss:
+    """Logits are indexed from the end, since a model may leave out those of the prompt."""
     first, length, vocabulary = (
         layout.first_prediction,
         layout.spec.answer_length,
@@ -135,7 +155,7 @@ def loss(layout: Layout) -> Loss:
         )
 
     def next_token(model: Any, prompt: Any, tokens: Any, targets: Any) -> torch.Tensor:
-        logits = model(tokens[:, : targets.shape[1]])[:, first:].float()
+        logits = model(tokens[:, : targets.shape[1]])[:, first - targets.shape[1] :].float()
         return functional.cross_entropy(logits.flatten(0, 1), targets[:, first:].flatten())
 
     def masked_diffusion(model: Any, prompt: Any, tokens: Any, targets: Any) -> torch.Tensor:
@@ -147,7 +167,10 @@ def loss(layout: Layout) -> Loss:
             answer.masked_fill(masked, vocabulary[MASK]),
             tokens[:, first + length :],
         ]
-        logits = model(torch.cat(noised, 1))[:, first : first + length].float()
+        inputs = [torch.cat(noised, 1)]
+        if layout.spec.hides_padding:
+            inputs.append((prompt == vocabulary[PAD]).sum(1))
+        logits = model(*inputs)[:, first - tokens.shape[1] :][:, :length].float()
         losses = functional.cross_entropy(logits.flatten(0, 1), answer.flatten(), reduction="none")
         return (losses.view_as(answer) * masked / count).sum() / len(answer)
 

@@ -33,13 +33,14 @@ class Block(nn.Module):
         needs_mask = vmapped and not layout.causal
         self.register_buffer("mask", torch.zeros(1, 1) if needs_mask else None, persistent=False)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, key_mask: torch.Tensor | None) -> torch.Tensor:
         projected = self.attention_in(self.attention_norm(x)).unflatten(2, (3, self.heads, -1))
         query, key, value = projected.permute(2, 0, 3, 1, 4)
         if self.rotary:
             query, key = self._rotate(query), self._rotate(key)
+        mask = self.mask if key_mask is None else key_mask
         mixed = functional.scaled_dot_product_attention(
-            query, key, value, self.mask, is_causal=self.causal
+            query, key, value, mask, is_causal=self.causal
         )
         x = x + self.attention_out(mixed.transpose(1, 2).flatten(2))
         hidden = self.mlp_in(self.mlp_norm(x))
@@ -54,7 +55,8 @@ class Block(nn.Module):
 
 
 class SingleStack(nn.Module):
-    """With pre-norm or none, and learned or rotary positions."""
+    """A stack with pre-norm or none, and learned or rotary positions. It gives the logits from the
+    first position that predicts the answer on, since no loss reads earlier ones."""
 
     def __init__(self, model: Transformer, layout: Layout, *, vmapped: bool) -> None:
         super().__init__()
@@ -63,17 +65,26 @@ class SingleStack(nn.Module):
             nn.Embedding(layout.length, model.d_model) if model.positions == "learned" else None
         )
         blocks = [Block(model, layout, vmapped=vmapped) for _ in range(model.n_layers)]
-        self.blocks = nn.Sequential(*blocks)
+        self.blocks = nn.ModuleList(blocks)
+        self.first_prediction = layout.first_prediction
         self.loops = model.loops
         self.final_norm, self.unembed = _norm(model), nn.Linear(model.d_model, layout.vocab_size)
 
-    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+    def forward(self, tokens: torch.Tensor, padding: torch.Tensor | None = None) -> torch.Tensor:
+        """`padding` counts the tokens on each row's left that a bidirectional model must skip."""
         x = self.tokens(tokens)
-        if self.positions is not None:
+        key_mask = None
+        if padding is not None:
+            indices = torch.arange(tokens.shape[1], device=tokens.device) - padding[:, None]
+            key_mask = torch.where(indices < 0, -torch.inf, 0.0)[:, None, None]
+            assert self.positions is not None
+            x = x + self.positions(indices.clamp(min=0))
+        elif self.positions is not None:
             x = x + self.positions.weight[: tokens.shape[1]]
         for _ in range(self.loops):
-            x = self.blocks(x)
-        return self.unembed(self.final_norm(x))
+            for block in self.blocks:
+                x = block(x, key_mask)
+        return self.unembed(self.final_norm(x[:, self.first_prediction :]))
 
 
 class EncoderDecoder(nn.Module):

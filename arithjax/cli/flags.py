@@ -176,6 +176,7 @@ def _benchmark_flags(parser: Parser) -> None:
     parser.flag("--scale", "tiny, to try the benchmark out")
     parser.flag("--precision", "float32 (the default), tf32 or bfloat16", default="float32")
     parser.flag("--no-peers", "leave PyTorch out", action="store_true")
+    parser.flag("--brief", "time each step only beside eager plain PyTorch", action="store_true")
     parser.flag("--target", "h100: compile for that card without one, and estimate")
     parser.flag(
         "--dump", "with --target and one workload, write the optimized HLO here", metavar="FILE"

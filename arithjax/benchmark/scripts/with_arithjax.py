@@ -5,9 +5,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import arithjax
+from arithjax.benchmark.scripts.timing import repeated
 
 
 def first_result(spec: str) -> dict[str, Any]:
@@ -53,6 +55,47 @@ def calls(spec: str) -> dict[str, float]:
         run = timed("train, two layers", train, deeper, f"{folder}/second", progress=False)
         timed("accuracy, two layers", arithjax.analyze, run, "accuracy")
     return seconds | {"all": sum(seconds.values())}
+
+
+def long_start(settings: str, spec: str) -> dict[str, Any]:
+    """Trains a `LongTask`. `settings` is the preset's overrides, as JSON."""
+    from arithjax.benchmark.long_task import LongTask
+    from arithjax.benchmark.workers import peak_bytes
+
+    # A class of this script's is a user's, and so gets none of a shipped task's caches.
+    class OwnTask(LongTask):
+        name = "own_task"
+
+    overrides = json.loads(settings)
+    overrides["task"]["name"] = OwnTask.name
+    with tempfile.TemporaryDirectory() as folder:
+        arithjax.train(arithjax.preset(spec, overrides), folder, progress=False)
+    return {"peak_bytes": peak_bytes()}
+
+
+def ablated_predict(folder: str) -> dict[str, Any]:
+    # The run's task is defined there.
+    import arithjax.benchmark.long_task
+
+    run, job = _opened(folder)
+    ablate_head = arithjax.edits.ablate_head
+
+    def predict() -> Any:
+        return run.predict(job["problem"], edits=ablate_head(0, "layer_0.head_output"))
+
+    seconds, answers = repeated(predict, job["calls"])
+    return {"seconds": seconds, "value": answers[:, 0].tolist()}
+
+
+def activations(folder: str) -> dict[str, Any]:
+    run, job = _opened(folder)
+    seconds, found = repeated(lambda: run.activations(job["problem"]), job["calls"])
+    return {"seconds": seconds, "value": found["layer_0.post_mlp"][:, 0].tolist()}
+
+
+def _opened(folder: str) -> tuple[Any, dict[str, Any]]:
+    """The run and the job that `repeats` has prepared in `folder`."""
+    return arithjax.load(Path(folder, "run")), json.loads(Path(folder, "job.json").read_text())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """python -m arithjax.benchmark.scripts.with_lens JOB FOLDER
 
-The same work in TransformerLens, a seed at a time. FOLDER has what `waits` has prepared.
+The same work in TransformerLens, a seed at a time. FOLDER has what `waits` or `repeats` prepared.
 """
 
 import json
@@ -15,6 +15,8 @@ from torch.nn import functional
 from transformer_lens.patching import get_act_patch_attn_head_out_by_pos
 
 from arithjax import lens
+from arithjax.benchmark.scripts import cached_lens
+from arithjax.benchmark.scripts.timing import repeated
 
 
 def first_result(job: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -37,7 +39,7 @@ def first_result(job: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def patching(job: dict[str, Any], folder: Path) -> dict[str, Any]:
     model, seconds = lens.build(job["settings"]), []
-    states = [dict(np.load(folder / f"{seed}.npz")) for seed in range(len(job["training_sets"]))]
+    states = _states(folder, len(job["training_sets"]))
     for _ in range(2):
         began, gains = time.perf_counter(), []
         for state in states:
@@ -45,6 +47,61 @@ def patching(job: dict[str, Any], folder: Path) -> dict[str, Any]:
             gains += _gains(model, job)
         seconds.append(time.perf_counter() - began)
     return {"seconds": seconds, "gains": gains}
+
+
+def ablated_predict(job: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Greedy generation with a cache of keys and values, under a hook that zeroes one head."""
+    sequences = torch.tensor(job["decoded_sequences"])
+    prompt = sequences[:1, : job["answer_start"]]
+    models = []
+    for state in _states(folder, len(sequences)):
+        # Our decoder never emits a token that no answer can hold.
+        allowed = np.isin(np.arange(len(state["unembed.b_U"])), job["answer_alphabet"])
+        state["unembed.b_U"][~allowed] = -np.inf
+        models.append(cached_lens.build(job["settings"], state))
+
+    def ablate(mixed: torch.Tensor, hook: Any) -> torch.Tensor:
+        mixed[:, :, 0] = 0
+        return mixed
+
+    def answer_of(model: Any) -> str:
+        with torch.inference_mode(), model.hooks([("blocks.0.attn.hook_z", ablate)]):
+            tokens = model.generate(
+                prompt,
+                max_new_tokens=job["answer_length"],
+                stop_at_eos=False,
+                do_sample=False,
+                use_past_kv_cache=True,
+                return_type="tokens",
+                verbose=False,
+            )
+        answer = tokens[0, job["answer_start"] :].tolist()
+        return " ".join(job["token_names"][token] for token in answer)
+
+    seconds, answers = repeated(lambda: list(map(answer_of, models)), job["calls"])
+    return {"seconds": seconds, "value": answers}
+
+
+def activations(job: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Each seed has a model of its own, so that no call waits for weights to be loaded."""
+    sequences = torch.tensor(job["decoded_sequences"])
+    models = []
+    for state in _states(folder, len(sequences)):
+        models.append(lens.build(job["settings"]).eval())
+        lens.load(models[-1], state)
+
+    def caches() -> list[Any]:
+        pairs = zip(models, sequences, strict=True)
+        with torch.inference_mode():
+            return [model.run_with_cache(tokens[None])[1] for model, tokens in pairs]
+
+    seconds, found = repeated(caches, job["calls"])
+    streams = [cache["blocks.0.hook_resid_post"][0].tolist() for cache in found]
+    return {"seconds": seconds, "value": streams}
+
+
+def _states(folder: Path, seeds: int) -> list[lens.State]:
+    return [dict(np.load(folder / f"{seed}.npz")) for seed in range(seeds)]
 
 
 def _gains(model: Any, job: dict[str, Any]) -> list[float]:
