@@ -54,18 +54,18 @@ def setup(config: Config, threads: int) -> Callable[[int], None]:
 def scores(
     model: nn.Module, layout: Layout, tokens: torch.Tensor, chunk_size: int, *, with_loss: bool
 ) -> Scores:
-    """The accuracy and the loss come from one pass over the true answers."""
+    """The accuracy and the loss come from one pass over the true answers. The loss also counts the
+    closing <eos>, as ours does."""
     length = layout.spec.answer_length
-    end = layout.first_prediction + length
     solved = []
     losses = []
     with torch.inference_mode():
         for chunk in tokens.split(chunk_size):
-            logits = model(chunk[:, :end])[:, -length:].float()
-            answer = chunk[:, end + 1 - length : end + 1]
-            solved.append((logits.argmax(2) == answer).all(1))
+            logits = model(chunk[:, :-1]).float()
+            targets = chunk[:, layout.first_prediction + 1 :]
+            solved.append((logits.argmax(2) == targets)[:, :length].all(1))
             if with_loss:
                 flat = logits.flatten(0, 1)
-                losses.append(functional.cross_entropy(flat, answer.flatten(), reduction="none"))
+                losses.append(functional.cross_entropy(flat, targets.flatten(), reduction="none"))
         accuracy = torch.cat(solved).float().mean().item()
         return Scores(accuracy, torch.cat(losses).mean().item() if with_loss else None)
