@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import enum
 import functools
-import hashlib
 import math
 import numbers
 import random
@@ -20,6 +19,7 @@ from arithjax.config.components import Component
 from arithjax.config.groups import DataConfig
 from arithjax.errors import InputError
 from arithjax.tasks import spelling
+from arithjax.tasks.digesting import digest_of_repr
 from arithjax.tasks.files import ProblemFile
 from arithjax.tasks.sampling import TaskSource
 from arithjax.tasks.scratchpads import Scratchpads
@@ -118,7 +118,7 @@ class TokenTask(Component):
         facts = self._digested()
         if self.use_scratchpad:
             facts = facts, self._measured_scratchpads
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
+        return digest_of_repr(facts)
 
     def encode(self, problems: Sequence[Problem]) -> Problems:
         return self.with_scratchpads(self.encode_plain(problems), problems)

@@ -69,7 +69,8 @@ class PoolSource:
     ) -> None:
         possible = distribution.weights > 0
         self.held_out, self._data, self._note = held_out, data, note
-        self._candidates, self._weights = candidates.take(possible), distribution.weights[possible]
+        self._candidates = candidates if possible.all() else candidates.take(possible)
+        self._weights = distribution.weights[possible]
         self._strata = None
         if distribution.strata is not None and data.split != "independent":
             self._strata = distribution.strata[possible]
@@ -147,4 +148,5 @@ def require_held_out(data: DataConfig, distinct: int, task: str, note: str = "")
 
 
 def _take(problems: Problems, index: jax.Array) -> Problems:
-    return Problems(*map(jnp.asarray, problems)).take(index)
+    """A pool may hold its tokens in a smaller type than the int32 that it gives."""
+    return Problems(*(jnp.asarray(part)[index].astype(jnp.int32) for part in problems))

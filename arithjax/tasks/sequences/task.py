@@ -17,6 +17,7 @@ from arithjax.tasks.base import Features, Likelihood, Role, TokenTask, roles_by_
 from arithjax.tasks.files import ProblemFile
 from arithjax.tasks.sampling import Distribution, SampledPool, TaskSource, require_held_out
 from arithjax.tasks.sequences import drawing, reading
+from arithjax.tasks.sequences.interning import Interner
 from arithjax.tasks.spelling import Words, as_rows, shown, words_of
 from arithjax.tasks.tokens import (
     EOS,
@@ -38,6 +39,7 @@ DRAWS = 2**15
 
 _DRAWS_A_PROBLEM = 4
 _TRIES = 200
+_ENCODED_AT_ONCE = 256
 # A sampler that misses this often in a row has nothing left to give.
 _MOST_MISSES = 100_000
 
@@ -188,7 +190,8 @@ class SequenceTask(TokenTask):
         weights = np.array([counts[prompt] for prompt in candidates], float)
         distribution = Distribution(weights, np.zeros(len(weights), np.int64))
         tested = self.encode(held_out)
-        pooled = SampledPool(self.encode(candidates), distribution, tested, data, self._note(drawn))
+        encoded = self._encoded_compactly(candidates)
+        pooled = SampledPool(encoded, distribution, tested, data, self._note(drawn))
         if not self._is_drawn or not super().can_stream(data):
             return pooled
         return drawing.DeviceSource(self, pooled, sealed=bool(barred))
@@ -302,7 +305,7 @@ class SequenceTask(TokenTask):
         return f" Those are from {draws:,} draws of {'draw' if self._is_drawn else 'sample'}()."
 
     def _sampled(self, rng: np.random.Generator) -> Prompt:
-        prompt = self._tokens(self.sample(rng), "A prompt from sample()")
+        prompt = self._interned(self.sample(rng), "A prompt from sample()")
         if len(prompt) > MAX_LENGTH:
             raise InputError(f"{self.name}.sample() gave over {MAX_LENGTH:,} tokens.")
         return prompt
@@ -323,7 +326,7 @@ class SequenceTask(TokenTask):
     @functools.cached_property
     def _answers(self) -> dict[Prompt, Prompt]:
         where = f"{self.name}.answer()"
-        return {prompt: self._tokens(self.answer(prompt), where) for prompt in self._counts}
+        return {prompt: self._interned(self.answer(prompt), where) for prompt in self._counts}
 
     @functools.cached_property
     def _by_length(self) -> dict[int, list[Prompt]]:
@@ -348,6 +351,26 @@ class SequenceTask(TokenTask):
             f"{where} has the token {word[:40]!r}, in {shown(words)}. The vocabulary of "
             f"{self.name} is {shown(tuple(self._ids))}; write spaces between tokens."
         )
+
+    def _interned(self, given: Any, where: str) -> Prompt:
+        """`_tokens` for a problem that is kept, whose tokens then share the vocabulary's strings."""
+        if isinstance(given, Iterator):
+            given = list(given)
+        words = self._interner.words(given)
+        return self._tokens(given, where) if words is None else words
+
+    @functools.cached_property
+    def _interner(self) -> Interner:
+        return Interner(self._ids)
+
+    def _encoded_compactly(self, prompts: Sequence[Prompt]) -> Problems:
+        """`encode` in the smallest type of integer, since programs hold copies of a pool."""
+        dtype = np.min_scalar_type(len(self.token_spec.vocabulary))
+        chunks = []
+        for start in range(0, max(len(prompts), 1), _ENCODED_AT_ONCE):
+            encoded = self.encode(prompts[start : start + _ENCODED_AT_ONCE])
+            chunks.append([part.astype(dtype) for part in encoded])
+        return Problems(*map(np.concatenate, zip(*chunks, strict=True)))
 
     def _spelled(self, prompts: Sequence[Prompt], answers: Sequence[Words]) -> Problems:
         spec, ids = self.plain_spec, self.plain_spec.vocabulary.ids
