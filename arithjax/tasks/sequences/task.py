@@ -353,7 +353,7 @@ class SequenceTask(TokenTask):
         )
 
     def _interned(self, given: Any, where: str) -> Prompt:
-        """`_tokens` for a problem that is kept, whose tokens then share the vocabulary's strings."""
+        """Reads tokens as `_tokens` does, for keeping: they share the vocabulary's strings."""
         if isinstance(given, Iterator):
             given = list(given)
         words = self._interner.words(given)
@@ -364,7 +364,7 @@ class SequenceTask(TokenTask):
         return Interner(self._ids)
 
     def _encoded_compactly(self, prompts: Sequence[Prompt]) -> Problems:
-        """`encode` in the smallest type of integer, since programs hold copies of a pool."""
+        """Encodes a pool in the smallest type of integer, since programs hold copies of it."""
         dtype = np.min_scalar_type(len(self.token_spec.vocabulary))
         chunks = []
         for start in range(0, max(len(prompts), 1), _ENCODED_AT_ONCE):
