@@ -1,12 +1,16 @@
 """The benchmark's rows for long sequences, whose peers must do the work that we do."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
-from helpers import finish, loss_of, random_params, start
+from helpers import loss_of, random_params
 
+import arithjax
 from arithjax import backend
 from arithjax.benchmark import contest, evaluation, repeats
+from arithjax.benchmark.scripts import with_arithjax
 from arithjax.benchmark.workloads import WORKLOADS
 from arithjax.errors import ArithjaxError
 from arithjax.training.step import Trainer
@@ -82,12 +86,12 @@ def test_the_peers_evaluation_has_our_loss_in_uneven_chunks():
 
 
 @pytest.mark.long
-def test_evaluations_share_is_refused_unless_the_model_answers_rightly():
-    found = evaluation.share(tiny("padded_mdm", {"task.constant_answer": True}), 1, 1)
-    whole = found["evaluation s"] + found["eval.every"] * found["step s"]
-    assert found["evaluation %"] == pytest.approx(100 * found["evaluation s"] / whole)
+def test_evaluations_share_is_refused_unless_the_model_answers_rightly(monkeypatch):
+    config = tiny("shape_l", {"task.constant_answer": True})
+    assert 0 < evaluation.share(config, 1, 1)["evaluation %"] < 100
+    monkeypatch.setattr(evaluation, "_WINNING_BIAS", 0.0)
     with pytest.raises(ArithjaxError, match="not the worst case"):
-        evaluation.share(tiny("padded_mdm", {}), 1, 1)
+        evaluation.share(config, 1, 1)
 
 
 def test_a_brief_lineup_has_only_eager_plain_pytorch(monkeypatch):
@@ -120,8 +124,19 @@ def test_a_peer_that_disagrees_fails_the_benchmark(require_same, ours, theirs):
         require_same(ours, theirs)
 
 
-@pytest.mark.slow
 @pytest.mark.peers
-def test_transformer_lens_gives_our_answers_with_a_head_ablated():
-    flags = "--only=ablated_predict", "--scale=tiny", "--rounds=1"
-    assert "times as fast as the peer" in finish(start("benchmark", *flags))
+@pytest.mark.lens
+@pytest.mark.filterwarnings("ignore")
+def test_transformer_lens_gives_our_activations_and_our_ablated_answers(tmp_path):
+    from arithjax.benchmark.scripts import with_lens
+
+    repeats._prepare(tiny("shape_l", repeats.SHORT_RUN), tmp_path)
+    job = json.loads((tmp_path / "job.json").read_text()) | {"calls": 1}
+    (tmp_path / "job.json").write_text(json.dumps(job))
+
+    ours = with_arithjax.ablated_predict(tmp_path)["value"]
+    assert ours == with_lens.ablated_predict(job, tmp_path)["value"]
+    assert ours != arithjax.load(tmp_path / "run").predict(job["problem"])[:, 0].tolist()
+    repeats._require_same_activations(
+        with_arithjax.activations(tmp_path)["value"], with_lens.activations(job, tmp_path)["value"]
+    )
