@@ -4,7 +4,7 @@ from typing import Any
 
 import lazy_loader
 
-from arithjax.collector import collector_paused
+from arithjax.collector import importing, skip_collection_at_exit
 
 
 def attach(package: str, file: str) -> tuple[Any, Any, list[str]]:
@@ -12,7 +12,8 @@ def attach(package: str, file: str) -> tuple[Any, Any, list[str]]:
     load, listing, names = lazy_loader.attach_stub(package, file)
 
     def attribute(name: str) -> Any:
-        with collector_paused():
+        skip_collection_at_exit()
+        with importing():
             return load(name)
 
     return attribute, listing, names

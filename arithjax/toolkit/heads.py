@@ -1,11 +1,11 @@
 """Matches heads between seeds: head 0 of one seed is not head 0 of another."""
 
+import itertools
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from arithjax.config.fields import Unchecked, option
 from arithjax.errors import InputError, NotEnoughData
@@ -20,6 +20,9 @@ from arithjax.toolkit.sites import last_layer
 from arithjax.toolkit.statistics import SIGNED_SHARE, Limits
 
 _PROBLEMS = 128
+_MOST_HEADS_TO_LIST = 4
+# Two pairings whose sums are closer than this tie.
+_TIE = 1e-9
 
 
 class Match(NamedTuple):
@@ -42,8 +45,21 @@ def match_heads(reference: NDArray, patterns: NDArray) -> Match:
         return flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-30)
 
     correlation = unit(reference) @ unit(patterns).T
-    rows, order = linear_sum_assignment(correlation, maximize=True)
-    return Match(order, correlation[rows, order], correlation.mean(axis=1))
+    order = _best_order(correlation)
+    return Match(order, correlation[np.arange(len(order)), order], correlation.mean(axis=1))
+
+
+def _best_order(correlation: NDArray[np.float64]) -> NDArray[np.intp]:
+    """SciPy's solver is slow to import, so it is kept for many heads and for breaking ties."""
+    heads = np.arange(len(correlation))
+    if len(heads) <= _MOST_HEADS_TO_LIST:
+        orders = np.array(list(itertools.permutations(heads)))
+        sums = correlation[heads, orders].sum(axis=1)
+        if np.count_nonzero(sums > sums.max() - _TIE) == 1:
+            return orders[sums.argmax()]
+    from scipy.optimize import linear_sum_assignment
+
+    return linear_sum_assignment(correlation, maximize=True)[1]
 
 
 class OfHeads(AtPlace):

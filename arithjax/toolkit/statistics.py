@@ -1,4 +1,7 @@
-"""Means over seeds with their 95% intervals, and the verdicts that rest on them."""
+"""Means over seeds with their 95% intervals, and the verdicts that rest on them.
+
+SciPy is imported where it is used, since that is slow and every analysis imports this module.
+"""
 
 import fnmatch
 import math
@@ -8,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 # The values that a quantity can take.
 Limits = tuple[float, float]
@@ -68,6 +70,8 @@ def estimate(values: ArrayLike, within: Limits = ANY) -> Estimate:
     mean, std = float(sample.mean()), float(sample.std(ddof=1))
     if all_tie(sample, abs(mean)):
         return Estimate(mean, 0.0, None, None, len(sample))
+    from scipy import special
+
     low, high = mean + special.stdtrit(len(sample) - 1, _TAILS) * std / math.sqrt(len(sample))
     if within[0] <= mean <= within[1]:
         low, high = max(low, within[0]), min(high, within[1])
@@ -84,7 +88,6 @@ def correlation(x: pd.Series, y: pd.Series) -> Estimate:
     pairs = pd.concat([x, y], axis=1).dropna().to_numpy(float)
     if len(pairs) < FEWEST_SEEDS_FOR_CORRELATION or (np.ptp(pairs, axis=0) == 0).any():
         return Estimate(None, None, None, None, len(pairs))
-    # It takes most of a second to import, and every analysis imports this module.
     from scipy import stats
 
     result = stats.pearsonr(*pairs.T)
@@ -106,6 +109,8 @@ def verdict(result: Estimate, threshold: float, *, above: bool = True) -> Verdic
 
 def clopper_pearson(successes: ArrayLike, trials: int) -> tuple[NDArray[np.float64], ...]:
     """The exact 95% interval for a binomial proportion."""
+    from scipy import special
+
     k = np.asarray(successes)
     low = np.where(k > 0, special.betaincinv(np.maximum(k, 1), trials - k + 1, _TAILS[0]), 0)
     high = np.where(k < trials, special.betaincinv(k + 1, np.maximum(trials - k, 1), _TAILS[1]), 1)
