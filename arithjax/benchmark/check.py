@@ -225,9 +225,10 @@ def _analyze_costly(scale: str, workdir: Path) -> list[dict[str, Any]]:
 
 
 def _train_long(scale: str, precision: str) -> list[dict[str, Any]]:
-    """A short run of each objective at shape L, whose held-out loss must fall."""
+    """A short run of each objective at shape L, whose held-out loss must fall. A rehearsal
+    takes one objective, since the stage's own code is the same for both."""
     rows = []
-    for objective in "ar", "mdm":
+    for objective in ("ar",) if scale == "tiny" else ("ar", "mdm"):
         workload = SHAPES["l"].workload(objective, _REHEARSAL_STEPS)
         config = workload.config(workload.checked_scale(scale), precision, changes=_LONG_RUN)
         began = time.monotonic()

@@ -56,7 +56,7 @@ def test_the_check_is_rehearsed_in_a_bare_tree_without_transformer_lens(tmp_path
     assert results["streaming"][0]["answers are right"]
     assert len(results["kernels"]) == 3 * (len(accuracy.CASES) + len(accuracy.LONG_CASES))
     assert [row["analysis"] for row in results["analyses"]] == ["sharpness", "interchange"]
-    assert [row["objective"] for row in results["long"]] == ["ar", "mdm"]
+    assert [row["objective"] for row in results["long"]] == ["ar"]
     assert [row.get("contender") for row in results["mdm_full"]] == [
         "arithjax",
         "plain PyTorch",
