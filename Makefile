@@ -26,7 +26,7 @@ EACH_LIBRARY = $(addprefix tests/,test_backend.py test_compilation_cache.py test
 	studies/test_studies.py::test_a_users_study_has_sections_and_is_rebuilt_from_its_tables \
 	training/test_metrics.py::test_wandb_gets_the_log_offline)
 
-.PHONY: install install-cuda demo test test-all test-long test-matrix test-lens3 test-lowest test-newest test-h100 lint docs gpu-check h100
+.PHONY: install install-cuda demo test test-all test-long test-matrix test-lens3 test-lowest test-newest test-h100 test-h100-study lint docs gpu-check h100
 
 install: $(VENV)/.core
 
@@ -45,7 +45,7 @@ test-long: $(VENV)/.peers
 	$(BIN)/$(PYTEST) -m "(slow or long or peers) and not matrix"
 
 test-matrix: $(VENV)/.dev
-	$(BIN)/$(PYTEST) -m matrix
+	$(BIN)/$(PYTEST) -m "matrix and not h100"
 
 test-lens3: $(LENS3)/.ready
 	$(LENS3)/bin/$(PYTEST) -m lens
@@ -57,7 +57,10 @@ test-newest: $(NEWEST)/.ready
 	$(NEWEST)/bin/$(PYTEST) $(QUICK) $(ON_JAX)
 
 test-h100: $(H100)/.ready
-	$(H100)/bin/$(PYTEST) -m h100 tests/benchmark
+	$(H100)/bin/$(PYTEST) -m "h100 and not matrix" tests/benchmark
+
+test-h100-study: $(H100)/.ready
+	$(H100)/bin/$(PYTEST) tests/benchmark/test_h100_study.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
-"""The cores and memory that this process may use, under a container's or a scheduler's limits."""
+"""What this process may use: cores and memory, under any container's limits, and NVIDIA's cards."""
 
 import contextlib
+import subprocess
 from pathlib import Path
 
 import joblib
@@ -9,6 +10,7 @@ import psutil
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By controller: cgroup v2 names none, and v1 has a tree for each.
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+_PATIENCE_SECONDS = 10
 
 
 def cpu_count() -> int:
@@ -33,3 +35,16 @@ def memory_bytes() -> int:
             with contextlib.suppress(OSError, ValueError):
                 limits.append(int(file.read_text()))
     return min(limits)
+
+
+def nvidia_smi(*arguments: str) -> str:
+    """Returns what NVIDIA's tool prints, or nothing if it is missing, fails or hangs."""
+    try:
+        return subprocess.check_output(
+            ["nvidia-smi", *arguments],
+            stderr=subprocess.DEVNULL,
+            text=True,
+            timeout=_PATIENCE_SECONDS,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""

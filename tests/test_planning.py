@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import subprocess
 import types
 import weakref
 
@@ -17,6 +16,7 @@ from arithjax import backend, edits, host
 from arithjax.ensemble import memory
 from arithjax.ensemble.sharding import SeedSharding, Vectorized
 from arithjax.errors import InputError
+from arithjax.programs import Lowered
 from arithjax.run import planning
 
 
@@ -26,7 +26,9 @@ def calls(monkeypatch):
     made, call = [], Vectorized.__call__
 
     def recorded(self, *arguments, **options):
-        made.append((self.sharding, jax.tree.leaves(arguments[-1][0])[0].shape[1:]))
+        made.append(
+            (self.sharding, jax.tree.leaves([chunks[0] for chunks in arguments])[-1].shape[1:])
+        )
         return call(self, *arguments, **options)
 
     monkeypatch.setattr(Vectorized, "__call__", recorded)
@@ -102,12 +104,8 @@ def test_a_batch_follows_the_number_and_the_length_of_the_problems(count, most, 
 def test_a_card_that_another_process_shares_offers_only_what_is_free(monkeypatch):
     stats = {"bytes_limit": 60e9, "bytes_in_use": 1e9, "pool_bytes": 3e9}
     card = types.SimpleNamespace(platform="gpu", local_hardware_id=1, memory_stats=lambda: stats)
-    free_mib = {"--id=5": b"1000\n", "--id=6": b"[N/A]\n"}
-
-    def nvidia_smi(command, **_):
-        return types.SimpleNamespace(stdout=free_mib[command[-1]])
-
-    monkeypatch.setattr(subprocess, "run", nvidia_smi)
+    free_mib = {"--id=5": "1000\n", "--id=6": "[N/A]\n"}
+    monkeypatch.setattr(host, "nvidia_smi", lambda *arguments: free_mib[arguments[-1]])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5")
     assert memory.usable_on(card) == pytest.approx(0.7 * (2e9 + 1000 * 2**20))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
@@ -154,3 +152,13 @@ def test_an_analysis_keeps_no_run_alive(ar):
     del run
     gc.collect()
     assert is_alive() is None
+
+
+@pytest.mark.skipif(not backend.on_cpu(), reason="the sizes are those of a CPU's two cores")
+def test_training_narrows_when_its_programs_outgrow_the_estimate(ar, tmp_path, calls, monkeypatch):
+    monkeypatch.setattr(Lowered, "working_bytes", lambda *_, **__: 6 * 10**8)
+    narrow = train("c2:ar,tiny", tmp_path / "narrow", memory_gb=1)
+    assert {sharding.threads for sharding, _ in calls[1:]} == {1}
+    assert_same(narrow.params(), ar.params())
+    with pytest.raises(InputError, match=r"One seed needs about 60\d.\d MB"):
+        train("c2:ar,tiny", tmp_path / "refused", memory_gb=0.5)

@@ -54,11 +54,11 @@ def share(config: Config, steps: int, rounds: int) -> dict[str, Any]:
     return {
         "objective": config.objective.name,
         "seeds": len(config.seeds),
-        "eval.every": config.eval.every,
-        "eval.size": config.eval.size,
+        "eval.every": config.eval_every,
+        "eval.size": config.eval_size,
         "step s": step,
         "evaluation s": evaluation,
-        "evaluation %": 100 * evaluation / (evaluation + config.eval.every * step),
+        "evaluation %": 100 * evaluation / (evaluation + config.eval_every * step),
     }
 
 

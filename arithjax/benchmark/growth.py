@@ -61,7 +61,7 @@ def _overhead(config: Config, folder: str) -> dict[str, float]:
     epoch = seconds(lambda: ensemble.advance(first, first + config.steps_per_epoch))
     training = epoch * config.total_steps / config.steps_per_epoch
     evaluation = seconds(lambda: ensemble.evaluate(first)) * (
-        config.total_steps // config.eval.every + 1
+        config.total_steps // config.eval_every + 1
     )
     save = seconds(
         lambda: writer.save(config.total_steps, ensemble.frozen[0], ensemble.states()[0])

@@ -28,7 +28,7 @@ def setup(config: Config, threads: int) -> Callable[[int], None]:
     layout = config.model.layout(config.task.token_spec, config.objective.causal)
     model = peers.build(config, "plain", device).eval()
     split = Split(config.task, config.data)
-    first = slice(config.eval.size)
+    first = slice(config.eval_size)
     seen = peers.as_tensors(layout, split.fixed_sets((0,)).take((0, first)), device).tokens
     unseen = peers.as_tensors(layout, split.held_out.take(first), device).tokens
 

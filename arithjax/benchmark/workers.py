@@ -1,7 +1,6 @@
 """Each contender runs in processes of its own, so that its threads and memory are its own too."""
 
 import multiprocessing
-import resource
 import statistics
 import sys
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from arithjax.errors import ArithjaxError
+from arithjax.posix import resource
 
 T = TypeVar("T")
 

@@ -1,9 +1,7 @@
 """How much memory a program may plan to take on a device."""
 
-import contextlib
 import math
 import os
-import subprocess
 from typing import Any
 
 from arithjax import host
@@ -34,11 +32,9 @@ def _free_on_card(device: Any) -> float:
     """Returns the bytes that NVIDIA's driver reports as free, or infinity if it does not tell."""
     if device.platform != "gpu":
         return math.inf
-    with contextlib.suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
-        card = str(device.local_hardware_id)
-        if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
-            card = visible.split(",")[device.local_hardware_id].strip()
-        query = "--query-gpu=memory.free", "--format=csv,noheader,nounits", f"--id={card}"
-        answer = subprocess.run(["nvidia-smi", *query], capture_output=True, timeout=10, check=True)
-        return int(answer.stdout) * _MIB
-    return math.inf
+    card = str(device.local_hardware_id)
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        card = visible.split(",")[device.local_hardware_id].strip()
+    query = "--query-gpu=memory.free", "--format=csv,noheader,nounits"
+    mebibytes = host.nvidia_smi(*query, f"--id={card}").strip()
+    return int(mebibytes) * _MIB if mebibytes.isdigit() else math.inf

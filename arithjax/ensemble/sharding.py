@@ -76,6 +76,11 @@ class SeedSharding:
         return self.per_device * len(self.devices)
 
     @property
+    def hardware(self) -> str:
+        """Names what is at work, as in "2 x cpu"."""
+        return f"{len(self.devices) * self.threads} x {self.devices[0].device_kind}"
+
+    @property
     def rounds(self) -> int:
         """How many calls, one after another, it takes to reach every member."""
         return math.ceil(self.size / (self.chunk_size * self.threads))

@@ -72,7 +72,11 @@ class RunDirectory:
             if isinstance(part, Component) and isinstance(group, dict):
                 group |= {"name": name_of(type(part))} if group.get("name") == part.name else {}
         try:
-            config = self.resolve_data(resolve(values), own_copies=True)
+            config = resolve(values)
+            # The task at hand has drawn its problems already, which takes seconds for a long one.
+            if own and own.task == config.task:
+                config = dataclasses.replace(config, task=own.task)
+            config = self.resolve_data(config, own_copies=True)
         except InputError as error:
             raise InputError(f"{self.path / _DESCRIPTION}: {error}") from error
         recorded = migrate.origin(self.checkpoints.origin())

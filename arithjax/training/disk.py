@@ -38,7 +38,7 @@ def disk_need(trainer: Trainer, config: Config, start: int) -> DiskNeed:
 
     checkpoints = 1 + sum(step > start for step in checkpoint_steps(config))
     state = snapshot(saved_shapes(trainer))
-    log = len(config.seeds) * _LOGGED_BYTES * (config.total_steps // config.eval.every + 2)
+    log = len(config.seeds) * _LOGGED_BYTES * (config.total_steps // config.eval_every + 2)
     return DiskNeed(checkpoints * snapshot(trainer.network.shapes) + state + log, 2 * state)
 
 

@@ -4,26 +4,24 @@ import contextlib
 import importlib.metadata
 import os
 import re
-import subprocess
 
 import jax
 import jaxlib
 
-from arithjax import backend
+from arithjax import backend, host
 
 # By the major version of CUDA, the extra that installs JAX's plugin for it.
 _EXTRAS = {13: "cuda", 12: "cuda12"}
 # CUDA 13 needs at least this driver, and a card of this compute capability.
 _CUDA_13_DRIVER = 580
 _CUDA_13_CAPABILITY = 7.5
-_PATIENCE_SECONDS = 10
 
 
 def describe_idle_gpu() -> str | None:
     """Names the GPU and the remedy, if JAX has fallen back to the CPU without being asked to."""
     if not backend.on_cpu() or _cpu_was_asked_for():
         return None
-    listed = re.match(r"GPU \d+: (.+?) \(UUID", _nvidia_smi("-L"))
+    listed = re.match(r"GPU \d+: (.+?) \(UUID", host.nvidia_smi("-L"))
     if not listed:
         return None
     return (
@@ -75,22 +73,9 @@ def _installed_plugins() -> dict[int, str]:
 
 def _newest_cuda() -> int:
     """Returns the newest major version of CUDA that the driver and the first card can run."""
-    answer = _nvidia_smi("--query-gpu=driver_version,compute_cap", "--format=csv,noheader")
+    answer = host.nvidia_smi("--query-gpu=driver_version,compute_cap", "--format=csv,noheader")
     # An old driver does not know the second field.
     found = re.match(r"(\d+)[\d.]*, (\d+\.\d+)", answer)
     if found and int(found[1]) >= _CUDA_13_DRIVER and float(found[2]) >= _CUDA_13_CAPABILITY:
         return 13
     return 12
-
-
-def _nvidia_smi(*arguments: str) -> str:
-    """Returns what the program prints, or nothing if it is missing, fails or hangs."""
-    try:
-        return subprocess.check_output(
-            ["nvidia-smi", *arguments],
-            stderr=subprocess.DEVNULL,
-            text=True,
-            timeout=_PATIENCE_SECONDS,
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ""

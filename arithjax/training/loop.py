@@ -21,7 +21,7 @@ from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import Progress, describe_graft, describe_problems, say
 from arithjax.training.saver import Saver
 from arithjax.training.signals import end_on_sigterm, stop_requests
-from arithjax.training.step import TrainState, program_of
+from arithjax.training.step import Trainer, TrainState, program_of
 from arithjax.training.writer import RunWriter
 
 # How long a signal can wait for an answer, and how much work a kill can lose.
@@ -146,13 +146,16 @@ class _Training:
         shown = machine.progress and cluster.is_leader()
         if shown and not label:
             self._announce(sharding, precision, disk)
-        configs, leaked = zip(*((x.config, x.lineage.leaked) for x in writers), strict=True)
-        self._ensemble = Ensemble(configs, trainer, sharding, leaked)
         self._progress = Progress(self._start, self._config.total_steps, shown=shown, label=label)
         stack.callback(self._progress.close)
         with self._progress.compiling():
-            self._ensemble.compile_ahead(self._start, self._config.total_steps)
-            self._load(restored)
+            self._load(trainer, sharding, restored)
+            # The plan rests on an estimate. The compiled programs may need more memory than that.
+            working = self._ensemble.working_bytes(self._start)
+            if working > capacity.working_bytes(trainer):
+                narrower = capacity.plan_sharding(trainer, seeds, machine, working)
+                if narrower != sharding:
+                    self._load(trainer, narrower, restored)
             self._ensemble.warm_up(self._start)
         # Until here a signal loses nothing, and so need not wait.
         self._signals = stack.enter_context(stop_requests())
@@ -160,7 +163,14 @@ class _Training:
             Saver(capacity.save_backlog(trainer, seeds) * len(writers))
         )
 
-    def _load(self, restored: list[tuple[Params, TrainState]]) -> None:
+    def _load(
+        self, trainer: Trainer, sharding: SeedSharding, restored: list[tuple[Params, TrainState]]
+    ) -> None:
+        """Puts the seeds on the devices, while their programs compile."""
+        configs = [writer.config for writer in self._writers]
+        leaked = [writer.lineage.leaked for writer in self._writers]
+        self._ensemble = Ensemble(configs, trainer, sharding, leaked)
+        self._ensemble.compile_ahead(self._start, self._config.total_steps)
         if restored:
             params, states = zip(*restored, strict=True)
             self._ensemble.load(params, self._start, states)
@@ -169,7 +179,7 @@ class _Training:
         self._ensemble.load([w.graft.over(own) if w.graft else own for w, own in pairs])
 
     def run(self, on_chunk: OnChunk | None) -> None:
-        step, total, every = self._start, self._config.total_steps, self._config.eval.every
+        step, total, every = self._start, self._config.total_steps, self._config.eval_every
         if step == 0:
             self._log(step)
         elif step == total:
@@ -229,8 +239,8 @@ class _Training:
         say(
             f"{'Resuming' if self._start else 'Training'} {first.directory.path}{more}"
             f": {sharding.size} seed(s) of {parameters:,} parameters, for "
-            f"{first.config.task.name}, on {len(sharding.devices)} x "
-            f"{sharding.devices[0].device_kind}, by {first.trainer.traced_loss[0]} in {precision}, "
+            f"{first.config.task.name}, on {sharding.hardware}, "
+            f"by {first.trainer.traced_loss[0]} in {precision}, "
             f"up to {capacity.readable_size(disk)} of disk."
         )
         if note := describe_problems(first.config, first.lineage.leaked):

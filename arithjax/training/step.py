@@ -153,7 +153,7 @@ class Trainer:
 
         point = trees.merge(state.params, jax.tree.map(widen, rounded or {}))
         loss, grads = jax.value_and_grad(loss_of)(point)
-        chain = optimizer.chain(constants.hyper, step, config.total_steps)
+        chain = optimizer.chain(constants.hyper, step, config.total_steps, self.network.precision)
         before = optimizer.unpack(state.optimizer, chain.init(state.params), step)
         updates, after = chain.update(
             grads, before, state.params, value=loss, grad=grads, value_fn=loss_of

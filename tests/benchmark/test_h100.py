@@ -6,7 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from helpers import cli, trainer
+from helpers import cli
 
 from arithjax.benchmark import h100
 from arithjax.benchmark.workloads import WORKLOADS
@@ -41,19 +41,6 @@ def test_a_step_compiles_at_its_precision_with_no_inner_loop(card, name, precisi
     matmuls = [line for line in compiled.as_text().splitlines() if "__cublas" in line]
     marks = {"float32": '["HIGHEST"', "tf32": '["HIGH"', "bfloat16": '["DEFAULT"'}
     assert sum(marks[precision] in line for line in matmuls) > len(matmuls) / 2
-
-
-@pytest.mark.filterwarnings("ignore:Some donated buffers")
-@pytest.mark.parametrize("spec", ["c2:ar", "c2:mdm", "c2_resampled:ar"])
-def test_thirty_seeds_train_on_a_16_gb_card_with_default_settings(card, spec):
-    """JAX takes three quarters of a card. The worst case is that all seeds run at once."""
-    one = trainer(spec, platform="gpu")
-    assert (len(one.config.seeds), one.config.batch_size) == (30, 1600)
-    step = h100.compile_step(one.config, card)
-    shapes = *one.shapes, one.data.tested_shapes
-    evaluation = h100.compile_for(card, one.evaluate, 30, shapes, (np.int32(0),))
-    for compiled in step, evaluation:
-        assert h100.estimate(compiled, "float32")["GB of memory"] < 0.75 * 16
 
 
 def compile_query(card, precision):

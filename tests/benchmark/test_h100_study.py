@@ -27,6 +27,11 @@ POOL = 0.75 * 16e9
 CONDITIONS = {one.name: one for one in conditions("paper")}
 
 
+def in_ci(chosen, names):
+    """All other `names` wait for `make test-h100-study`."""
+    return [pytest.param(x, marks=[] if x in chosen else [pytest.mark.matrix]) for x in names]
+
+
 @pytest.fixture(scope="module")
 def card():
     return h100.device()
@@ -45,7 +50,7 @@ def peak_bytes(card, function, own, shared=(), at_once=SEEDS):
     return held + counted.temp_size_in_bytes
 
 
-@pytest.mark.parametrize("name", CONDITIONS)
+@pytest.mark.parametrize("name", in_ci(["ar_c2", "mdm_c2", "ar_resampled"], CONDITIONS))
 def test_each_condition_trains_all_seeds_at_once(card, name):
     # A graft's source changes no program.
     config = resolve(make_config(CONDITIONS[name].config(), {"init.copy": ()}))
@@ -90,7 +95,7 @@ def planned_for_a_card(card, call, shapes, size):
     return plan, peak(plan)
 
 
-@pytest.mark.parametrize("name", ["ar_c2", "mdm_c2"])
+@pytest.mark.parametrize("name", in_ci(["mdm_c2"], ["ar_c2", "mdm_c2"]))
 def test_each_analysis_is_planned_to_fit(card, name, tmp_path, monkeypatch):
     condition = CONDITIONS[name]
     analyses = dict(condition.analyses) | {"sharpness": {}}
@@ -105,9 +110,8 @@ def test_each_analysis_is_planned_to_fit(card, name, tmp_path, monkeypatch):
     for call, shapes, size in queries:
         plan, peak = planned_for_a_card(card, call, shapes, size)
         kind = type(getattr(call.function, "function", call.function)).__name__
-        print(kind, size, plan.problems, plan.program.sharding.at_once, peak / 1e9)
         assert peak < POOL
         if plan.program.sharding.at_once < SEEDS:
             narrowed.add(kind)
     assert len(queries) > 8
-    assert "TopEigenvalue" in narrowed
+    assert narrowed == {"Search", "TopEigenvalue"}
