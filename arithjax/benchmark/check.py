@@ -3,9 +3,7 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
-import subprocess
 import tempfile
 import threading
 import time
@@ -32,6 +30,7 @@ from arithjax.storage import RunDirectory, files, outputs
 from arithjax.toolkit.analyzing import analyze
 from arithjax.training import capacity
 from arithjax.training.checks import require_precision
+from arithjax.training.idle_gpu import describe_idle_gpu
 from arithjax.training.step import trainer_for
 
 _STEPS, _ROUNDS = {"paper": 2000, "tiny": 800}, 3
@@ -105,7 +104,8 @@ def check_machine(settings: Settings) -> None:
         record("machine", machine | {"scale": scale, "precisions": precisions})
         print(f"jax {machine['jax']} on {machine['devices']}, at the {scale} scale.", flush=True)
         if machine["platform"] == "cpu":
-            _require_no_idle_gpu()
+            if note := describe_idle_gpu():
+                raise ArithjaxError(note)
             print("JAX sees no accelerator here, so this only rehearses the check.", flush=True)
         elif machine["platform"] == "gpu" and not (peers or settings.no_peers):
             raise InputError(
@@ -131,19 +131,6 @@ def check_machine(settings: Settings) -> None:
         verdict = f"Passed on {machine['devices']}"
     timed = peers and machine["platform"] != "tpu"
     print(f"{verdict}{'' if timed else '; no peer was timed'}. The results are in {path}.")
-
-
-def _require_no_idle_gpu() -> None:
-    """JAX falls back to the CPU where its CUDA plugin is missing, or cannot start."""
-    if os.environ.get("JAX_PLATFORMS") == "cpu" or not shutil.which("nvidia-smi"):
-        return
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    if listing.stdout.startswith("GPU"):
-        raise ArithjaxError(
-            f"This machine has {listing.stdout.partition(' (UUID')[0].strip()}, which JAX does not "
-            "use. Install the cuda extra (make install-cuda), and check CUDA_VISIBLE_DEVICES. To "
-            "rehearse on the CPU, set JAX_PLATFORMS=cpu."
-        )
 
 
 def _machine() -> tuple[dict[str, Any], list[PrecisionName]]:

@@ -1,5 +1,5 @@
-"""How much a run evaluates where its config does not say. The rule reads the config alone, so that
-a run logs the same on any machine."""
+"""Chooses the default size and interval of evaluations. The rule reads the config alone, so that a
+run logs the same on any machine."""
 
 import math
 from typing import TYPE_CHECKING
@@ -11,11 +11,12 @@ USUAL_EVERY = 250
 USUAL_SIZE = 512
 _LEAST_SIZE = 32
 # An evaluation may cost this share of the steps between two evaluations.
-_SHARE = 0.1
+_MOST_COST_SHARE = 0.1
 # An evaluation that reads no more tokens than this is cheap, whatever the steps cost.
 _CHEAP_TOKENS = 2**19
 # Costs are counted in forward passes of one problem.
 _PASSES_PER_GRADIENT = 3
+# This is a rough allowance for decoding token by token, with cached keys and values.
 _PASSES_PER_SCRATCHPAD = 4
 
 
@@ -40,7 +41,7 @@ def _periods_to_afford(config: "Config", size: int) -> int:
     if passes * (spec.prompt_length + spec.answer_length) <= _CHEAP_TOKENS:
         return 1
     period = USUAL_EVERY * config.batch_size * _PASSES_PER_GRADIENT
-    return math.ceil(passes / (_SHARE * period))
+    return math.ceil(passes / (_MOST_COST_SHARE * period))
 
 
 def _passes_to_decode(config: "Config") -> int:

@@ -1,4 +1,4 @@
-"""The one cache of compiled programs, and of the networks and trainers that they come from."""
+"""Keeps compiled programs, and the networks and trainers that they come from, for reuse."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterable
@@ -32,6 +32,7 @@ def shared(make: Callable[..., T], *arguments: Hashable, traces: Iterable[type] 
 
 
 def anew(make: Callable[..., T], *arguments: Hashable) -> T:
+    """Stands in for a cache, and keeps nothing."""
     return make(*arguments)
 
 

@@ -1,4 +1,4 @@
-"""The edge where a function of one seed becomes a function of all of them."""
+"""Runs a function of one seed on all seeds. A *member* is one seed of one run."""
 
 import dataclasses
 import functools
@@ -54,7 +54,7 @@ class SeedSharding:
 
     @classmethod
     def on_cores(cls, size: int, cores: int, *, most_at_once: int = 1) -> "SeedSharding":
-        """Has each of a CPU's cores call one program for one member after another. That program
+        """Returns a sharding in which each core of a CPU takes its members in turn. Its program
         is the same for any number of members."""
         at_once = _even_share(math.ceil(size / cores), most_at_once)
         threads = min(cores, math.ceil(size / at_once))
@@ -77,7 +77,7 @@ class SeedSharding:
 
     @property
     def hardware(self) -> str:
-        """Names what is at work, as in "2 x cpu"."""
+        """Describes the devices or cores in use, as in "2 x cpu"."""
         return f"{len(self.devices) * self.threads} x {self.devices[0].device_kind}"
 
     @property
@@ -110,7 +110,8 @@ class SeedSharding:
         return self.size <= self.chunk_size or self._is_one_cpu
 
     def program(self, function: Callable[..., Any]) -> Callable[[Any, Any, Any], Any]:
-        """`function(first, *rest, *shared)` of one member, as a function of a chunk's three."""
+        """Turns `function(first, *rest, *shared)` of one member into a function of a chunk, which
+        takes `(first, rest, shared)`. `first` stands apart so that it can be donated."""
 
         def on_one_device(own: Any, shared: Any) -> Any:
             # A vmap over one member would still turn each matmul into a slower, batched one.
@@ -124,8 +125,8 @@ class SeedSharding:
             if len(self.devices) == 1:
                 return on_one_device((first, *rest), shared)
             each, same = PartitionSpec(_AXIS), PartitionSpec()
-            # The jit keeps constants inside. As an input of shard_map, an empty one, such as
-            # indexing can leave, crashes jaxlib 0.11's compiler.
+            # The inner jit stops constants from becoming inputs of shard_map. An empty constant
+            # there crashes jaxlib 0.11's compiler.
             sharded = jax.shard_map(
                 jax.jit(on_one_device),
                 mesh=self._mesh,
@@ -148,7 +149,7 @@ class SeedSharding:
         return Vectorized(self, cache(_compile, one_chunk, function, donate_first))
 
     def chunk_shapes(self, tree: Any) -> Any:
-        """Those of a chunk, from one member's."""
+        """Returns a chunk's shapes, given one member's."""
         sharding = self._by_member
         return jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((self.chunk_size, *x.shape), x.dtype, sharding=sharding),
@@ -203,7 +204,13 @@ class Vectorized:
         tuned: bool | None = None,
         more: int = 0,
     ) -> Chunks:
-        """`shared` is what all members get. `tuned` and `more` are as for a `Program`."""
+        """Returns the result for each chunk of `arguments`.
+
+        Args:
+          shared: further arguments, which all members get alike.
+          tuned: whether to take the optimized executable. By default the amount of work decides.
+          more: how many calls like this one are still to come.
+        """
         sharding = self.sharding
         chunks = list(zip(*arguments, strict=True))
         if len(sharding.devices) > 1 and sharding.holds_all:
@@ -227,7 +234,7 @@ class Vectorized:
         return list(_pool(sharding.threads).map(call, chunks))
 
     def lower(self, *shapes: Any, shared: tuple[Any, ...] = ()) -> Lowered:
-        """From one member's shapes, before there are any arrays."""
+        """Lowers the program for one member's shapes, before there are any arrays."""
         return self.program.lower(*self._arguments(self.sharding.chunk_shapes(shapes), shared))
 
     def _arguments(self, chunk: Sequence[Any], shared: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -245,5 +252,5 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 def _even_share(total: int, most: int) -> int:
-    """The size of the fewest equal groups, of at most `most`, that hold `total`."""
+    """Returns the group size, up to `most`, that splits `total` most evenly."""
     return -(-total // -(-total // most))

@@ -56,7 +56,7 @@ class Autoregressive(PaperObjective):
 
         return sum_over_slices(loss_of_slice, count)
 
-    def sizes(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
+    def problem_weights(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
         """The loss is a mean over tokens, so a problem counts by how many it has."""
         layout = model.layout
         targets = layout.targets(*batch)[:, self._first_position(layout) :]

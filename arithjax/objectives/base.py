@@ -80,20 +80,20 @@ class Objective(Component):
     def loss_of_first(
         self, model: BoundModel, batch: Problems, key: PRNGKeyArray, count: Array
     ) -> Float[Array, ""]:
-        """`loss` of the first `count` problems, which the rest of the batch repeats in turn."""
+        """Returns the loss of the first `count` problems. The rest of the batch repeats them."""
         index = jnp.arange(batch.size)
         problem = index % count
         share = 1 / (count * jnp.bincount(problem, length=batch.size)[problem])
         most = model.layout.most_at_once
 
         def of_chunk(chunk: Problems, share: Array, index: Array) -> tuple[Array, Array]:
-            """Returns the chunk's loss for each of its problems, and their weights in it."""
+            """Returns a loss and a weight for each problem. Their weighted mean is the chunk's."""
             own_key = key if batch.size <= most else jax.random.fold_in(key, index[0])
             weights = share / share.mean()
             if self.takes_weights:
                 assert isinstance(self, PaperObjective)
                 loss = self.weighted_loss(model, chunk, own_key, weights)
-                return jnp.full_like(share, loss), share * self.sizes(model, chunk)
+                return jnp.full_like(share, loss), share * self.problem_weights(model, chunk)
             # A user's loss takes no weights, so it gets the problems one by one if some repeat.
             singly = jax.tree.map(lambda x: x[:, None], chunk)
             keys = jax.random.split(own_key, chunk.size)
@@ -110,13 +110,13 @@ class Objective(Component):
 
     @property
     def decoders(self) -> tuple[str, ...]:
-        """The names of those that arithjax ships for it. The first is the default."""
+        """The names of the built-in decoders for this objective. The first is the default."""
         return (GREEDY,) if self.causal else NAMES
 
     def decoder(
         self, given: DecoderLike | None = None, tokens_per_step: int | None = None
     ) -> Decoder | None:
-        """With all of its settings; None for a causal model's."""
+        """Returns the decoder with all of its settings, or None if the objective is causal."""
         given = self.decoders[0] if given is None else given
         is_greedy = isinstance(given, str) and normalize_name(given) == GREEDY
         if self.causal != is_greedy:
@@ -155,7 +155,7 @@ class Objective(Component):
     def _solved_at_once(self, model: BoundModel, key: PRNGKeyArray, problems: Problems) -> Array:
         spec = model.layout.spec
         how = self.default_decoding
-        # The true scratchpad would give the answer away, and a wrong one does not count.
+        # A task with a scratchpad is decoded in full, since only its final answer is scored.
         if type(self).decode is Objective.decode and not spec.scratchpad_length:
             if self.is_teacher_forced:
                 return decoding.solved_greedily(model, problems)
@@ -178,7 +178,7 @@ class Objective(Component):
 
 
 class PaperObjective(Objective):
-    """The settings of `ar` and `mdm`."""
+    """The base class of the built-in objectives `ar` and `mdm`, with their settings."""
 
     loss_span: Literal["answer", "sequence"] = "answer"
     masking: Literal["count", "independent", "independent_unweighted"] = "count"
@@ -192,7 +192,7 @@ class PaperObjective(Objective):
         """`weights` are the problems', with a mean of 1."""
         raise NotImplementedError
 
-    def sizes(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
+    def problem_weights(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
         """Returns how much each problem counts in the mean that the loss takes."""
         return jnp.ones(batch.size)
 

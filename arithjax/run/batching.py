@@ -49,7 +49,7 @@ class SeedMapper:
         """Returns a user's `function(params, *arrays)`, as (seed, ...)."""
         arrays = jax.tree.map(_on_host, arrays)
         _require_axes(arrays, len(self.seeds), by_problem=by_problem)
-        cache = self.users_programs if _is_value(function) else reuse.anew
+        cache = self.users_programs if _is_cacheable(function) else reuse.anew
         call = _Call(_UsersFunction(function, self.guard), cache, (params,))
         if by_problem:
             return self._by_problem(call, arrays)
@@ -75,7 +75,7 @@ class SeedMapper:
         program, size = self._plan(call, shapes, size, count)
         tuned = None
         if count <= planning.FEW_PROBLEMS and not is_debugging():
-            # A question about a few problems keeps its executable, however often it is asked.
+            # A call on a few problems is never compiled again, however often it is repeated.
             tuned = call.lower(program, shapes(size)).would_tune(program.sharding.rounds)
         sharding = program.sharding
         results = None
@@ -104,8 +104,8 @@ class SeedMapper:
         return results
 
     def _plan(self, call: "_Call", shapes: Callable[[int], Any], size: int, count: int = 1) -> Plan:
-        """`shapes` gives those of one seed's last argument, for a size of batch. `size` is the
-        largest to try, and `count` problems are to be taken in all."""
+        """Returns a plan for `count` problems, in batches of up to `size`. `shapes(n)` gives the
+        shapes of one seed's batch of n problems."""
 
         def vectorize(sharding: SeedSharding) -> Vectorized:
             return sharding.vectorize(call.function, cache=call.cache)
@@ -119,7 +119,7 @@ class SeedMapper:
             calls = plan.program.sharding.rounds * batches
             return lowered.working_bytes(tuned=lowered.would_tune(calls))
 
-        return planning.fitted(vectorize, working_bytes, self._sharding, size, self.machine)
+        return planning.within_memory(vectorize, working_bytes, self._sharding, size, self.machine)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -201,8 +201,8 @@ def _on_device(x: Any) -> Any:
     return jax.random.wrap_key_data(x.bits, impl=x.impl) if isinstance(x, _Keys) else x
 
 
-def _is_value(function: Any) -> bool:
-    """Whether it is a frozen dataclass of hashable fields."""
+def _is_cacheable(function: Any) -> bool:
+    """Whether `function` is a frozen dataclass of hashable fields, and so can be a key."""
     try:
         hash(function)
     except TypeError:

@@ -1,4 +1,4 @@
-"""Turns a user's edits into hooks, as they behave at the time of the call."""
+"""Turns a user's edits into hooks. Each call traces them, so they see current Python state."""
 
 import functools
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from arithjax.programs import Frozen, frozen
 
 @dataclass(frozen=True)
 class TracedEdit:
-    """What a program is compiled for. Which token, position or head is edited is no part of it.
+    """The static part of an edit. Which token, position or head it changes is an argument.
 
     Attributes:
       shape: that of the activation `name`, for one problem.
@@ -36,7 +36,7 @@ class TracedEdit:
 
 
 class EditArrays(NamedTuple):
-    """An edit's arrays, by problem. `position` predicts its token, if it is at one."""
+    """An edit's arrays, by problem. `position` is where the edited answer token is predicted."""
 
     position: Any
     values: tuple[Any, ...]
@@ -105,7 +105,7 @@ def trace(
 def hooks_for(
     keep: Sequence[str], edits: Sequence[TracedEdit], arrays: Sequence[EditArrays]
 ) -> Hooks:
-    """Returns hooks with each activation's edits in every form that computes them."""
+    """Returns hooks that edit whole sequences and, where that is the same, positions or rows."""
     by_name: dict[str, list[tuple[TracedEdit, EditArrays]]] = {}
     for edit, own in zip(edits, arrays, strict=True):
         by_name.setdefault(edit.name, []).append((edit, own))
@@ -139,7 +139,8 @@ def _on_one_sequence(edit: TracedEdit, activation: Array, arrays: EditArrays) ->
 
 
 def _on_positions(steps: _Steps, positions: Array, activation: Array) -> Array:
-    """Edits some positions (batch, position) as part of sequences that hold zeros elsewhere."""
+    """Edits some positions (batch, position) as part of sequences that hold zeros elsewhere.
+    The activation has its positions on its first axis after the batch."""
     shape = steps[0][0].shape
     where = jnp.arange(len(positions))[:, None], positions
     sequences = jnp.zeros((len(positions), *shape), activation.dtype).at[where].set(activation)

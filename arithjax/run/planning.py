@@ -12,7 +12,7 @@ from arithjax.errors import InputError
 from arithjax.training.capacity import readable_size
 from arithjax.training.machine import MachineSettings
 
-# There are few sizes of batch, so that little is ever compiled.
+# Only a few sizes of batch are used, so that few programs are compiled.
 _SMALL_BATCH = 32
 _LARGE_BATCH = 512
 # Up to this many problems go one at a time.
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 
 
 def sharding_for(seeds: int) -> SeedSharding:
-    """Returns the widest sharding of a run's seeds. Its chunks suit all narrower ones too."""
+    """Returns the most parallel sharding of a run's seeds. Narrowing it keeps its chunks."""
     if backend.on_cpu():
         return SeedSharding.on_cores(seeds, jax.local_device_count())
     devices = jax.local_devices()
@@ -47,7 +47,7 @@ def batch_size_for(count: int, most: int) -> int:
     return min(size, _power_of_two(most))
 
 
-def fitted(
+def within_memory(
     vectorize: Callable[[SeedSharding], Vectorized],
     working_bytes: Callable[[Plan], int],
     sharding: SeedSharding,
@@ -79,8 +79,8 @@ def fitted(
         else:
             raise InputError(
                 f"This needs {readable_size(needed)} of memory for a single seed, and "
-                f"{readable_size(budget)} can be used. Give fewer problems, free some memory, or "
-                "raise memory_gb."
+                f"{readable_size(budget)} can be used. Free some memory, or raise memory_gb. An "
+                "analysis that takes its problems all at once also needs less with a lower size."
             )
 
 

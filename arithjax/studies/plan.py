@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
-
 from arithjax.config import Config
 from arithjax.ensemble import cluster
 from arithjax.errors import InputError
@@ -52,8 +50,9 @@ def unfinished(configs: Mapping[str, Config], folder: Path) -> dict[str, Config]
 
 
 def plan_runs(configs: Mapping[str, Config], folder: Path, machine: MachineSettings) -> Plan:
-    """Refuses unfinished runs in `folder` that this machine cannot all finish. It needs only
-    shapes, so the source of a graft need not exist yet."""
+    """Returns the plan for one or more unfinished runs in `folder`, or refuses them if this machine
+    cannot finish them all. It needs only shapes, so a run to copy weights from need not exist yet.
+    """
     names = dict.fromkeys(config.train.precision for config in configs.values())
     precisions = [checks.require_precision(name) for name in names]
 
@@ -64,20 +63,21 @@ def plan_runs(configs: Mapping[str, Config], folder: Path, machine: MachineSetti
         start = max(RunDirectory(folder / name).resume.steps, default=0)
         with _naming(name):
             trainers[name] = trainer_for(config)
+            # Each run trains in a group of its own.
             needs.append([disk_need(trainers[name], config, start)])
         runs[name] = PlannedRun(start, config.total_steps, _step_work(trainers[name], config))
     disk = peak_bytes(needs)
     cluster.on_leader(lambda: require_disk(folder, disk, _DISK_REMEDY))
 
     # Memory comes last, since it takes a trace of each loss. Training uses those traces again.
-    devices = 0
+    shardings = []
     for name, config in configs.items():
         with _naming(name):
-            sharding = capacity.plan_sharding(trainers[name], len(config.seeds), machine)
-        devices = max(devices, len(sharding.devices))
+            shardings.append(capacity.plan_sharding(trainers[name], len(config.seeds), machine))
+    widest = max(shardings, key=lambda sharding: len(sharding.devices) * sharding.threads)
 
     summary = (
-        f"Training {len(runs)} run(s) on {devices} x {jax.devices()[0].device_kind}, in "
+        f"Training {len(runs)} run(s) on {widest.hardware}, in "
         f"{' and '.join(precisions)}, with up to {capacity.readable_size(disk)} of disk."
     )
     return Plan(runs, summary)

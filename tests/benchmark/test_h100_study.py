@@ -91,7 +91,7 @@ def planned_for_a_card(card, call, shapes, size):
 
     widest = SeedSharding(SEEDS, (card,), SEEDS, SEEDS)
     machine = MachineSettings(memory_gb=0.7 * POOL / 1e9)
-    plan = planning.fitted(lambda x: Vectorized(x, None), peak, widest, size, machine)
+    plan = planning.within_memory(lambda x: Vectorized(x, None), peak, widest, size, machine)
     return plan, peak(plan)
 
 

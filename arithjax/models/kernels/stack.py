@@ -32,9 +32,15 @@ _EVERYWHERE = slice(None)
 
 @dataclass(frozen=True)
 class KernelStack:
-    """`memory` is each layer's keys and values of the encoder's states, and where those states are
-    not padding, as (batch, source). `left_padded` says that the layout has moved each prompt's
-    padding to the front."""
+    """One stack's layers, bound to their weights and to one batch's prompts.
+
+    Attributes:
+      present: false at padding, if there is any.
+      ids: each token's position id, if that is not its index.
+      memory: each layer's keys and values of the encoder's states, and which of those states are
+        present, as (batch, source).
+      left_padded: whether the layout has moved each prompt's padding to the front.
+    """
 
     parts: Parts
     params: Params
@@ -77,7 +83,7 @@ class KernelStack:
                 x = add("cross_attention", x, update)
             if parts.config.d_mlp:
                 x = add("mlp", x, parts.mlp_update(layer, hooks("mlp_input", x), hooks))
-            # They describe only the first layer's input.
+            # The tables of embeddings describe only the first layer's input.
             embeddings = None
         return x, written
 
@@ -91,7 +97,7 @@ class KernelStack:
         return hooks("logits", self.parts.logits(self.params, x, hooks))
 
     def _embed(self, tokens: Array, positions: Any) -> tuple[Array, Embeddings | None]:
-        """The embedded tokens; and where that pays, the few vectors that they are made of."""
+        """Returns the embedded tokens and, if using them is faster, their tables of vectors."""
         precision, config, embed = self.parts.ops.precision, self.parts.config, self.params["embed"]
         by_token, by_id = embed["token"], position_table(config, embed, self.length)
         x = precision.look_up(by_token, tokens.T[..., None]).transpose(2, 0, 1)
@@ -118,7 +124,7 @@ class KernelStack:
         cached: KeysAndValues | None,
     ) -> tuple[Array, KeysAndValues | None]:
         """The update at `positions[kept]`; and `cached`, with these positions written in."""
-        attention, x = self._reading(layer, "attention", x, _PROJECTIONS)
+        attention, x = self._fold_norm(layer, "attention", x, _PROJECTIONS)
         key_count = (cached[0] if cached else x).shape[-2]
         visibility = Visibility(positions[kept], key_count, self.causal, self.present)
 
@@ -180,19 +186,19 @@ class KernelStack:
         self, layer: Params, hooks: Hooks, x: Array, encoded: KeysAndValues, visibility: Visibility
     ) -> Array:
         hooks = hooks.within("cross_")
-        attention, x = self._reading(layer, "cross_attention", x, ("query",))
+        attention, x = self._fold_norm(layer, "cross_attention", x, ("query",))
         query = by_head(self.parts.ops.dense(attention["query"], x), self.parts.config.n_heads)
         mixed = attend(self.parts.ops.precision, hooks("query", query), *encoded, visibility)
         return self._output(attention, hooks, mixed)
 
-    def _reading(
-        self, layer: Params, part: str, x: Array, readers: tuple[str, ...]
+    def _fold_norm(
+        self, layer: Params, part: str, x: Array, projections: tuple[str, ...]
     ) -> tuple[Params, Array]:
-        """An attention's weights and its input, with the norm folded into those that read it."""
+        """Returns an attention's weights and input, with the norm folded into `projections`."""
         weights, normed = with_biases(layer[part]), self.parts.before(layer, part, x, fold=True)
         if not isinstance(normed, Normed):
             return weights, normed
-        return weights | {name: normed.fold(weights[name]) for name in readers}, normed.standard
+        return weights | {name: normed.fold(weights[name]) for name in projections}, normed.standard
 
     def _output(
         self, attention: Params, hooks: Hooks, mixed: Float[Array, "head channel position batch"]
@@ -211,16 +217,17 @@ class KernelStack:
     ) -> Array:
         update = hooks(f"{part}_output", update)
         if self.parts.drops(hooks):
-            rows = Rows(np.arange(x.shape[2])[None], self._as_flax_counts(positions))
+            rows = Rows(np.arange(x.shape[2])[None], self._unpadded(positions))
             update = self.parts.dropout(part, update, hooks, rows)
         return hooks(f"post_{part}", self.parts.after(layer, part, x + update))
 
     def _hooks_at(self, positions: Any) -> Hooks:
         if not self.hooks.edits:
             return self.hooks
-        return self.hooks.on_positions(self._as_flax_counts(positions) % self.length)
+        # The padding on the left wraps round to the end, where the Flax model has it.
+        return self.hooks.on_positions(self._unpadded(positions) % self.length)
 
-    def _as_flax_counts(self, positions: Any) -> Any:
+    def _unpadded(self, positions: Any) -> Any:
         """Returns `positions` as (position, #batch), counted from each example's first token. The
         Flax model has no padding on the left."""
         if self.present is None or not self.left_padded:

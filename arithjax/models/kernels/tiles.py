@@ -28,12 +28,12 @@ _SCORES_PER_TILE = 2**17
 _QUERIES_PER_BLOCK = 96
 # Every block is compiled on its own.
 _MOST_BLOCKS = 8
-# Blocks hold whole vectors of a CPU.
+# A block's size is a multiple of a CPU's SIMD width.
 _VECTOR = 8
 
 
 def pay_off(visibility: Visibility) -> bool:
-    """Whether an attention is long enough to work in tiles."""
+    """Whether an attention is long enough for tiles. A step of decoding never is."""
     queries = len(visibility.query_positions)
     return queries >= _FEWEST_QUERIES and queries * visibility.key_count >= _FEWEST_SCORES
 
@@ -114,13 +114,13 @@ class _Tiling:
         k = lanes.k[..., block.keys]
         scores = self.precision.matmul("lck,lcq->lkq", k, q, wide=True) * q.shape[1] ** -0.5
         if self.first_query is not None:
-            scores = jnp.where(_is_earlier(block, self.first_query), scores, MASK_VALUE)
+            scores = jnp.where(_causal_mask(block, self.first_query), scores, MASK_VALUE)
         if lanes.present is not None:
             scores = jnp.where(lanes.present[:, block.keys, None], scores, MASK_VALUE)
         return scores
 
 
-def _is_earlier(block: _Block, first_query: int) -> Bool[Array, "1 key query"]:
+def _causal_mask(block: _Block, first_query: int) -> Bool[Array, "1 key query"]:
     key = jnp.arange(block.keys.stop)
     query = first_query + jnp.arange(block.queries.start, block.queries.stop)
     return key[None, :, None] <= query[None, None, :]
@@ -164,10 +164,13 @@ def _mix(
 
 
 def _gradients(tiling: _Tiling, lanes: _Lanes, mixed: Array, log_sum: Array, grad: Array) -> _Lanes:
-    """Returns the gradients of the queries, keys and values, given that of the mixed values."""
+    """Returns the gradients of the queries, keys and values, given that of the mixed values.
+
+    A query that can see no key is padding. Nothing reads it, so its `grad` is zero.
+    """
     matmul = functools.partial(tiling.precision.matmul, wide=True)
     q, k, v, _ = lanes
-    # The softmax's gradient subtracts this mean, under the pattern, of the pattern's gradient.
+    # This is the mean of `pattern_grad` over the keys, weighted by the pattern.
     mean_grad = (widen(grad) * mixed).sum(axis=1, keepdims=True)
     q_grads = []
     # These two sums are (lane, key, channel), so that no tile is ever transposed.
