@@ -2,14 +2,22 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from arithjax.errors import InputError
 from arithjax.models.hooks import Rows
 from arithjax.models.kernels import Plan
 from arithjax.models.layout import Layout
 from arithjax.models.network import BoundModel
-from arithjax.objectives.base import PaperObjective, cross_entropy, weighted_sum
+from arithjax.objectives.base import (
+    PaperObjective,
+    cross_entropy,
+    joined,
+    shares_of_first,
+    weighted_sum,
+)
+from arithjax.objectives.chunks import by_chunks
+from arithjax.objectives.decoding import solved_greedily
 from arithjax.objectives.slices import split_into_slices, sum_over_slices
 from arithjax.tasks.tokens import Problems
 
@@ -30,8 +38,8 @@ class Autoregressive(PaperObjective):
         layout = model.layout
         first = self._first_position(layout)
         targets = layout.targets(*batch)[:, first:].T
-        positions = range(first, first + len(targets))
-        plan = Plan(batch.size, positions, targets.size, model.network.task.answer_choices)
+        plan = _plan_for(model, targets, first)
+        positions = plan.positions
         logits_at = model.reader(batch.prompt, plan)(batch.answer)
         counted = ~layout.spec.vocabulary.is_padding(targets)
         token_weights = counted if weights is None else counted * weights[None]
@@ -56,6 +64,35 @@ class Autoregressive(PaperObjective):
 
         return sum_over_slices(loss_of_slice, count)
 
+    def scores(
+        self,
+        model: BoundModel,
+        trained: Problems,
+        tested: Problems,
+        count: Array,
+        keys: tuple[PRNGKeyArray, PRNGKeyArray],
+    ) -> tuple[Bool[Array, " problem"], Float[Array, ""]]:
+        """Takes the accuracies and the loss from the same logits, where they read the same."""
+        layout = model.layout
+        is_usual = self.takes_weights and self.is_teacher_forced and self.loss_span == "answer"
+        if not is_usual or not self.is_scored_by_token(layout):
+            return super().scores(model, trained, tested, count, keys)
+
+        def of_chunk(problems: Problems) -> tuple[Array, Array]:
+            """Returns which problems are solved, and each one's loss summed over its tokens."""
+            targets = layout.targets(*problems)[:, layout.first_prediction :].T
+            plan = _plan_for(model, targets, layout.first_prediction)
+            logits = model.reader(problems.prompt, plan)(problems.answer)(None)
+            losses = cross_entropy(logits, targets.ravel()).reshape(targets.shape)
+            sums = jnp.where(layout.spec.vocabulary.is_padding(targets), 0, losses).sum(axis=0)
+            # The loss may also read a closing <eos>, which is no part of the answer.
+            return solved_greedily(model, problems, logits[: problems.answer.size]), sums
+
+        solved, sums = by_chunks(of_chunk, layout.most_at_once, joined(trained, tested))
+        shares = shares_of_first(tested.size, count)
+        tokens = shares * self.problem_weights(model, tested)
+        return solved, (shares * sums[trained.size :]).sum() / tokens.sum()
+
     def problem_weights(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
         """The loss is a mean over tokens, so a problem counts by how many it has."""
         layout = model.layout
@@ -72,3 +109,9 @@ class Autoregressive(PaperObjective):
                 "With an encoder-decoder, use objective.loss_span=answer."
             )
         return 0
+
+
+def _plan_for(model: BoundModel, targets: Int[Array, "position batch"], first: int) -> Plan:
+    """Returns the plan that reads a row for each of `targets`, which start at position `first`."""
+    positions = range(first, first + len(targets))
+    return Plan(targets.shape[1], positions, targets.size, model.network.task.answer_choices)

@@ -77,13 +77,25 @@ class Objective(Component):
         """
         raise InputError(f"The objective {self.name!r} must define loss().")
 
+    def scores(
+        self,
+        model: BoundModel,
+        trained: Problems,
+        tested: Problems,
+        count: Array,
+        keys: tuple[PRNGKeyArray, PRNGKeyArray],
+    ) -> tuple[Bool[Array, " problem"], Float[Array, ""]]:
+        """Returns what the log needs: which of the `trained` and then the `tested` problems are
+        solved, and the loss of the first `count` tested ones. `keys` are for those two."""
+        solved = self.solved(model, joined(trained, tested), keys[0])
+        return solved, self.loss_of_first(model, tested, keys[1], count)
+
     def loss_of_first(
         self, model: BoundModel, batch: Problems, key: PRNGKeyArray, count: Array
     ) -> Float[Array, ""]:
         """Returns the loss of the first `count` problems. The rest of the batch repeats them."""
         index = jnp.arange(batch.size)
-        problem = index % count
-        share = 1 / (count * jnp.bincount(problem, length=batch.size)[problem])
+        share = shares_of_first(batch.size, count)
         most = model.layout.most_at_once
 
         def of_chunk(chunk: Problems, share: Array, index: Array) -> tuple[Array, Array]:
@@ -155,13 +167,18 @@ class Objective(Component):
     def _solved_at_once(self, model: BoundModel, key: PRNGKeyArray, problems: Problems) -> Array:
         spec = model.layout.spec
         how = self.default_decoding
-        # A task with a scratchpad is decoded in full, since only its final answer is scored.
-        if type(self).decode is Objective.decode and not spec.scratchpad_length:
+        if self.is_scored_by_token(model.layout):
             if self.is_teacher_forced:
-                return decoding.solved_greedily(model, problems)
+                logits = decoding.logits_after_truth(model, problems)
+                return decoding.solved_greedily(model, problems, logits)
             how = how._replace(truth=problems.answer)
         decoded = self.decode(model, problems.prompt, key, how)
         return spec.is_right(decoded.answer, problems.answer)
+
+    def is_scored_by_token(self, layout: Layout) -> bool:
+        """Whether a problem fails at its first wrong token. A scratchpad may be wrong, since only
+        the final answer is scored, and a user's own decoding may do anything."""
+        return type(self).decode is Objective.decode and not layout.spec.scratchpad_length
 
     @property
     def is_teacher_forced(self) -> bool:
@@ -195,6 +212,16 @@ class PaperObjective(Objective):
     def problem_weights(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
         """Returns how much each problem counts in the mean that the loss takes."""
         return jnp.ones(batch.size)
+
+
+def joined(first: Problems, second: Problems) -> Problems:
+    return Problems(*map(jnp.concatenate, zip(first, second, strict=True)))
+
+
+def shares_of_first(size: int, count: Array | int) -> Float[Array, " size"]:
+    """Returns each row's share in a mean over `count` problems, which `size` rows repeat in turn."""
+    problem = jnp.arange(size) % count
+    return 1 / (count * jnp.bincount(problem, length=size)[problem])
 
 
 def weighted_sum(losses: Float[Array, " row"], weights: Float[Array, " row"]) -> Float[Array, ""]:

@@ -93,12 +93,26 @@ def at_once(model: BoundModel, prompt: Array, key: PRNGKeyArray, how: Decoding) 
     return _until_the_end(model, prompt, how, answer, order, log_odds)
 
 
-def solved_greedily(model: BoundModel, problems: Problems) -> Bool[Array, " batch"]:
-    """Greedy decoding is right exactly when each token is right after the true ones before it."""
+def logits_after_truth(model: BoundModel, problems: Problems) -> Float[Array, "row vocab"]:
+    """Returns each answer token's logits after the true tokens before it. The rows are every
+    problem's first token, then every problem's second, and so on."""
     answer, choices = jnp.asarray(problems.answer), model.network.task.answer_choices
     plan = Plan(problems.size, model.layout.answer_positions, answer.size, choices)
-    logits = answer_logits(model, model.reader(problems.prompt, plan)(answer)(None))
-    right = (logits.argmax(axis=1) == answer.T.ravel()) & jnp.isfinite(logits.max(axis=1))
+    return model.reader(problems.prompt, plan)(answer)(None)
+
+
+def solved_greedily(
+    model: BoundModel, problems: Problems, logits: Float[Array, "row vocab"]
+) -> Bool[Array, " batch"]:
+    """Greedy decoding is right exactly when each token is right after the true ones before it.
+    `logits` are from `logits_after_truth`."""
+    answer = jnp.asarray(problems.answer)
+    columns = answer_logits(model, logits).T
+    highest = columns.max(axis=0)
+    # This is `argmax`, in a form that a CPU computes on whole vectors.
+    tokens = jnp.arange(len(columns), dtype=jnp.float32)[:, None]
+    likeliest = jnp.where(columns == highest[None], tokens, jnp.inf).min(axis=0)
+    right = (likeliest == answer.T.ravel()) & jnp.isfinite(highest)
     padding = model.layout.spec.vocabulary.is_padding(answer)
     return (right.reshape(-1, problems.size).T | padding).all(axis=1)
 

@@ -229,8 +229,8 @@ class Trainer:
         )
         seen = self.data.seen(seed, fixed, carry.epoch, step)
         unseen = Problems(*(part.astype(jnp.int32) for part in tested.problems))
-        both = Problems(*map(jnp.concatenate, zip(seen, unseen, strict=True)))
-        solved = config.objective.solved(model, both, key_for(seed, Purpose.DECODING))
+        keys = key_for(seed, Purpose.DECODING), key_for(seed, Purpose.HELD_OUT_MASKS)
+        solved, held_out_loss = config.objective.scores(model, seen, unseen, tested.count, keys)
         fitted, right = jnp.split(solved, [seen.size])
         counted = jnp.arange(unseen.size) < tested.count
         of_parts = {
@@ -242,9 +242,7 @@ class Trainer:
         ).all()
         return {
             "loss": state.loss_sum / ((step - 1) % config.eval_every + 1),
-            "held_out_loss": config.objective.loss_of_first(
-                model, unseen, key_for(seed, Purpose.HELD_OUT_MASKS), tested.count
-            ),
+            "held_out_loss": held_out_loss,
             "weight_norm": optax.tree.norm(model.params),
             "gradient_norm": carry.gradient_norm,
             "train_accuracy": jnp.array([fitted.sum(), seen.size]),
