@@ -21,6 +21,10 @@ from arithjax.objectives.decoding import solved_greedily
 from arithjax.objectives.slices import split_into_slices, sum_over_slices
 from arithjax.tasks.tokens import Problems
 
+# Chunks that are this many times smaller stay in a CPU's cache. They change no result here, since
+# nothing is drawn.
+_SMALLER_FOR_A_CACHE = 8
+
 
 class Autoregressive(PaperObjective):
     name = "ar"
@@ -88,7 +92,10 @@ class Autoregressive(PaperObjective):
             # The loss may also read a closing <eos>, which is no part of the answer.
             return solved_greedily(model, problems, logits[: problems.answer.size]), sums
 
-        solved, sums = by_chunks(of_chunk, layout.most_at_once, joined(trained, tested))
+        most = layout.most_at_once
+        if model.network.precision.platform == "cpu":
+            most = max(most // _SMALLER_FOR_A_CACHE, 1)
+        solved, sums = by_chunks(of_chunk, most, joined(trained, tested))
         shares = shares_of_first(tested.size, count)
         tokens = shares * self.problem_weights(model, tested)
         return solved, (shares * sums[trained.size :]).sum() / tokens.sum()

@@ -52,6 +52,23 @@ def test_the_loss_in_chunks_is_that_of_the_first_problems_as_one_batch(objective
     assert_close(backend.jit(lambda: loss.loss_of_first(model, repeated, KEY, 13))(), expected)
 
 
+def test_one_pass_gives_the_loss_and_what_greedy_decoding_solves(monkeypatch):
+    one = trainer("length:learned,tiny")
+    params = random_params(one.network.shapes)
+    model, objective = BoundModel(one.network, params), one.config.objective
+    prompt, truth = one.data.held_out.take(slice(13))
+    # Every third problem is given the model's own answer, and so is solved.
+    own = jax.device_get(backend.jit(lambda x: decode(one, params, x))(prompt).answer)
+    first = Problems(prompt, np.where(np.arange(13)[:, None] % 3, truth, own).astype(np.int32))
+    expected = backend.jit(lambda x: objective.loss(model, x, KEY))(first)
+
+    monkeypatch.setattr(Layout, "most_at_once", 40)
+    sets = first.take(slice(4)), first.take(np.arange(21) % 13)
+    solved, loss = backend.jit(lambda *x: objective.scores(model, *x, 13, (KEY, KEY)))(*sets)
+    assert solved.tolist() == [index % 3 == 0 for index in (*range(4), *range(13), *range(8))]
+    assert_close(loss, expected)
+
+
 def test_masked_diffusion_is_scored_in_chunks_and_stops_at_a_wrong_token(monkeypatch):
     one = trainer("c2:mdm,tiny")
     params = random_params(one.network.shapes)

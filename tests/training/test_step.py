@@ -116,6 +116,17 @@ def test_cores_that_take_turns_give_each_member_its_own_result(size, cores, at_o
     assert ensemble.gather(chunks).tolist() == [3 * index for index in range(size)]
 
 
+def test_muon_iterates_in_the_runs_precision():
+    def rounded_matmuls(optimizer):
+        one = trainer(
+            "c2:ar,tiny", {"train.precision": "bfloat16", "optimizer.name": optimizer}, "gpu"
+        )
+        text = backend.jit(one.advance).lower(*one.shapes, 0, 1).as_text()
+        return sum("dot_general" in line and "xbf16>) ->" in line for line in text.splitlines())
+
+    assert rounded_matmuls("muon") > rounded_matmuls("adamw")
+
+
 def test_less_memory_gives_more_chunks(monkeypatch):
     one = trainer("c2:mdm", {"train.batch_size": 64})
     monkeypatch.setattr(backend, "on_cpu", lambda: False)
