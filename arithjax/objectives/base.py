@@ -219,7 +219,7 @@ def joined(first: Problems, second: Problems) -> Problems:
 
 
 def shares_of_first(size: int, count: Array | int) -> Float[Array, " size"]:
-    """Returns each row's share in a mean over `count` problems, which `size` rows repeat in turn."""
+    """Returns each row's share in a mean over `count` problems, which the rows repeat in turn."""
     problem = jnp.arange(size) % count
     return 1 / (count * jnp.bincount(problem, length=size)[problem])
 

@@ -69,7 +69,7 @@ class PoolSource:
     ) -> None:
         possible = distribution.weights > 0
         self.held_out, self._data, self._note = held_out, data, note
-        self._candidates = candidates if possible.all() else candidates.take(possible)
+        self.candidates = candidates if possible.all() else candidates.take(possible)
         self._weights = distribution.weights[possible]
         self._strata = None
         if distribution.strata is not None and data.split != "independent":
@@ -84,27 +84,36 @@ class PoolSource:
             )
 
     def without(self, tested: Problems) -> "PoolSource":
-        weights = self._weights * ~among(self._candidates.prompt, tested.prompt)
+        weights = self._weights * ~among(self.candidates.prompt, tested.prompt)
         rest = Distribution(weights, self._strata)
-        return type(self)(self._candidates, rest, tested, self._data, self._note)
+        return type(self)(self.candidates, rest, tested, self._data, self._note)
 
     def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
+        return _take(self.candidates, self.fixed_rows(key, size))
+
+    def fixed_rows(self, key: PRNGKeyArray, size: int) -> jax.Array:
+        """Returns the indices of a fixed set among `candidates`."""
         if self._strata is None:
-            return self.draw(key, size)
+            return self._drawn_rows(key, size)
         within_key, between_key = jax.random.split(key)
         strata = np.sort(self._strata)
         by_stratum = jnp.lexsort((jax.random.bits(within_key, strata.shape), self._strata))
         rank = np.arange(len(strata)) - np.searchsorted(strata, strata)
         # Take every stratum's first problem, then every stratum's second, and so on.
         turns = jnp.lexsort((jax.random.bits(between_key, strata.shape), rank))
-        return _take(self._candidates, by_stratum[turns[:size]])
+        return by_stratum[turns[:size]]
 
     def draw(self, key: PRNGKeyArray, size: int) -> Problems:
-        uniform = jax.random.uniform(key, (size,), jnp.float32)
-        return _take(self._candidates, jnp.searchsorted(self._cumulative, uniform, side="right"))
+        return _take(self.candidates, self._drawn_rows(key, size))
 
     def can_draw(self, problems: Problems) -> NDArray[np.bool_]:
-        return among(problems.prompt, self._candidates.prompt)
+        return among(problems.prompt, self.candidates.prompt)
+
+    def _drawn_rows(self, key: PRNGKeyArray, size: int) -> jax.Array:
+        uniform = jax.random.uniform(key, (size,), jnp.float32)
+        # Rounding can leave the last cumulative weight below a draw.
+        rows = jnp.searchsorted(self._cumulative, uniform, side="right")
+        return jnp.minimum(rows, len(self._cumulative) - 1)
 
     @functools.cached_property
     def _cumulative(self) -> NDArray[np.float32]:
@@ -114,13 +123,12 @@ class PoolSource:
 class SampledPool(PoolSource):
     """A fixed set is what drawing by weight gives, once repeats are dropped."""
 
-    def fixed_set(self, key: PRNGKeyArray, size: int) -> Problems:
+    def fixed_rows(self, key: PRNGKeyArray, size: int) -> jax.Array:
         if self._strata is None:
-            return self.draw(key, size)
+            return self._drawn_rows(key, size)
         noisy = jax.random.gumbel(key, self._weights.shape) + np.log(self._weights, dtype="f")
         # Shuffled, since frequent problems come first, and any prefix must be a fair sample.
-        chosen = jax.random.permutation(jax.random.fold_in(key, 1), jnp.argsort(-noisy)[:size])
-        return _take(self._candidates, chosen)
+        return jax.random.permutation(jax.random.fold_in(key, 1), jnp.argsort(-noisy)[:size])
 
 
 @dataclass(frozen=True, eq=False)

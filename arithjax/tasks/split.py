@@ -20,7 +20,7 @@ from arithjax.tasks.file_source import listed_in, problems_in
 from arithjax.tasks.mixture import Mixture
 from arithjax.tasks.mixture_source import MixtureSource
 from arithjax.tasks.rejection import without
-from arithjax.tasks.sampling import ListSource, Source
+from arithjax.tasks.sampling import ListSource, PoolSource, Source
 from arithjax.tasks.streaming import StreamSource
 from arithjax.tasks.tokens import Problems, among
 
@@ -60,7 +60,10 @@ class Split:
         pinned, sets = self.data.seed, []
         for seed in seeds:
             drawn = self._program(np.int32(seed if pinned is None else pinned), more=len(seeds))
-            sets.append([part.astype(dtype) for part in jax.device_get(drawn)])
+            drawn = jax.device_get(drawn)
+            if isinstance(self.source, PoolSource):
+                drawn = self.source.candidates.take(drawn)
+            sets.append([part.astype(dtype) for part in drawn])
         return Problems(*map(np.stack, zip(*sets, strict=True)))
 
     def trained_on(self, problems: Problems, seeds: Sequence[int]) -> NDArray[np.bool_]:
@@ -94,7 +97,9 @@ def _in_any_spelling(
 
 
 def _program(source: Source, size: int) -> Program:
-    return backend.jit(lambda seed: source.fixed_set(key_for(seed, Purpose.DATA), size))
+    """A pool's program gives only indices. Compiling in a pool of long problems takes gigabytes."""
+    draw = source.fixed_rows if isinstance(source, PoolSource) else source.fixed_set
+    return backend.jit(lambda seed: draw(key_for(seed, Purpose.DATA), size))
 
 
 @functools.lru_cache(maxsize=8)
