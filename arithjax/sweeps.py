@@ -22,6 +22,7 @@ from arithjax.reporting.phases import phase_diagram
 from arithjax.run import PathLike, Run
 from arithjax.storage import files, outputs
 from arithjax.toolkit import style
+from arithjax.training.cohort import evaluated_alike
 from arithjax.training.loop import require_room, train_runs
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import say
@@ -57,10 +58,8 @@ def sweep(
     folder = files.absolute(sweep_workdir(config, None, over) if workdir is None else workdir)
     files.require_own(folder, _MARKER, "sweep")
     points = [{path: flatten(one.to_dict())[path] for path in over} for one in configs]
-    writers = [
-        RunWriter(one, folder / settings_name(point))
-        for one, point in zip(configs, points, strict=True)
-    ]
+    workdirs = [folder / settings_name(point) for point in points]
+    writers = list(map(RunWriter, evaluated_alike(configs, workdirs), workdirs))
 
     cluster.require_one_job(workdir=folder)
     require_room(writers, settings, folder)

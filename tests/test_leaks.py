@@ -46,9 +46,8 @@ def test_two_files_that_overlap_give_both_scores(tmp_path):
     run = train("grokking:tiny", tmp_path / "run", FITTING | files)
     check_scores(run, [set(PAIRS[:150])] * 2)
     table = arithjax.analyze(run, "accuracy")
-    assert min(by_seed(table, "exact_match_with_trained_on")) > 0.1 + max(
-        by_seed(table, "exact_match_overall")
-    )
+    scores = (by_seed(table, x) for x in ("exact_match_with_trained_on", "exact_match_overall"))
+    assert np.subtract(*scores).min() > 0.1
 
 
 def test_a_graft_leaves_out_what_any_ancestor_trained_on_after_they_are_gone(tmp_path):

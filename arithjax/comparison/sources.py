@@ -52,6 +52,7 @@ def measure(
     if metric is None and len(first) != 1:
         raise InputError(f"Name the metric to compare: one of {', '.join(first)}.")
     metric = metric or first[0]
+    _require_logged_alike(opened, analysis, metric)
     tables = spelled_alike({label: _rows(label, table, metric) for label, table in whole.items()})
     if options.get("heads") != "own" and not matched and any(map(is_by_head, tables.values())):
         raise InputError(
@@ -99,6 +100,27 @@ def labelled(words: Sequence[str]) -> dict[str, Source]:
     if len(runs) < len(words):
         raise InputError("Two of these runs have the same label.")
     return runs
+
+
+def _require_logged_alike(
+    opened: dict[str, Run | pd.DataFrame], analysis: Any, metric: str
+) -> None:
+    """Refuses numbers from logs that would differ even for the same weights."""
+    name = normalize_name(analysis) if isinstance(analysis, str) else getattr(analysis, "name", "")
+    if name == "thresholds" or (name == LOG and metric == "loss"):
+        setting = "every"
+    elif name == LOG and metric not in ("weight_norm", "gradient_norm"):
+        setting = "size"
+    else:
+        return
+    runs = {label: source for label, source in opened.items() if isinstance(source, Run)}
+    values = {label: getattr(run.config.eval, setting) for label, run in runs.items()}
+    if len(set(values.values())) > 1:
+        listed = ", ".join(f"{value} in {label}" for label, value in values.items())
+        raise InputError(
+            f"eval.{setting} is {listed}, which alone changes {metric!r}. Train the runs with one "
+            f"eval.{setting}, or compare an analysis of their checkpoints, such as accuracy."
+        )
 
 
 def _open(source: Source) -> Run | pd.DataFrame:

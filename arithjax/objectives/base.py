@@ -101,19 +101,28 @@ class Objective(Component):
         def of_chunk(chunk: Problems, share: Array, index: Array) -> tuple[Array, Array]:
             """Returns a loss and a weight for each problem. Their weighted mean is the chunk's."""
             own_key = key if batch.size <= most else jax.random.fold_in(key, index[0])
-            weights = share / share.mean()
+            counted = share * self.problem_weights(model, chunk)
             if self.takes_weights:
                 assert isinstance(self, PaperObjective)
-                loss = self.weighted_loss(model, chunk, own_key, weights)
-                return jnp.full_like(share, loss), share * self.problem_weights(model, chunk)
+                loss = self.weighted_loss(model, chunk, own_key, share / share.mean())
+                return jnp.full_like(share, loss), counted
             # A user's loss takes no weights, so it gets the problems one by one if some repeat.
             singly = jax.tree.map(lambda x: x[:, None], chunk)
             keys = jax.random.split(own_key, chunk.size)
             each = jax.vmap(functools.partial(self.loss, model))(singly, keys)
-            return jnp.where(count == batch.size, self.loss(model, chunk, own_key), each), share
+            return jnp.where(count == batch.size, self.loss(model, chunk, own_key), each), counted
 
         losses, weights = by_chunks(of_chunk, most, batch, share, index)
         return (losses * weights).sum() / weights.sum()
+
+    def problem_weights(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
+        """Returns how much each problem counts in the mean that the loss takes. A loss that is a
+        mean over tokens gives their number, so that chunks of a test set are weighted rightly.
+
+        Args:
+          model, batch: as for `loss`.
+        """
+        return jnp.ones(batch.size)
 
     @property
     def takes_weights(self) -> bool:
@@ -208,10 +217,6 @@ class PaperObjective(Objective):
     ) -> Float[Array, ""]:
         """`weights` are the problems', with a mean of 1."""
         raise NotImplementedError
-
-    def problem_weights(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
-        """Returns how much each problem counts in the mean that the loss takes."""
-        return jnp.ones(batch.size)
 
 
 def joined(first: Problems, second: Problems) -> Problems:

@@ -17,3 +17,7 @@ class Teacherless(Objective):
         targets = batch.answer.ravel()
         losses = cross_entropy(logits.reshape(len(targets), -1), targets)
         return losses.mean(where=~model.layout.spec.vocabulary.is_padding(targets))
+
+    def problem_weights(self, model: BoundModel, batch: Problems) -> Float[Array, " batch"]:
+        is_token = ~model.layout.spec.vocabulary.is_padding(batch.answer)
+        return is_token.sum(axis=1, dtype="float32")

@@ -28,6 +28,7 @@ from arithjax.studies.plan import PlannedRun, plan_runs, unfinished
 from arithjax.studies.results import LOG, Results
 from arithjax.studies.saved import files_of, read_results
 from arithjax.training import dashboards
+from arithjax.training.cohort import evaluated_alike
 from arithjax.training.loop import mention_idle_gpu, train_runs
 from arithjax.training.machine import MachineSettings
 from arithjax.training.progress import say
@@ -103,6 +104,8 @@ def reproduce(
     conditions, parts = _select(only, everything, configs, folder)
     cluster.require_one_job(workdir=folder)
     dashboards.require_installed(settings)
+    workdirs = [folder / "runs" / name for name in configs]
+    configs = dict(zip(configs, evaluated_alike(list(configs.values()), workdirs), strict=True))
     configs = {
         one.name: _with_held_checkpoints(configs[one.name], folder / "runs" / one.name)
         for one in conditions

@@ -16,6 +16,7 @@ from arithjax.models.network import BoundModel
 from arithjax.objectives.chunks import by_chunks
 from arithjax.objectives.unmasking import unmask
 from arithjax.tasks import Problems
+from arithjax.training.cohort import evaluated_alike
 
 
 @pytest.mark.parametrize(("count", "sizes"), [(5, {5}), (12, {6}), (17, {7, 3})])
@@ -39,7 +40,9 @@ class Squares(arithjax.Objective):
         return jnp.square(model.logits(*batch)).mean()
 
 
-@pytest.mark.parametrize("objective", ["ar", pytest.param(Squares.name, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "objective", ["ar", "teacherless", pytest.param(Squares.name, marks=pytest.mark.long)]
+)
 def test_the_loss_in_chunks_is_that_of_the_first_problems_as_one_batch(objective, monkeypatch):
     # The answers' lengths vary, so the chunks hold different numbers of tokens.
     one = trainer("length:learned,tiny", {"objective.name": objective})
@@ -116,3 +119,29 @@ def test_a_run_stores_its_amount_of_evaluation_and_goes_on_with_it(ar_copy, tmp_
     extended = train("c2:ar,tiny", ar_copy, left_open | {"train.steps": 30})
     assert (extended.config.eval.every, extended.config.eval.size) == (10, 32)
     assert sorted(set(extended.metrics.step)) == [0, 10, 20, 30]
+
+
+def test_runs_that_are_set_side_by_side_get_one_amount_of_evaluation(ar, tmp_path):
+    def amounts(workdirs, **own):
+        usual = {"task.length": 80, "train.batch_size": 32, "eval": {"every": None, "size": None}}
+        configs = [
+            resolve(arithjax.preset(f"sorting:{x},tiny", usual | own)) for x in ("ar", "mdm")
+        ]
+        return [(x.eval.every, x.eval.size) for x in evaluated_alike(configs, workdirs)]
+
+    new = [tmp_path / "ar", tmp_path / "mdm"]
+    assert amounts(new) == [(750, 32)] * 2
+    assert amounts(new, **{"eval.size": 64}) == [(1250, 64)] * 2
+    # A run that has begun fills in its own amount later.
+    assert amounts([ar.path, new[1]]) == [(None, None), (10, 32)]
+
+
+def test_compare_refuses_logs_that_differ_by_the_amount_of_evaluation(ar, tmp_path):
+    other = train("c2:ar,tiny", tmp_path, {"eval": {"every": 20, "size": 16}})
+    runs = {"usual": ar, "other": other}
+    for metric, cause in ("loss", "every is 10 in usual, 20"), ("held_out_loss", "size is 32"):
+        with pytest.raises(arithjax.ArithjaxError, match=cause):
+            arithjax.compare(runs, "metrics", metric=metric)
+    with pytest.raises(arithjax.ArithjaxError, match="every is 10"):
+        arithjax.compare(runs, "thresholds", metric="never_reached")
+    assert (arithjax.compare(runs, "metrics", metric="weight_norm").difference.abs() < 1e-5).all()
