@@ -215,6 +215,8 @@ class Vectorized:
         chunks = list(zip(*arguments, strict=True))
         if len(sharding.devices) > 1 and sharding.holds_all:
             chunks = sharding.to_devices(chunks)
+        if len(chunks) == 1:
+            return [self.program(*self._arguments(chunks[0], shared), tuned=tuned, more=more)]
         run = self.program.prepare(
             *self._arguments(chunks[0], shared),
             tuned=tuned,
@@ -225,9 +227,8 @@ class Vectorized:
         def call(chunk: tuple[Any, ...]) -> Any:
             if not sharding.holds_all:
                 return sharding.to_host(run(*self._arguments(sharding.to_devices(chunk), shared)))
-            result = run(*self._arguments(chunk, shared))
             # A thread must not start its next call while this one still works.
-            return jax.block_until_ready(result) if len(chunks) > 1 else result
+            return jax.block_until_ready(run(*self._arguments(chunk, shared)))
 
         if sharding.threads == 1 or is_debugging():
             return list(map(call, chunks))

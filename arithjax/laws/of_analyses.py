@@ -66,8 +66,11 @@ def symmetry(case: Case, analysis: Any) -> None:
     by_head = usual.dropna(
         subset=[name for name in ("head", "part", "sender") if name in usual][-1:]
     )
-    found = compare(runs, analysis, metric=_commonest(by_head))["difference"].to_numpy()
-    require_same(found, 0 * found, "Permuting another run's heads")
+    metric = _commonest(by_head)
+    found = compare(runs, analysis, metric=metric)["difference"].to_numpy()
+    # Rounding grows with the values, and a ratio to a small number can be large.
+    scale = max(usual.loc[usual["metric"] == metric, "value"].abs().max(), 1)
+    require_same(found / scale, 0 * found, "Permuting another run's heads")
 
 
 def null_model(case: Case, analysis: Any) -> None:
