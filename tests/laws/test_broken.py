@@ -31,7 +31,7 @@ def measuring(function, **members):
     def measure(self, run, step):
         return {"seed": run.seeds, "metric": "size", "value": function(run, step)}
 
-    return type("Size", (arithjax.Analysis,), {"name": "size", "measure": measure, **members})
+    return type("Planted", (arithjax.Analysis,), {"name": "planted", "measure": measure, **members})
 
 
 def kept_by_path():
