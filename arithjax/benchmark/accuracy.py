@@ -34,7 +34,7 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "circuits": ("c2:ar", _MINIBATCH | {"model.n_layers": 2}),
     "collatz": ("collatz:scratch", {"model.n_layers": 1}),
 }
-# These workloads are checked too.
+# The kernels are also checked on the configs of these benchmark workloads.
 LONG_CASES = ("shape_l", "padded_mdm")
 
 

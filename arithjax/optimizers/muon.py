@@ -11,7 +11,7 @@ from arithjax.models.precision import Precision
 
 # The typical size of AdamW's update, so that its learning rates carry over to Muon.
 _ADAM_UPDATE_RMS = 0.2
-# These are optax's and PyTorch's defaults.
+# The Newton-Schulz iteration's count and coefficients are optax's and PyTorch's defaults.
 _ITERATIONS = 5
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 

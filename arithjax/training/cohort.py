@@ -19,10 +19,12 @@ def evaluated_alike(configs: Sequence[Config], workdirs: Sequence[Path]) -> list
     for name, cheapest in ("size", min), ("every", max):
         left_open = [i for i, config in enumerate(alike) if getattr(config.eval, name) is None]
         begun = [i for i in left_open if directories[i].exists]
-        resolved = [directories[i].resolve_data(alike[i]) for i in begun or left_open]
-        for i in left_open:
-            if i not in begun:
-                value = cheapest(getattr(config.eval, name) for config in resolved)
-                amount = dataclasses.replace(alike[i].eval, **{name: value})
-                alike[i] = dataclasses.replace(alike[i], eval=amount)
+        new = sorted(set(left_open) - set(begun))
+        if not new:
+            continue
+        resolved = [directories[i].resolve_data(alike[i]) for i in begun or new]
+        value = cheapest(getattr(config.eval, name) for config in resolved)
+        for i in new:
+            amount = dataclasses.replace(alike[i].eval, **{name: value})
+            alike[i] = dataclasses.replace(alike[i], eval=amount)
     return alike

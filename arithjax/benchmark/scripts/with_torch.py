@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from arithjax.benchmark.workers import peak_bytes
 
-# These are <bos>, <eoi>, <eos> and <mask>. All but <mask> also take a position.
+# The marks are <bos>, <eoi>, <eos> and <mask>. All but <mask> also take a position.
 _MARKS = 4
 
 

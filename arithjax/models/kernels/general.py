@@ -19,8 +19,8 @@ from arithjax.models.layout import Seq2Seq
 from arithjax.models.ops import Ops
 from arithjax.models.parts import is_built_in
 
-# These are the last words of the activations that it can edit. The others are the scores, the
-# pattern, what each head reads, and the keys and values of cross-attention.
+# The general kernel can edit an activation whose name ends in one of these words. It cannot edit
+# the scores, the pattern, what each head reads, or the keys and values of cross-attention.
 _EDITABLE = {
     *("embedding", "final", "logits"),
     *("query", "key", "value", "head_mix", "head_output", "attention_output", "post_attention"),
@@ -43,7 +43,7 @@ class General(Kernel):
     }
 
     def supports(self, hooks: Hooks) -> bool:
-        """It records no activation, and applies the edits that treat each position on its own."""
+        """The kernel records nothing, and applies only edits that treat each position alone."""
         if hooks.keep is None or hooks.keep or hooks.edits.keys() != hooks.position_edits.keys():
             return False
         if not hooks.edits:

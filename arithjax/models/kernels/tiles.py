@@ -173,7 +173,7 @@ def _gradients(tiling: _Tiling, lanes: _Lanes, mixed: Array, log_sum: Array, gra
     # This is the mean of `pattern_grad` over the keys, weighted by the pattern.
     mean_grad = (widen(grad) * mixed).sum(axis=1, keepdims=True)
     q_grads = []
-    # These two sums are (lane, key, channel), so that no tile is ever transposed.
+    # The keys' and values' gradients are summed as (lane, key, channel), so no tile is transposed.
     k_grad = jnp.zeros_like(widen(k).swapaxes(1, 2))
     v_grad = jnp.zeros_like(k_grad)
     for block in tiling.blocks:
