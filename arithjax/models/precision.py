@@ -6,7 +6,7 @@ a matmul, norms, softmax and the loss are float32.
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -38,6 +38,15 @@ class Precision:
     def ambient(self) -> str:
         """What JAX calls it, for operands that are already of the right dtype."""
         return {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "default"}[self.name]
+
+    @property
+    def in_attention(self) -> "Precision":
+        """The precision in which a kernel caches, compares and mixes its keys and values.
+
+        On a CPU that is float32. A head's small matmuls gain nothing from bfloat16 there, and each
+        write into a part of a bfloat16 array converts all of that array.
+        """
+        return replace(self, name="float32") if self.platform == "cpu" else self
 
     def store(self, x: Array) -> Array:
         """An activation in the dtype in which it is kept."""

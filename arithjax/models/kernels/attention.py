@@ -25,15 +25,24 @@ def attend(
     v: Float[Array, "head channel key batch"],
     visibility: Visibility,
 ) -> Float[Array, "head channel query batch"]:
+    """Returns the mixed values, as a stored activation."""
+    inner = precision.in_attention
+    q, k, v = (inner.store(widen(x)) for x in (q, k, v))
+    return precision.store(_in_best_form(inner, q, k, v, visibility))
+
+
+def _in_best_form(
+    precision: Precision, q: Array, k: Array, v: Array, visibility: Visibility
+) -> Array:
     """Takes the form that suits the shapes: tiles, elementwise work, or a matmul for each head."""
     if tiles.pay_off(visibility):
         return tiles.attend(precision, q, k, v, visibility)
     channels = q.shape[1]
     attention_mask = visibility.mask()
     if precision.platform == "cpu" and channels * q.shape[2] * k.shape[2] <= _MOST_ELEMENTWISE:
-        scores = _pair(widen(q), widen(k)) * channels**-0.5
+        scores = _pair(q, k) * channels**-0.5
         pattern = jax.nn.softmax(jnp.where(attention_mask[None], scores, MASK_VALUE), axis=1)
-        return precision.store(_mix(pattern, widen(v)))
+        return _mix(pattern, v)
     q, k, v = (x.transpose(0, 3, 2, 1) for x in (q, k, v))
     scores = precision.matmul("hbqc,hbkc->hbqk", q, k, wide=True) * channels**-0.5
     pattern = jax.nn.softmax(jnp.where(attention_mask.T[None], scores, MASK_VALUE))

@@ -89,7 +89,8 @@ class General(Kernel):
             layout.answer_positions.stop,
             len(prompt),
         )
-        empty = self.precision.store(jnp.zeros(size, stack.params["embed"]["token"].dtype))
+        dtype = stack.params["embed"]["token"].dtype
+        empty = self.precision.in_attention.store(jnp.zeros(size, dtype))
         cache = [(empty, empty)] * len(shape.layer_sequence)
         if first:
             blank = jnp.zeros((len(prompt), layout.spec.answer_length), prompt.dtype)

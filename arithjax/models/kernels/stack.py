@@ -151,7 +151,7 @@ class KernelStack:
         )
         if cached:
             key, value = (
-                jax.lax.dynamic_update_slice_in_dim(old, new, positions[0], axis=2)
+                jax.lax.dynamic_update_slice_in_dim(old, new.astype(old.dtype), positions[0], 2)
                 for old, new in zip(cached, (key, value), strict=True)
             )
             cached = key, value
