@@ -57,12 +57,13 @@ def step_flops(config: Config, platform: str) -> float:
 
         def loss(trainable: Params) -> Any:
             params = trees.merge(constants.frozen, trainable)
-            # XLA counts a loop's body once, and so would count only one slice.
+            # The batch is taken whole, since slices repeat some work.
             return trainer.loss(params, batch, constants.seed, 0, memory, sliced=False)
 
         return jax.value_and_grad(loss)(carry.state.params)
 
-    with backend.pinned():
+    # XLA counts a loop's body once, so `disable_jit` unrolls the loops while they are traced.
+    with backend.pinned(), jax.disable_jit():
         costs: Any = jax.jit(step).lower(*trainer.shapes).cost_analysis()
     return float(costs["flops"])
 

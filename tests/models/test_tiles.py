@@ -1,13 +1,15 @@
 """Attention in tiles computes plain attention, and keeps no scores."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, compare_with_flax, trainer
+from helpers import assert_close, compare_with_flax, decode, draw, loss_of, trainer
 
 from arithjax import backend
-from arithjax.benchmark import accuracy
+from arithjax.benchmark import accuracy, ours
 from arithjax.models.kernels import tiles
 from arithjax.models.kernels.visibility import Visibility
 from arithjax.models.precision import Precision
@@ -124,3 +126,32 @@ def test_a_large_vocabulary_gets_the_same_gradient_from_a_scatter():
         return jax.vjp(lambda x: Precision().look_up(x, jnp.asarray(index)), table)[1](grad)[0]
 
     assert_close(backend.jit(gradient)(np.zeros((300, 4), np.float32)), expected)
+
+
+def test_a_cpu_never_writes_into_part_of_a_bfloat16_array(tile_shapes):
+    overrides = {"task.length": 60, "model.n_layers": 2, "train.precision": "bfloat16"}
+    one = trainer("sorting:ar,tiny", overrides)
+    batch = draw(one, 64)
+
+    def gradient_and_answers(params):
+        gradient = jax.grad(lambda x: loss_of(one, x, batch))(params)
+        return gradient, decode(one, params, batch.prompt)
+
+    program = jax.jit(gradient_and_answers).lower(one.network.shapes).as_text()
+    written = set(re.findall(r"dynamic_update_slice.*-> tensor<.*x(\w+)>", program))
+    assert tile_shapes
+    assert "f32" in written
+    assert "bf16" not in written
+
+
+def test_the_benchmark_counts_the_arithmetic_of_every_tile(monkeypatch, request):
+    # Counting is meant for a process of its own, and confines JAX to the CPU.
+    platforms = jax.devices() and jax.config.values["jax_platforms"]
+    request.addfinalizer(lambda: jax.config.update("jax_platforms", platforms))
+    config = trainer("sorting:ar,tiny", {"task.length": 60, "model.n_layers": 2}).config
+    counts = []
+    for scores_per_tile in 2**15, 2**30:
+        monkeypatch.setattr(tiles, "_SCORES_PER_TILE", scores_per_tile)
+        counts.append(ours.step_flops(config, "cpu"))
+    in_groups, in_one_group = counts
+    assert in_groups == pytest.approx(in_one_group, rel=0.01)
