@@ -121,7 +121,7 @@ def reproduce(
     def write_report() -> None:
         if settings.progress:
             say("Analysing the runs, and writing the report.")
-        results = _analyse(conditions, scale, parts, folder)
+        results = _analyse(conditions, scale, parts, folder, settings)
         write(results, files_of(chosen.name, results))
 
     with contextlib.ExitStack() as stack:
@@ -225,8 +225,14 @@ def _select(
     return [one for one in conditions if one.name in kept], parts
 
 
-def _analyse(conditions: list[Condition], scale: str, parts: set[str], folder: Path) -> Results:
-    runs = {one.name: Run(folder / "runs" / one.name) for one in conditions}
+def _analyse(
+    conditions: list[Condition], scale: str, parts: set[str], folder: Path, machine: MachineSettings
+) -> Results:
+    def opened(name: str) -> Run:
+        run = Run(folder / "runs" / name)
+        return run.with_machine(seeds_at_once=machine.seeds_at_once, memory_gb=machine.memory_gb)
+
+    runs = {one.name: opened(one.name) for one in conditions}
     labels = {one.name: one.label for one in conditions}
     configs = {name: run.config for name, run in runs.items()}
     logs = {name: run.metrics for name, run in runs.items()}

@@ -74,6 +74,13 @@ def test_a_last_run_that_the_device_cannot_train_stops_the_first(
     assert not list(tmp_path.iterdir())
 
 
+def test_a_studys_analyses_keep_to_its_memory(tmp_path):
+    analysed = Condition("first", "First", "c2:ar,tiny", analyses={"accuracy": {}})
+    arithjax.reproduce(study_of(FIRST), "tiny", tmp_path)
+    with pytest.raises(InputError, match="raise memory_gb"):
+        arithjax.reproduce(study_of(analysed), "tiny", tmp_path, memory_gb=1e-6)
+
+
 def test_a_sweep_whose_points_take_turns_is_refused_whole(tmp_path, monkeypatch):
     leave_free(monkeypatch, 1_700_000)
     with pytest.raises(StorageError, match=r"needs about 2\.\d MB of disk"):
