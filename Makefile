@@ -26,7 +26,7 @@ EACH_LIBRARY = $(addprefix tests/,test_backend.py test_compilation_cache.py test
 	studies/test_studies.py::test_a_users_study_has_sections_and_is_rebuilt_from_its_tables \
 	training/test_metrics.py::test_wandb_gets_the_log_offline)
 
-.PHONY: install install-cuda demo test test-all test-long test-matrix test-lens3 test-lowest test-newest test-h100 test-h100-study lint docs gpu-check h100
+.PHONY: install install-cuda demo test test-all test-compat test-long test-matrix test-lens3 test-lowest test-newest test-h100 test-h100-study lint docs gpu-check h100
 
 install: $(VENV)/.core
 
@@ -38,8 +38,10 @@ demo: $(VENV)/.core
 test: lint
 	$(BIN)/$(PYTEST) $(QUICK)
 
+test-all: test docs test-long
+
 # XLA's GPU compiler is built for Linux alone.
-test-all: test docs test-long test-lens3 test-lowest test-newest $(if $(filter Linux,$(shell uname)),test-h100)
+test-compat: test-lens3 test-lowest test-newest $(if $(filter Linux,$(shell uname)),test-h100)
 
 test-long: $(VENV)/.peers
 	$(BIN)/$(PYTEST) -m "(slow or long or peers) and not matrix"

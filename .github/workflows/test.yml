@@ -8,6 +8,10 @@ on:
 jobs:
   test:
     runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        command: [.ci/run, make test-compat]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -16,4 +20,4 @@ jobs:
           python-version: |
             3.12
             3.11
-      - run: .ci/run
+      - run: ${{ matrix.command }}
