@@ -68,7 +68,7 @@ def entries(
     for label, flags in _GPU_FLAGS.items() if thorough and platform == "gpu" else ():
         yield Entry(f"{TUNED}, {label}", label, [_ours(config, flags)], seeds, steps)
     if thorough and platform != "cpu":
-        setup = functools.partial(ours.setup, config, forms="cpu")
+        setup = functools.partial(ours.setup, config, kernel_platform="cpu")
         yield Entry(f"{TUNED}, a CPU's kernels", "a CPU's kernels", [setup], seeds, steps)
     if peers and platform != "tpu":
         yield from _peer_entries(usual, platform, steps, slow_steps, lineup)

@@ -1,4 +1,4 @@
-"""arithjax as a contender, and what its step costs in arithmetic. These run in workers."""
+"""Times arithjax's step, and counts its arithmetic. Each function runs in a worker process."""
 
 import itertools
 import os
@@ -32,12 +32,18 @@ def fresh_ensemble(config: Config, platform: str | None = None) -> Ensemble:
     return ensemble
 
 
-def setup(config: Config, xla_flags: str = "", forms: str | None = None) -> Callable[[int], None]:
-    """The trainer's own chunks of steps, sampling and shuffling included, compiled afresh. `forms`
-    is the platform whose forms of the kernels it takes, if not this one's."""
+def setup(
+    config: Config, xla_flags: str = "", kernel_platform: str | None = None
+) -> Callable[[int], None]:
+    """Returns a function that trains for a number of steps, sampling and shuffling included.
+
+    The compilation cache is off. `kernel_platform` selects the kernels of another platform.
+    """
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {xla_flags}".strip()
     jax.config.update("jax_enable_compilation_cache", False)
-    ensemble, done = fresh_ensemble(config, forms), QUICK_STEPS
+    ensemble = fresh_ensemble(config, kernel_platform)
+    # The count starts past the first steps, which take an unoptimized program.
+    done = QUICK_STEPS
 
     def train(steps: int) -> None:
         nonlocal done
@@ -48,7 +54,7 @@ def setup(config: Config, xla_flags: str = "", forms: str | None = None) -> Call
 
 
 def step_flops(config: Config, platform: str) -> float:
-    """XLA's count for one seed's loss and gradient. It takes no device."""
+    """Returns XLA's count of FLOPs for one seed's loss and gradient, without an accelerator."""
     jax.config.update("jax_platforms", "cpu")
     trainer = Trainer(config, platform)
 
@@ -57,7 +63,7 @@ def step_flops(config: Config, platform: str) -> float:
 
         def loss(trainable: Params) -> Any:
             params = trees.merge(constants.frozen, trainable)
-            # The batch is taken whole, since slices repeat some work.
+            # The loss takes the whole batch, since slices of it would repeat some work.
             return trainer.loss(params, batch, constants.seed, 0, memory, sliced=False)
 
         return jax.value_and_grad(loss)(carry.state.params)
@@ -69,20 +75,20 @@ def step_flops(config: Config, platform: str) -> float:
 
 
 def describe_machine(precision: PrecisionName) -> dict[str, Any]:
-    """The devices, and the best rate of one large matmul on all of them at once."""
+    """Returns the devices, and the best rate of one large matmul on all of them at once."""
     platform, count = backend.platform(), jax.local_device_count()
     require_precision(precision)
     size, arithmetic = 2048 if platform == "cpu" else 8192, Precision(precision, platform)
     sharding = SeedSharding.over(count, jax.local_devices(), most_held=1, most_at_once=1)
     noise: Any = np.random.default_rng(0).random((count, size, size), np.float32)
     matrices = sharding.spread(arithmetic.store(noise))
-    square, moments = sharding.vectorize(lambda x: arithmetic.matmul("ij,jk->ik", x, x)), []
+    square, timestamps = sharding.vectorize(lambda x: arithmetic.matmul("ij,jk->ik", x, x)), []
     for _ in range(8):
         jax.block_until_ready(square(matrices, tuned=True))
-        moments.append(time.perf_counter())
+        timestamps.append(time.perf_counter())
     return {
         "jax": jax.__version__,
         "platform": platform,
         "devices": f"{count} x {jax.local_devices()[0].device_kind}",
-        "flops": count * 2 * size**3 / min(b - a for a, b in itertools.pairwise(moments)),
+        "flops": count * 2 * size**3 / min(b - a for a, b in itertools.pairwise(timestamps)),
     }

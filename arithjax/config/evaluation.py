@@ -1,5 +1,5 @@
 """Chooses the default size and interval of evaluations. The rule reads the config alone, so that a
-run logs the same on any machine."""
+run evaluates as many problems, at the same steps, on any machine."""
 
 import math
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 USUAL_EVERY = 250
 USUAL_SIZE = 512
 _LEAST_SIZE = 32
-# An evaluation may cost this share of the steps between two evaluations.
+# An evaluation is affordable if it costs at most this share of the training between two of them.
 _MOST_COST_SHARE = 0.1
 # An evaluation that reads no more tokens than this is cheap, whatever the steps cost.
 _CHEAP_TOKENS = 2**19
@@ -34,14 +34,14 @@ def default_every(config: "Config") -> int:
 
 
 def _periods_to_afford(config: "Config", size: int) -> int:
-    """Returns how many periods of 250 steps pay for one evaluation of `size` problems."""
+    """Returns how many periods of 250 steps must separate affordable evaluations of that size."""
     spec = config.task.token_spec
-    # The log decodes a training and a test set, and takes the loss of the test set.
+    # An evaluation decodes a training and a test set, and takes the loss of the test set.
     passes = size * (2 * _passes_to_decode(config) + 1)
     if passes * (spec.prompt_length + spec.answer_length) <= _CHEAP_TOKENS:
         return 1
-    period = USUAL_EVERY * config.batch_size * _PASSES_PER_GRADIENT
-    return math.ceil(passes / (_MOST_COST_SHARE * period))
+    passes_per_period = USUAL_EVERY * config.batch_size * _PASSES_PER_GRADIENT
+    return math.ceil(passes / (_MOST_COST_SHARE * passes_per_period))
 
 
 def _passes_to_decode(config: "Config") -> int:

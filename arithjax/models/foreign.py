@@ -32,7 +32,7 @@ def users_modules(precision: Precision, *, dense: Ops | None = None) -> Iterator
             return jax.numpy.moveaxis(y, dense.axis, -1)
         return method(*arguments, **options)
 
-    with nn.intercept_methods(intercept), jax.default_matmul_precision(precision.ambient):
+    with nn.intercept_methods(intercept), jax.default_matmul_precision(precision.jax_precision):
         yield
 
 

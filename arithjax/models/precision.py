@@ -15,33 +15,37 @@ from jaxtyping import Array, Float, Int
 
 from arithjax.config.groups import PrecisionName
 
-# On a CPU, narrower matmuls gain nothing from bfloat16, and take its rounded values in float32.
-_FEWEST_FOR_BFLOAT16 = 32
-# On a CPU, a scatter adds gradients into a table of this many entries sooner than a matmul does.
-_FEWEST_FOR_SCATTER = 192
+# On a CPU, bfloat16 is no faster if a matrix has a side shorter than this. Such a matmul rounds its
+# operands to bfloat16, and multiplies them in float32.
+_MIN_BFLOAT16_SIDE = 32
+# On a CPU, a scatter beats a matmul for the gradient of a table with at least this many rows.
+_MIN_SCATTER_ROWS = 192
 
 
 def widen(x: Array) -> Array:
-    """`x` in float32 or better."""
+    """Returns `x` in float32, or in its own dtype if that is wider."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 @dataclass(frozen=True)
 class Precision:
-    """`plain` is for the reference model: bare `jax.numpy`, with no gradient rule of ours."""
+    """Chooses the dtypes and the form of matmul for a platform.
+
+    With `plain`, it uses bare `jax.numpy` and JAX's own gradients, as the reference model does.
+    """
 
     name: PrecisionName = "float32"
     platform: str = "cpu"
     plain: bool = False
 
     @property
-    def ambient(self) -> str:
-        """What JAX calls it, for operands that are already of the right dtype."""
+    def jax_precision(self) -> str:
+        """Returns the `precision` argument for JAX's matmuls. The caller casts the operands."""
         return {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "default"}[self.name]
 
     @property
     def in_attention(self) -> "Precision":
-        """The precision in which a kernel caches, compares and mixes its keys and values.
+        """Returns the precision of attention's two matmuls, and of the cache of keys and values.
 
         On a CPU that is float32. A head's small matmuls gain nothing from bfloat16 there, and each
         write into a part of a bfloat16 array converts all of that array.
@@ -49,14 +53,14 @@ class Precision:
         return replace(self, name="float32") if self.platform == "cpu" else self
 
     def store(self, x: Array) -> Array:
-        """An activation in the dtype in which it is kept."""
+        """Casts an activation to the dtype in which it is stored."""
         return x.astype(jnp.bfloat16) if self.name == "bfloat16" else x
 
     def matmul(self, spec: str, a: Array, b: Array, *, wide: bool = False) -> Array:
-        """`jnp.einsum(spec, a, b)`, as a stored activation, or if `wide` in float32."""
+        """Returns `jnp.einsum(spec, a, b)`, as a stored activation, or if `wide` in float32."""
         if self.plain:
             a, b = (widen(self.store(x)) for x in (a, b))
-            product = jnp.einsum(spec, a, b, precision=self.ambient)
+            product = jnp.einsum(spec, a, b, precision=self.jax_precision)
             return product if wide else self.store(product)
         if self.name == "bfloat16":
             return _matmul(self, spec, jnp.float32 if wide else jnp.bfloat16, a, b)
@@ -65,8 +69,8 @@ class Precision:
     def look_up(
         self, table: Float[Array, "entry value"], index: Int[Array, "*rows summand"]
     ) -> Float[Array, "*rows value"]:
-        """`table[index].sum(-2)`, unrounded. Its gradient is a matmul, where JAX's is a scatter,
-        except for a large table on a CPU."""
+        """Returns `table[index].sum(-2)`, without rounding. The gradient is a one-hot matmul, or a
+        scatter for a large table on a CPU."""
         if self.plain:
             return table[index].sum(axis=-2)
         rows = _look_up(self, table, index.reshape(-1, index.shape[-1]))
@@ -79,16 +83,17 @@ FLOAT32, PLAIN = Precision(), Precision(plain=True)
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
 def _matmul(precision: Precision, spec: str, dtype: Any, a: Array, b: Array) -> Array:
     if precision.platform == "cpu":
-        return _on_cpu(precision, spec, a, b).astype(dtype)
-    # The sums are float32, and are rounded as they are written.
+        return _cpu_matmul(precision, spec, a, b).astype(dtype)
+    # The matmul accumulates in float32, and rounds its output to `dtype`.
     a, b = precision.store(a), precision.store(b)
-    return jnp.einsum(spec, a, b, precision=precision.ambient, preferred_element_type=dtype)
+    return jnp.einsum(spec, a, b, precision=precision.jax_precision, preferred_element_type=dtype)
 
 
 def _matmul_backward(
     precision: Precision, spec: str, _: Any, operands: tuple[Array, Array], grad: Array
 ) -> tuple[Array, Array]:
-    """JAX's own rule would round the weights' gradients to bfloat16."""
+    """Returns each gradient in its operand's dtype. JAX's own rule would round the weights'
+    gradients to bfloat16."""
     (a, b), (left, right, result) = operands, re.findall(r"\w+", spec)
     return (
         _matmul(precision, f"{result},{right}->{left}", a.dtype, grad, b),
@@ -99,9 +104,12 @@ def _matmul_backward(
 _matmul.defvjp(lambda *arguments: (_matmul(*arguments), arguments[-2:]), _matmul_backward)
 
 
-def _on_cpu(precision: Precision, spec: str, a: Array, b: Array) -> Array:
-    """XLA's fast library wants batch axes first, and the left operand summed along its last axis.
-    Any other matmul runs at half the speed, or in bfloat16 not at all."""
+def _cpu_matmul(precision: Precision, spec: str, a: Array, b: Array) -> Array:
+    """Computes the einsum in the layout that YNNPACK, XLA's matmul library for CPUs, needs.
+
+    The batch axes come first, and the left operand's summed axes last. Any other layout runs at
+    half the speed, and never uses the processor's bfloat16 instructions.
+    """
     left, right, result = re.findall(r"\w+", spec)
     batch = "".join(axis for axis in result if axis in left and axis in right)
     if result.strip(batch)[0] not in left:
@@ -114,20 +122,22 @@ def _on_cpu(precision: Precision, spec: str, a: Array, b: Array) -> Array:
     def arranged(x: Array, axes: str, wanted: str) -> Array:
         if axes == wanted:
             return precision.store(x)
-        # XLA would fold a bare transpose back into the matmul, and widen what had been rounded.
+        # The transpose is written out in float32, and rounded afterwards. Otherwise XLA would fold
+        # it into the matmul, and convert the rounded operand back to float32.
         return materialize(_transpose(widen(x), axes, wanted), precision)
 
     a, b = arranged(a, left, first), arranged(b, right, second)
-    if batch or min(*a.shape[-2:], *b.shape[-2:]) < _FEWEST_FOR_BFLOAT16:
+    if batch or min(*a.shape[-2:], *b.shape[-2:]) < _MIN_BFLOAT16_SIDE:
         a, b = widen(a), widen(b)
-    wide, made = jnp.promote_types(a.dtype, jnp.float32), batch + rows + columns
+    sum_dtype = jnp.promote_types(a.dtype, jnp.float32)
+    product_axes = batch + rows + columns
     # `jnp.einsum` would do, but takes several times as long to trace.
-    pairs: Any = [
+    dimension_numbers: Any = [
         [tuple(map(axes.index, x)) for axes in (first, second)] for x in (sorted(summed), batch)
     ]
-    product = jax.lax.dot_general(a, b, pairs, preferred_element_type=wide)
-    # A later transpose would otherwise swap the operands.
-    return _transpose(jax.lax.optimization_barrier(product), made, result)
+    product = jax.lax.dot_general(a, b, dimension_numbers, preferred_element_type=sum_dtype)
+    # Without the barrier, XLA would absorb the transpose by swapping the matmul's operands.
+    return _transpose(jax.lax.optimization_barrier(product), product_axes, result)
 
 
 def materialize(x: Array, precision: Precision) -> Array:
@@ -149,7 +159,7 @@ def _look_up_backward(
     precision: Precision, saved: tuple[Array, Array], grad: Array
 ) -> tuple[Array, None]:
     table, index = saved
-    if precision.platform == "cpu" and len(table) >= _FEWEST_FOR_SCATTER:
+    if precision.platform == "cpu" and len(table) >= _MIN_SCATTER_ROWS:
         by_summand = jnp.broadcast_to(widen(grad)[:, None], (*index.shape, grad.shape[1]))
         sums = jnp.zeros_like(widen(table)).at[index].add(by_summand, mode="promise_in_bounds")
         return sums.astype(table.dtype), None

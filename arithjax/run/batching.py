@@ -25,8 +25,8 @@ class SeedMapper:
     """Applies functions to one run's seeds.
 
     Attributes:
-      most_problems: how many problems of this run's length a call should take at the most.
-      users_programs: the programs of the functions that `map` was given.
+      most_problems: the most problems in one call, at this run's sequence length.
+      users_programs: the cache of compiled programs for the functions given to `map`.
     """
 
     seeds: tuple[int, ...]
@@ -47,7 +47,7 @@ class SeedMapper:
         self, function: Callable[..., Any], params: Chunks, arrays: Any, *, by_problem: bool
     ) -> Any:
         """Returns a user's `function(params, *arrays)`, as (seed, ...)."""
-        arrays = jax.tree.map(_on_host, arrays)
+        arrays = jax.tree.map(_to_numpy, arrays)
         _require_axes(arrays, len(self.seeds), by_problem=by_problem)
         cache = self.users_programs if _is_cacheable(function) else reuse.anew
         call = _Call(_UsersFunction(function, self.guard), cache, (params,))
@@ -55,7 +55,7 @@ class SeedMapper:
             return self._by_problem(call, arrays)
         sharding = self._sharding
         whole = jax.tree.map(lambda x: np.broadcast_to(x, (sharding.size, *x.shape[1:])), arrays)
-        plan = self._plan(call, lambda _: _member_shapes(arrays), size=1)
+        plan = self._plan(call, lambda _: _one_seed_shapes(arrays), size=1)
         return sharding.gather(plan.program(params, sharding.split(whole)))
 
     @functools.cached_property
@@ -75,7 +75,8 @@ class SeedMapper:
         program, size = self._plan(call, shapes, size, count)
         tuned = None
         if count <= planning.FEW_PROBLEMS and not is_debugging():
-            # A call on a few problems is never compiled again, however often it is repeated.
+            # Choosing between the quick and the optimized executable here keeps a repeated call
+            # on a few problems from ever compiling again.
             tuned = call.lower(program, shapes(size)).would_tune(program.sharding.rounds)
         sharding = program.sharding
         results = None
@@ -86,8 +87,10 @@ class SeedMapper:
                 return np.broadcast_to(leaf[:, rows], (sharding.size, size, *leaf.shape[2:]))
 
             chunks = sharding.split(jax.tree.map(piece, batch))
-            more = (count - start - 1) // size
-            answers = program(*call.by_seed, chunks, shared=call.shared, tuned=tuned, more=more)
+            calls_left = (count - start - 1) // size
+            answers = program(
+                *call.by_seed, chunks, shared=call.shared, tuned=tuned, more=calls_left
+            )
             part = sharding.gather(answers)
             if any(leaf.shape[1:2] != (size,) for leaf in jax.tree.leaves(part)):
                 raise InputError(
@@ -138,7 +141,7 @@ class _Call:
     shared: tuple[Any, ...] = ()
 
     def lower(self, program: Vectorized, batch_shapes: Any) -> Lowered:
-        by_seed = [_member_shapes(chunks[0]) for chunks in self.by_seed]
+        by_seed = [_one_seed_shapes(chunks[0]) for chunks in self.by_seed]
         return program.lower(*by_seed, batch_shapes, shared=self.shared)
 
 
@@ -150,11 +153,11 @@ class _UsersFunction:
     guard: Guard
 
     def __call__(self, params: Any, arrays: Any) -> Any:
-        given = jax.tree.map(_on_device, arrays, is_leaf=lambda x: isinstance(x, _Keys))
+        given = jax.tree.map(_rewrap_keys, arrays, is_leaf=lambda x: isinstance(x, _Keys))
         return self.guard.around(self.function)(params, *given)
 
 
-def _member_shapes(tree: Any) -> Any:
+def _one_seed_shapes(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), tree)
 
 
@@ -178,34 +181,34 @@ def _require_axes(arrays: Any, seeds: int, *, by_problem: bool) -> None:
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["bits"], meta_fields=["impl"])
 @dataclasses.dataclass(frozen=True)
 class _Keys:
-    """Random keys, which NumPy cannot hold."""
+    """Holds JAX's random keys as raw data, since NumPy has no dtype for them."""
 
     bits: Any
     impl: Any
 
 
-def _on_host(x: Any) -> Any:
+def _to_numpy(x: Any) -> Any:
     if isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
         return _Keys(np.asarray(jax.random.key_data(x)), jax.random.key_impl(x))
     return as_program_takes(x)
 
 
 def as_program_takes(x: Any) -> np.ndarray:
-    """Returns `x` as a NumPy array of 32 bits at the most, which is how a program receives it."""
+    """Returns `x` as a NumPy array, with a 64-bit dtype narrowed to 32 bits as in a program."""
     array = np.asarray(x)
     with backend.pinned():
         return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
 
 
-def _on_device(x: Any) -> Any:
+def _rewrap_keys(x: Any) -> Any:
     return jax.random.wrap_key_data(x.bits, impl=x.impl) if isinstance(x, _Keys) else x
 
 
 def _is_cacheable(function: Any) -> bool:
-    """Whether `function` is a frozen dataclass of hashable fields, and so can be a key."""
+    """Whether `function` is a frozen dataclass of hashable fields, and so can key a cache."""
     try:
         hash(function)
     except TypeError:
         return False
-    facts = getattr(function, "__dataclass_params__", None)
-    return dataclasses.is_dataclass(function) and bool(facts and facts.frozen and facts.eq)
+    options = getattr(function, "__dataclass_params__", None)
+    return dataclasses.is_dataclass(function) and bool(options and options.frozen and options.eq)

@@ -15,13 +15,13 @@ from arithjax.training.machine import MachineSettings
 # Only a few sizes of batch are used, so that few programs are compiled.
 _SMALL_BATCH = 32
 _LARGE_BATCH = 512
-# Up to this many problems go one at a time.
+# A query on at most this many problems takes batches of one.
 FEW_PROBLEMS = 4
 _MOST_SEEDS_AT_ONCE = 32
-# Any device is taken to have this many bytes free, since asking takes longer than a small call.
-_ALWAYS_FREE = 2**26
+# This many bytes are assumed to be free, since measuring memory takes longer than a small call.
+_ALWAYS_FREE_BYTES = 2**26
 # A CPU's core gains no speed from a batch that needs more bytes than this.
-_ENOUGH_FOR_A_CORE = 2**29
+_ENOUGH_BYTES_FOR_A_CORE = 2**29
 
 
 class Plan(NamedTuple):
@@ -32,7 +32,8 @@ class Plan(NamedTuple):
 
 
 def sharding_for(seeds: int) -> SeedSharding:
-    """Returns the most parallel sharding of a run's seeds. Narrowing it keeps its chunks."""
+    """Returns the most parallel sharding of a run's seeds. Any narrower one splits the arrays in
+    the same way, so the weights need no new split."""
     if backend.on_cpu():
         return SeedSharding.on_cores(seeds, jax.local_device_count())
     devices = jax.local_devices()
@@ -44,7 +45,7 @@ def batch_size_for(count: int, most: int) -> int:
     if count <= FEW_PROBLEMS:
         return 1
     size = _SMALL_BATCH if count <= _LARGE_BATCH // 2 else _LARGE_BATCH
-    return min(size, _power_of_two(most))
+    return min(size, _floor_power_of_two(most))
 
 
 def within_memory(
@@ -64,36 +65,36 @@ def within_memory(
     plan = Plan(vectorize(sharding), problems)
     while True:
         sharding = plan.program.sharding
-        of_one_call = working_bytes(plan)
-        needed = of_one_call * sharding.threads
+        bytes_per_call = working_bytes(plan)
+        needed = bytes_per_call * sharding.threads
         budget = _budget(needed, sharding, machine)
-        excess = needed / budget
+        budget_ratio = needed / budget
         if backend.on_cpu() and plan.problems > 1:
-            excess = max(excess, of_one_call / _ENOUGH_FOR_A_CORE)
-        if excess <= 1:
+            budget_ratio = max(budget_ratio, bytes_per_call / _ENOUGH_BYTES_FOR_A_CORE)
+        if budget_ratio <= 1:
             return plan
         if plan.problems > 1:
-            plan = plan._replace(problems=_power_of_two(plan.problems / excess))
-        elif (narrower := sharding.narrowed(excess)) != sharding:
+            plan = plan._replace(problems=_floor_power_of_two(plan.problems / budget_ratio))
+        elif (narrower := sharding.narrowed(budget_ratio)) != sharding:
             plan = plan._replace(program=vectorize(narrower))
         else:
             raise InputError(
                 f"This needs {readable_size(needed)} of memory for a single seed, and "
-                f"{readable_size(budget)} can be used. Free some memory, or raise memory_gb. An "
-                "analysis that takes its problems all at once also needs less with a lower size."
+                f"{readable_size(budget)} can be used. Free some memory, or raise memory_gb. If "
+                "this is an analysis with the option `size`, lowering that may help."
             )
 
 
 def _budget(needed: int, sharding: SeedSharding, machine: MachineSettings) -> float:
     if machine.memory_gb:
         return machine.memory_gb * 1e9
-    if needed <= _ALWAYS_FREE:
-        return _ALWAYS_FREE
+    if needed <= _ALWAYS_FREE_BYTES:
+        return _ALWAYS_FREE_BYTES
     if backend.on_cpu():
-        return max(memory.usable_on_host(), _ALWAYS_FREE)
-    return max(min(map(memory.usable_on, sharding.devices)), _ALWAYS_FREE)
+        return max(memory.usable_on_host(), _ALWAYS_FREE_BYTES)
+    return max(min(map(memory.usable_on, sharding.devices)), _ALWAYS_FREE_BYTES)
 
 
-def _power_of_two(most: float) -> int:
+def _floor_power_of_two(most: float) -> int:
     """Returns the largest power of two up to `most`, or 1."""
     return 1 << (max(int(most), 1).bit_length() - 1)

@@ -11,32 +11,32 @@ _GROWTH = 10
 
 
 class Forecast:
-    """Follows the runs of a plan, which train in its order."""
+    """Times a plan's runs, and prints the time left. The runs must train in the plan's order."""
 
     def __init__(self, plan: Mapping[str, PlannedRun]) -> None:
         self._plan = plan
         self._work = 0
         self._seconds = 0.0
-        self._due = _FIRST_SECONDS
+        self._next_estimate_seconds = _FIRST_SECONDS
 
     def record(self, name: str, start: int, stop: int, seconds: float) -> None:
         """Notes that the run `name` took `seconds` from step `start` to step `stop`."""
-        # A run whose last checkpoint is damaged trains again, although no plan foresaw it.
+        # The forecast ignores an unplanned run, such as one whose last checkpoint was damaged.
         if name not in self._plan:
             return
         self._work += (stop - start) * self._plan[name].step_work
         self._seconds += seconds
         work_left = self._work_left(name, stop)
-        if self._seconds >= self._due and work_left:
-            self._due = _GROWTH * self._seconds
+        if self._seconds >= self._next_estimate_seconds and work_left:
+            self._next_estimate_seconds = _GROWTH * self._seconds
             wait = readable_time(work_left * self._seconds / self._work)
             say(
-                f"The study's training has an estimated {wait} to go, without compiling, "
+                f"The study's training has an estimated {wait} to go, not counting compilation, "
                 "evaluation and analyses."
             )
 
     def _work_left(self, name: str, step: int) -> int:
         position = list(self._plan).index(name)
         current, *later = list(self._plan.values())[position:]
-        own = (current.end - step) * current.step_work
-        return own + sum((run.end - run.start) * run.step_work for run in later)
+        current_work = (current.end - step) * current.step_work
+        return current_work + sum((run.end - run.start) * run.step_work for run in later)

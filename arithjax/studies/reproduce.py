@@ -47,18 +47,20 @@ def reproduce(
     report_only: bool = False,
     **machine: Any,
 ) -> Path:
-    """Trains a study's runs, analyses them and writes its report. It resumes like a run. A study
-    that does not fit the disk or the memory is refused before any run trains.
+    """Trains a study's runs, analyses them and writes its report. Calling it again resumes it. A
+    study that does not fit the disk or the memory is refused before any run trains.
 
     Args:
       study: "addition", "recipes", "collatz", "grokking", "length", "sequences", or the name of
         a `Study` of your own.
-      scale: one of the study's scales. By default quick, or with `report_only` that of `workdir`.
+      scale: one of the study's scales. The default is "quick", or with `report_only` the scale
+        that is saved in `workdir`.
       workdir: by default runs/STUDY-SCALE.
-      only: the parts, or single conditions, to run. The report also keeps the parts that `workdir`
-        already has.
+      only: the parts, or single conditions, to run. A condition is one configuration, and a part
+        is a named group of them. The report also keeps the parts that `workdir` already has.
       overrides: config values, by dotted path, for every run.
-      report_only: writes the report again from the tables in report/data, and needs no run.
+      report_only: writes the report again from the tables in report/data, without the runs'
+        directories.
       **machine: as for `train`.
 
     Returns:
@@ -69,10 +71,11 @@ def reproduce(
       'report.html'
     """
     backend.initialize()
-    settings, is_open = build(MachineSettings, machine), scale is None
+    settings = build(MachineSettings, machine)
+    scale_omitted = scale is None
     scale = normalize_name("quick" if scale is None else scale)
     chosen: Study = build(study if isinstance(study, type) else find("study", study), {})
-    if scale not in chosen.scales and not (report_only and is_open):
+    if scale not in chosen.scales and not (report_only and scale_omitted):
         raise unknown("scale", scale, chosen.scales)
     folder = files.absolute(RUNS / f"{slug(chosen.name)}-{scale}" if workdir is None else workdir)
 
@@ -87,8 +90,11 @@ def reproduce(
     lock = Lock(folder)
     if report_only:
         if only or overrides:
-            raise InputError("--report-only takes the runs as they were: no --only or --config.")
-        saved = read_results(folder, chosen.name, None if is_open else scale)
+            raise InputError(
+                "--report-only reuses the saved results, so it takes no --only or --config "
+                "(`overrides` in Python)."
+            )
+        saved = read_results(folder, chosen.name, None if scale_omitted else scale)
         with lock:
             write(saved, {})
         return folder / "report.html"
@@ -99,19 +105,20 @@ def reproduce(
         if any(f"{path}.".startswith(f"{fixed}.") for fixed in chosen.fixed(scale)):
             raise InputError(f"A study sets {path} itself. To vary it, use train or sweep.")
 
-    everything = list(chosen.conditions(scale))
-    configs = _configs(everything, overrides or {}, folder)
-    conditions, parts = _select(only, everything, configs, folder)
+    all_conditions = list(chosen.conditions(scale))
+    configs = _configs(all_conditions, overrides or {}, folder)
+    conditions, parts = _select(only, all_conditions, configs, folder)
     cluster.require_one_job(workdir=folder)
     dashboards.require_installed(settings)
     workdirs = [folder / "runs" / name for name in configs]
     configs = dict(zip(configs, evaluated_alike(list(configs.values()), workdirs), strict=True))
     configs = {
-        one.name: _with_held_checkpoints(configs[one.name], folder / "runs" / one.name)
+        one.name: _with_saved_schedule(configs[one.name], folder / "runs" / one.name)
         for one in conditions
     }
     forecast = Forecast(_planned(configs, folder, settings))
-    # Making a writer checks its run. A graft's must wait until its source has been trained.
+    # Making a writer checks its run. A run that starts from another's weights gets its writer once
+    # that source has been trained.
     writers = {
         one.name: RunWriter(configs[one.name], folder / "runs" / one.name)
         for one in conditions
@@ -127,12 +134,12 @@ def reproduce(
     with contextlib.ExitStack() as stack:
         cluster.on_leader(lambda: stack.enter_context(lock))
         cluster.on_leader(lambda: files.write_file(folder / _MARKER, marker))
-        shown = settings.progress and cluster.is_leader()
+        show_progress = settings.progress and cluster.is_leader()
         for number, one in enumerate(conditions, 1):
             if one.source:
                 writers[one.name] = RunWriter(configs[one.name], folder / "runs" / one.name)
             label = f"[{number}/{len(conditions)}] {one.label}"
-            on_chunk = functools.partial(forecast.record, one.name) if shown else None
+            on_chunk = functools.partial(forecast.record, one.name) if show_progress else None
             train_runs([writers.pop(one.name)], settings, label, on_chunk)
         cluster.on_leader_at_length(write_report)
     return folder / "report.html"
@@ -178,17 +185,18 @@ def _planned(
     if not left:
         return {}
     mention_idle_gpu()
-    shown = machine.progress and cluster.is_leader()
-    if shown:
+    show_progress = machine.progress and cluster.is_leader()
+    if show_progress:
         say(f"Planning {len(left)} of the study's {len(configs)} run(s).")
     plan = plan_runs(left, folder / "runs", machine)
-    if shown:
+    if show_progress:
         say(plan.summary)
     return plan.runs
 
 
-def _with_held_checkpoints(config: Config, path: Path) -> Config:
-    """A run that has begun keeps its own checkpoints, if they include all that `config` wants."""
+def _with_saved_schedule(config: Config, path: Path) -> Config:
+    """Returns `config` with the checkpoint schedule of the run at `path`, if that schedule has
+    every step that `config` asks for."""
     directory = RunDirectory(path)
     if not directory.exists:
         return config
@@ -203,7 +211,7 @@ def _with_held_checkpoints(config: Config, path: Path) -> Config:
 def _select(
     only: str | Sequence[str], conditions: list[Condition], configs: dict[str, Config], folder: Path
 ) -> tuple[list[Condition], set[str]]:
-    """The conditions to run, and the parts that will then be whole."""
+    """Returns the conditions to train or report on, and the parts that will then be finished."""
     members: dict[str, set[str]] = {}
     for one in conditions:
         for part in one.parts:

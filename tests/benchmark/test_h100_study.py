@@ -15,7 +15,7 @@ from arithjax.config import make_config, resolve
 from arithjax.ensemble.sharding import SeedSharding, Vectorized
 from arithjax.papers.addition.conditions import conditions
 from arithjax.run import planning
-from arithjax.run.batching import SeedMapper, _member_shapes
+from arithjax.run.batching import SeedMapper, _one_seed_shapes
 from arithjax.training.machine import MachineSettings
 from arithjax.training.step import Trainer
 
@@ -82,7 +82,7 @@ def queries_of(run, analyses, monkeypatch):
 
 def planned_for_a_card(card, call, shapes, size):
     """Returns the library's plan, with the GPU compiler's count as its measure, and its peak."""
-    by_seed = [_member_shapes(chunks[0]) for chunks in call.by_seed]
+    by_seed = [_one_seed_shapes(chunks[0]) for chunks in call.by_seed]
 
     @functools.cache
     def peak(plan):

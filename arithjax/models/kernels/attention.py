@@ -9,8 +9,8 @@ from arithjax.models.kernels import tiles
 from arithjax.models.kernels.visibility import Visibility
 from arithjax.models.precision import Precision, widen
 
-# Up to this many multiplications for a head's scores on one example, a CPU does better with
-# elementwise work along the batch than with thousands of tiny matmuls.
+# A CPU takes elementwise work along the batch, in place of thousands of tiny matmuls, if
+# channels x queries x keys is at most this.
 _MOST_ELEMENTWISE = 4096
 
 
@@ -28,19 +28,19 @@ def attend(
     """Returns the mixed values, as a stored activation."""
     inner = precision.in_attention
     q, k, v = (inner.store(widen(x)) for x in (q, k, v))
-    return precision.store(_in_best_form(inner, q, k, v, visibility))
+    return precision.store(_attend_by_shape(inner, q, k, v, visibility))
 
 
-def _in_best_form(
+def _attend_by_shape(
     precision: Precision, q: Array, k: Array, v: Array, visibility: Visibility
 ) -> Array:
-    """Takes the form that suits the shapes: tiles, elementwise work, or a matmul for each head."""
+    """Attends by the method that suits the shapes: tiles, elementwise work or plain matmuls."""
     if tiles.pay_off(visibility):
         return tiles.attend(precision, q, k, v, visibility)
     channels = q.shape[1]
     attention_mask = visibility.mask()
     if precision.platform == "cpu" and channels * q.shape[2] * k.shape[2] <= _MOST_ELEMENTWISE:
-        scores = _pair(q, k) * channels**-0.5
+        scores = _dot_channels(q, k) * channels**-0.5
         pattern = jax.nn.softmax(jnp.where(attention_mask[None], scores, MASK_VALUE), axis=1)
         return _mix(pattern, v)
     q, k, v = (x.transpose(0, 3, 2, 1) for x in (q, k, v))
@@ -49,9 +49,10 @@ def _in_best_form(
     return precision.matmul("hbqk,hbkc->hbqc", pattern, v).transpose(0, 3, 2, 1)
 
 
-# Both are loops, since XLA fuses a plain sum with its neighbours and then cannot vectorize it.
+# `_dot_channels` and `_mix` use loops, since XLA fuses a plain sum with the operations around it
+# and then cannot vectorize it.
 @jax.custom_vjp
-def _pair(
+def _dot_channels(
     q: Float[Array, "head channel query batch"], k: Float[Array, "head channel key batch"]
 ) -> Float[Array, "head key query batch"]:
     def add_channel(channel: Array, total: Array) -> Array:
@@ -72,12 +73,12 @@ def _mix(
     return jax.lax.fori_loop(0, v.shape[2], add_key, zeros)
 
 
-# Each contraction's gradients are the same two contractions, and so keep their fast form.
-_pair.defvjp(
-    lambda q, k: (_pair(q, k), (q, k)),
+# The gradients are written with `_dot_channels` and `_mix` too, so that they are as fast.
+_dot_channels.defvjp(
+    lambda q, k: (_dot_channels(q, k), (q, k)),
     lambda qk, grad: (_mix(grad, qk[1]), _mix(grad.swapaxes(1, 2), qk[0])),
 )
 _mix.defvjp(
     lambda weights, v: (_mix(weights, v), (weights, v)),
-    lambda wv, grad: (_pair(grad, wv[1]), _mix(wv[0].swapaxes(1, 2), grad)),
+    lambda wv, grad: (_dot_channels(grad, wv[1]), _mix(wv[0].swapaxes(1, 2), grad)),
 )

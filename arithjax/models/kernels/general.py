@@ -1,6 +1,6 @@
-"""The general kernel: either architecture, at any depth and length.
+"""The general kernel runs single-stack and encoder-decoder models of any depth and length.
 
-It runs each stack only as far as the positions that are read. Decoding keeps the keys and values.
+It skips the positions that no output needs, and decodes with a cache of keys and values.
 """
 
 from collections.abc import Callable
@@ -43,22 +43,26 @@ class General(Kernel):
     }
 
     def supports(self, hooks: Hooks) -> bool:
-        """The kernel records nothing, and applies only edits that treat each position alone."""
+        """Returns whether `hooks` record nothing, and edit each position on its own."""
+        # A `keep` of None records everything.
         if hooks.keep is None or hooks.keep or hooks.edits.keys() != hooks.position_edits.keys():
             return False
         if not hooks.edits:
             return True
-        # A user's part may name its activations as it likes.
-        is_ours = is_built_in(self.config.mlp()) and is_built_in(self.config.normalization())
-        return is_ours and all(name.rpartition(".")[2] in _EDITABLE for name in hooks.edits)
+        # A user's MLP or norm may name its activations otherwise, so edits need the built-in ones.
+        all_built_in = is_built_in(self.config.mlp()) and is_built_in(self.config.normalization())
+        return all_built_in and all(name.rpartition(".")[2] in _EDITABLE for name in hooks.edits)
 
     def encode(
         self, params: Params, prompt: Array, hooks: Hooks
     ) -> Float[Array, "batch source model"]:
         assert isinstance(self.layout, Seq2Seq)
         parts, weights = self.config.parts(Ops(self.precision, 0)), params["encoder"]
-        where = self.layout.length, False, self.layout.padding_mask(prompt)
-        stack = KernelStack(parts, weights, hooks.within("encoder."), *where)
+        hooks = hooks.within("encoder.")
+        present = self.layout.padding_mask(prompt)
+        stack = KernelStack(
+            parts, weights, hooks, self.layout.length, causal=False, present=present
+        )
         positions = np.arange(prompt.shape[1])
         x, _ = stack(prompt, positions, slice(None))
         return stack.final(x, positions).T
@@ -68,7 +72,7 @@ class General(Kernel):
 
         def reader(answer: Array) -> Callable[[Rows | None], Array]:
             tokens = self.layout.tokens(prompt.tokens, answer)
-            # No causal row sees a later position.
+            # Under causal attention, tokens after the last position that is read change nothing.
             tokens = tokens[:, : read.stop] if self.layout.causal else tokens
             x, _ = stack(tokens, np.arange(tokens.shape[1]), slice(read.start, read.stop))
             logits = stack.logits(x, np.array(read))
@@ -82,16 +86,13 @@ class General(Kernel):
 
     def stepper(self, params: Params, given: Prompt, hooks: Hooks) -> tuple[Any, Stepper]:
         stack, layout, prompt = self._last_stack(params, given, hooks), self.layout, given.tokens
-        first, shape = layout.first_prediction, stack.parts.config
-        size = (
-            shape.n_heads,
-            shape.d_model // shape.n_heads,
-            layout.answer_positions.stop,
-            len(prompt),
-        )
+        first = layout.first_prediction
+        config = stack.parts.config
+        channels = config.d_model // config.n_heads
+        cache_shape = config.n_heads, channels, layout.answer_positions.stop, len(prompt)
         dtype = stack.params["embed"]["token"].dtype
-        empty = self.precision.in_attention.store(jnp.zeros(size, dtype))
-        cache = [(empty, empty)] * len(shape.layer_sequence)
+        empty = self.precision.in_attention.store(jnp.zeros(cache_shape, dtype))
+        cache = [(empty, empty)] * len(config.layer_sequence)
         if first:
             blank = jnp.zeros((len(prompt), layout.spec.answer_length), prompt.dtype)
             known = layout.tokens(prompt, blank)[:, :first]
@@ -121,7 +122,12 @@ class General(Kernel):
 
         layers = dict(parts.config.layer_sequence)
         encoded = {layer: (project(layer, "key"), project(layer, "value")) for layer in layers}
-        crossed = encoded, layout.padding_mask(prompt)
+        cross_inputs = encoded, layout.padding_mask(prompt)
         return KernelStack(
-            parts, weights, hooks.within("decoder."), layout.length, True, memory=crossed
+            parts,
+            weights,
+            hooks.within("decoder."),
+            layout.length,
+            causal=True,
+            memory=cross_inputs,
         )

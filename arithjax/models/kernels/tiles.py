@@ -1,8 +1,8 @@
-"""Attention over long sequences, in tiles of scores that are never kept.
+"""Computes attention in tiles, as FlashAttention does, and never stores all of the scores.
 
 A *lane* is one head on one example. A tile holds the scores of a few lanes for one block of
 queries, as (lane, key, query). A causal block meets only the keys up to its last query. The
-gradient computes each tile again, from the logarithm of each query's softmax sum.
+gradient computes each tile again, from each query's logsumexp.
 """
 
 import functools
@@ -26,10 +26,10 @@ _FEWEST_QUERIES = 32
 _SCORES_PER_TILE = 2**17
 # Smaller blocks skip more of the masked half, and larger ones make better matmuls.
 _QUERIES_PER_BLOCK = 96
-# Every block is compiled on its own.
+# Each block is unrolled into the program, so this cap limits the time to compile.
 _MOST_BLOCKS = 8
 # A block's size is a multiple of a CPU's SIMD width.
-_VECTOR = 8
+_SIMD_WIDTH = 8
 
 
 def pay_off(visibility: Visibility) -> bool:
@@ -75,7 +75,10 @@ class _Block(NamedTuple):
 
 @dataclass(frozen=True)
 class _Tiling:
-    """`first_query` is the position of the first query, or None if the attention is not causal."""
+    """Splits the queries into blocks, and the lanes into groups.
+
+    `first_query` is the position of the first query, or None if the attention is not causal.
+    """
 
     precision: Precision
     query_count: int
@@ -88,7 +91,7 @@ class _Tiling:
         if self.first_query is None:
             most = max(most, _SCORES_PER_TILE // self.key_count)
         count = min(math.ceil(self.query_count / most), _MOST_BLOCKS)
-        size = math.ceil(self.query_count / count / _VECTOR) * _VECTOR
+        size = math.ceil(self.query_count / count / _SIMD_WIDTH) * _SIMD_WIDTH
         blocks = []
         for start in range(0, self.query_count, size):
             stop = min(start + size, self.query_count)
@@ -97,13 +100,13 @@ class _Tiling:
         return blocks
 
     def in_groups(self, function: Callable[..., Any], lanes: _Lanes, *arrays: Array) -> Any:
-        """Applies `function` to as many lanes at a time as fill a tile. An accelerator has no such
-        cache to fill, and takes all lanes at once."""
+        """Applies `function` to groups of lanes whose scores fit a CPU's second-level cache. An
+        accelerator takes all lanes at once."""
         if self.precision.platform != "cpu":
             return function(lanes, *arrays)
         lane_count = len(lanes.q)
-        scores = self.blocks[0].queries.stop * self.blocks[-1].keys.stop
-        most = max(_SCORES_PER_TILE // scores, 1)
+        scores_per_lane = self.blocks[0].queries.stop * self.blocks[-1].keys.stop
+        most = max(_SCORES_PER_TILE // scores_per_lane, 1)
         size = max(n for n in range(1, most + 1) if lane_count % n == 0)
         groups = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), (lanes, *arrays))
         results = jax.lax.map(lambda group: function(*group), groups)
@@ -132,8 +135,8 @@ def _attend(tiling: _Tiling, lanes: _Lanes) -> Float[Array, "lane channel query"
 
 
 def _attend_forward(tiling: _Tiling, lanes: _Lanes) -> tuple[Array, tuple[_Lanes, Array, Array]]:
-    mixed, log_sum = tiling.in_groups(functools.partial(_mix, tiling), lanes)
-    return tiling.precision.store(mixed), (lanes, mixed, log_sum)
+    mixed, logsumexp = tiling.in_groups(functools.partial(_mix, tiling), lanes)
+    return tiling.precision.store(mixed), (lanes, mixed, logsumexp)
 
 
 def _attend_backward(
@@ -148,25 +151,28 @@ _attend.defvjp(_attend_forward, _attend_backward)
 def _mix(
     tiling: _Tiling, lanes: _Lanes
 ) -> tuple[Float[Array, "lane channel query"], Float[Array, "lane 1 query"]]:
-    """Returns the mixed values, and the logarithm of each query's softmax sum."""
+    """Returns the mixed values, and each query's logsumexp over its scores."""
     # With a channel of ones, the matmul that mixes the values also sums the weights.
     values = jnp.concatenate([lanes.v, jnp.ones_like(lanes.v[:, :1])], axis=1)
     mixed = []
-    log_sums = []
+    logsumexps = []
     for block in tiling.blocks:
         scores = tiling.scores(lanes, block)
         highest = scores.max(axis=1, keepdims=True)
         weights = jnp.exp(scores - highest)
         sums = tiling.precision.matmul("lck,lkq->lcq", values[..., block.keys], weights, wide=True)
         mixed.append(sums[:, :-1] / sums[:, -1:])
-        log_sums.append(highest + jnp.log(sums[:, -1:]))
-    return jnp.concatenate(mixed, axis=2), jnp.concatenate(log_sums, axis=2)
+        logsumexps.append(highest + jnp.log(sums[:, -1:]))
+    return jnp.concatenate(mixed, axis=2), jnp.concatenate(logsumexps, axis=2)
 
 
-def _gradients(tiling: _Tiling, lanes: _Lanes, mixed: Array, log_sum: Array, grad: Array) -> _Lanes:
+def _gradients(
+    tiling: _Tiling, lanes: _Lanes, mixed: Array, logsumexp: Array, grad: Array
+) -> _Lanes:
     """Returns the gradients of the queries, keys and values, given that of the mixed values.
 
-    A query that can see no key is padding. Nothing reads it, so its `grad` is zero.
+    A query that can see no key gets a wrong pattern here. That is harmless, since such a query is
+    padding, and its `grad` is zero.
     """
     matmul = functools.partial(tiling.precision.matmul, wide=True)
     q, k, v, _ = lanes
@@ -178,7 +184,7 @@ def _gradients(tiling: _Tiling, lanes: _Lanes, mixed: Array, log_sum: Array, gra
     v_grad = jnp.zeros_like(k_grad)
     for block in tiling.blocks:
         queries, keys = block
-        pattern = jnp.exp(tiling.scores(lanes, block) - log_sum[..., queries])
+        pattern = jnp.exp(tiling.scores(lanes, block) - logsumexp[..., queries])
         pattern_grad = matmul("lck,lcq->lkq", v[..., keys], grad[..., queries])
         scores_grad = pattern * (pattern_grad - mean_grad[..., queries])
         q_grads.append(matmul("lck,lkq->lcq", k[..., keys], scores_grad))
