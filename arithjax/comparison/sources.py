@@ -106,21 +106,26 @@ def _require_logged_alike(
     opened: dict[str, Run | pd.DataFrame], analysis: Any, metric: str
 ) -> None:
     """Refuses numbers from logs that would differ even for the same weights."""
-    name = normalize_name(analysis) if isinstance(analysis, str) else getattr(analysis, "name", "")
-    if name == "thresholds" or (name == LOG and metric == "loss"):
-        setting = "every"
-    elif name == LOG and metric not in ("weight_norm", "gradient_norm"):
-        setting = "size"
-    else:
-        return
     runs = {label: source for label, source in opened.items() if isinstance(source, Run)}
-    values = {label: getattr(run.config.eval, setting) for label, run in runs.items()}
-    if len(set(values.values())) > 1:
-        listed = ", ".join(f"{value} in {label}" for label, value in values.items())
-        raise InputError(
-            f"eval.{setting} is {listed}, which alone changes {metric!r}. Train the runs with one "
-            f"eval.{setting}, or compare an analysis of their checkpoints, such as accuracy."
-        )
+    for setting in _eval_settings_behind(analysis, metric):
+        values = {label: getattr(run.config.eval, setting) for label, run in runs.items()}
+        if len(set(values.values())) > 1:
+            listed = ", ".join(f"{value} in {label}" for label, value in values.items())
+            raise InputError(
+                f"eval.{setting} is {listed}, which alone changes {metric!r}. Train the runs with "
+                f"one eval.{setting}, or compare an analysis of their checkpoints, such as "
+                "accuracy."
+            )
+
+
+def _eval_settings_behind(analysis: Any, metric: str) -> tuple[str, ...]:
+    """Returns the names of the settings of evaluation on which a metric depends."""
+    name = normalize_name(analysis) if isinstance(analysis, str) else getattr(analysis, "name", "")
+    if name == "thresholds":
+        return "every", "size"
+    if name != LOG or metric in ("weight_norm", "gradient_norm"):
+        return ()
+    return ("every",) if metric == "loss" else ("size",)
 
 
 def _open(source: Source) -> Run | pd.DataFrame:

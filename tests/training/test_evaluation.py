@@ -145,3 +145,9 @@ def test_compare_refuses_logs_that_differ_by_the_amount_of_evaluation(ar, tmp_pa
     with pytest.raises(arithjax.ArithjaxError, match="every is 10"):
         arithjax.compare(runs, "thresholds", metric="never_reached")
     assert (arithjax.compare(runs, "metrics", metric="weight_norm").difference.abs() < 1e-5).all()
+
+
+def test_compare_refuses_thresholds_from_logs_of_different_sizes(ar, tmp_path):
+    runs = {"usual": ar, "other": train("c2:ar,tiny", tmp_path, {"eval.size": 16})}
+    with pytest.raises(arithjax.ArithjaxError, match="size is 32 in usual, 16"):
+        arithjax.compare(runs, "thresholds", metric="never_reached")
