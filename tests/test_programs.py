@@ -108,7 +108,7 @@ def test_only_a_very_small_run_starts_quick_whatever_it_trains_beside(as_users_c
         return Ensemble([one.config] * runs, one, sharding).quick_steps
 
     assert quick_steps("c2:ar,tiny") == quick_steps("c2:ar,tiny", runs=50) == QUICK_STEPS
-    assert quick_steps("c2:ar,tiny", seeds=range(100)) == 0
+    assert quick_steps("c2:ar,tiny", seeds=range(100)) == QUICK_STEPS
     assert quick_steps("c2:mdm,quick") == 0
     assert quick_steps("c2:mdm", eval={"every": 10}, train={"precision": "bfloat16"}) == 0
 

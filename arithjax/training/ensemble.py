@@ -21,6 +21,8 @@ from arithjax.training.step import Constants, Trainer, TrainState
 QUICK_STEPS = 32
 # The most that those steps may cost, as a share of what tuning does.
 _QUICK_SHARE = 1 / 3
+# Executables are chosen as if for this many seeds, so that a seed rounds alike among any number.
+_NOMINAL_SEEDS = 2
 
 
 class Ensemble:
@@ -45,7 +47,7 @@ class Ensemble:
     @functools.cached_property
     def quick_steps(self) -> int:
         """The step at which the tuned programs take over. They round otherwise, so it follows from
-        the config alone: not from the run's length, where it resumed, or what it trains beside."""
+        the config alone: not from the run's length, its seeds, or where it resumed."""
         # A run that is not even evaluated within those steps is not meant to end there.
         if self._config.eval_every > QUICK_STEPS:
             return 0
@@ -54,7 +56,7 @@ class Ensemble:
             QUICK_STEPS * step.work + (QUICK_STEPS // self._config.eval_every + 1) * evaluation.work
         )
         budget = _QUICK_SHARE * (step.tuning + evaluation.tuning)
-        return QUICK_STEPS if work * self._shares_of_a_run < budget else 0
+        return QUICK_STEPS if work * self._nominal_calls < budget else 0
 
     def compile_ahead(self, start: int, stop: int) -> None:
         """Starts on the programs for those steps, side by side, and returns."""
@@ -89,7 +91,7 @@ class Ensemble:
         trainer, start, shared = self._trainer, self._compiled("start"), (np.int32(step),)
         shapes = trainer.trainable_shapes, trainer.shapes[1], trainer.data.kept_shapes
         # A frozen encoder's states must repeat bit for bit too.
-        tuned = start.lower(*shapes, shared=shared).worth_tuning(self._shares_of_a_run)
+        tuned = start.lower(*shapes, shared=shared).worth_tuning(self._nominal_calls)
         kept = spread(trainer.data.kept(self._seeds.tolist()))
         started = start(spread(trainable), self._constants, kept, shared=shared, tuned=tuned)
         self._carry, self._fixed = map(list, zip(*started, strict=True))
@@ -139,9 +141,9 @@ class Ensemble:
         return ["advance", "evaluate", *(["measure"] if self._config.eval.metrics else [])]
 
     @property
-    def _shares_of_a_run(self) -> float:
-        """How many times a device's share of the ensemble makes one run."""
-        return len(self._config.seeds) / self._sharding.per_device
+    def _nominal_calls(self) -> float:
+        """How many calls of a program on one device would reach the nominal number of seeds."""
+        return _NOMINAL_SEEDS / self._sharding.per_device
 
     def _is_tuned(self, step: int) -> bool:
         """Whether tuned programs reach `step`, and evaluate it."""
