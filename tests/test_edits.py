@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same
+from helpers import assert_close, assert_same, planted
 
 from arithjax import ArithjaxError
 from arithjax.edits import Edit, ablate_head, ablate_mean, add_direction, patch
@@ -98,6 +98,17 @@ def test_patching_in_a_problems_own_decoded_vectors_changes_nothing(request, fix
     clean = run.decode(PROBLEMS).confidence
     assert_close(patched(), clean)
     assert abs(patched(answer_input="true") - clean).max() > 1e-4
+
+
+def test_a_problems_own_patch_changes_nothing_in_a_bfloat16_run(tmp_path):
+    overrides = {"model.n_layers": 2, "train.precision": "bfloat16"}
+    run = planted("c2:ar,tiny", tmp_path, overrides)
+    site = "layer_1.post_mlp"
+    own = run.activations(run.held_out, site)[site]
+    clean = run.decode(run.held_out)
+    patched = run.decode(run.held_out, edits=patch(site, own))
+    assert_same(patched.answer, clean.answer)
+    assert_close(patched.confidence, clean.confidence)
 
 
 def test_what_changes_while_a_model_unmasks_is_held_fixed_only_on_request(mdm):

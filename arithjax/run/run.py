@@ -85,7 +85,9 @@ class Run:
         self.config: Config = self._directory.config(_trained)
         self.task: TokenTask = self.config.task
         self.seeds: tuple[int, ...] = self.config.seeds
-        self.network = network_for(self.config)
+        # In a lower precision, two programs round so differently that patching a problem's own
+        # activation would change some answers.
+        self.network = network_for(self.config, precision_name="float32")
         if _trained is None:
             probes.require_unchanged(self._directory, probes.of_answers(self.config))
         self.lineage = Lineage(self._directory, self.config)
