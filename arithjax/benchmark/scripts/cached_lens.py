@@ -11,10 +11,12 @@ import torch
 
 from arithjax import lens
 
+_IS_VERSION_3 = (lens.version() or "").startswith("3.")
+
 
 def build(settings: Mapping[str, Any], state: lens.State) -> Any:
     """The model must have layer norms, learned positions and an MLP without a gate."""
-    if (lens.version() or "").startswith("3."):
+    if _IS_VERSION_3:
         model = lens.build(settings)
         lens.load(model, state)
         return model.eval()
@@ -41,6 +43,36 @@ def build(settings: Mapping[str, Any], state: lens.State) -> Any:
     weights = _as_gpt2(state, settings["n_layers"])
     gpt2.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     return build_bridge_from_module(gpt2, "GPT2LMHeadModel", hf_config=config).eval()
+
+
+def generate(model: Any, prompt: torch.Tensor, length: int) -> list[int]:
+    """Returns the `length` tokens that greedy decoding adds to a batch of one prompt."""
+    if _IS_VERSION_3:
+        return _generate_in_version_3(model, prompt, length)
+    tokens = model.generate(
+        prompt,
+        max_new_tokens=length,
+        stop_at_eos=False,
+        do_sample=False,
+        use_past_kv_cache=True,
+        return_type="tokens",
+        verbose=False,
+    )
+    return list(tokens[0, -length:].tolist())
+
+
+def _generate_in_version_3(model: Any, prompt: torch.Tensor, length: int) -> list[int]:
+    """Version 3's own `generate` misplaces learned positions when it has a cache."""
+    from transformer_lens import TransformerLensKeyValueCache
+
+    cache = TransformerLensKeyValueCache.init_cache(model.cfg, model.cfg.device, 1)
+    new_tokens = prompt
+    answer = []
+    for _ in range(length):
+        logits = model(new_tokens, past_kv_cache=cache, attention_mask=torch.ones_like(new_tokens))
+        new_tokens = logits[:, -1:].argmax(2)
+        answer.append(int(new_tokens))
+    return answer
 
 
 def _as_gpt2(state: lens.State, layers: int) -> lens.State:

@@ -66,16 +66,7 @@ def ablated_predict(job: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     def answer_of(model: Any) -> str:
         with torch.inference_mode(), model.hooks([("blocks.0.attn.hook_z", ablate)]):
-            tokens = model.generate(
-                prompt,
-                max_new_tokens=job["answer_length"],
-                stop_at_eos=False,
-                do_sample=False,
-                use_past_kv_cache=True,
-                return_type="tokens",
-                verbose=False,
-            )
-        answer = tokens[0, job["answer_start"] :].tolist()
+            answer = cached_lens.generate(model, prompt, job["answer_length"])
         return " ".join(job["token_names"][token] for token in answer)
 
     seconds, answers = repeated(lambda: list(map(answer_of, models)), job["calls"])
