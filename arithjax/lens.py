@@ -24,11 +24,15 @@ def version() -> str | None:
         return None
 
 
+def is_version_3() -> bool:
+    return (version() or "").startswith("3.")
+
+
 def build(settings: Mapping[str, Any], device: str = "cpu") -> Any:
     """An untrained `HookedTransformer`; or from version 4, which has none, a native bridge."""
-    if (installed := version()) is None:
+    if version() is None:
         raise InputError("This needs TransformerLens: pip install 'arithjax[peers]'")
-    if installed.startswith("3."):
+    if is_version_3():
         from transformer_lens import HookedTransformer, HookedTransformerConfig
 
         return HookedTransformer(HookedTransformerConfig(**settings, device=device))
@@ -40,7 +44,7 @@ def build(settings: Mapping[str, Any], device: str = "cpu") -> Any:
 def require_model(model: Any) -> None:
     if not (hasattr(model, "cfg") and hasattr(model, "state_dict")):
         raise InputError(f"Give TransformerLens models, not a {type(model).__name__}.")
-    if _is_bridge(model) and (version() or "").startswith("3."):
+    if _is_bridge(model) and is_version_3():
         raise InputError(
             "A TransformerBridge needs TransformerLens 4. In 3, give a HookedTransformer."
         )

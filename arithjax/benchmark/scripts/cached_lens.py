@@ -11,12 +11,10 @@ import torch
 
 from arithjax import lens
 
-_IS_VERSION_3 = (lens.version() or "").startswith("3.")
-
 
 def build(settings: Mapping[str, Any], state: lens.State) -> Any:
     """The model must have layer norms, learned positions and an MLP without a gate."""
-    if _IS_VERSION_3:
+    if lens.is_version_3():
         model = lens.build(settings)
         lens.load(model, state)
         return model.eval()
@@ -47,7 +45,7 @@ def build(settings: Mapping[str, Any], state: lens.State) -> Any:
 
 def generate(model: Any, prompt: torch.Tensor, length: int) -> list[int]:
     """Returns the `length` tokens that greedy decoding adds to a batch of one prompt."""
-    if _IS_VERSION_3:
+    if lens.is_version_3():
         return _generate_in_version_3(model, prompt, length)
     tokens = model.generate(
         prompt,
